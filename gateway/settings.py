@@ -1,0 +1,188 @@
+"""Django's settings, from the environment. docs/operating.md lists the variables."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import django_stubs_ext
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from gateway.data_dir import configured_data_dir, create_private, generated_secret
+
+django_stubs_ext.monkeypatch()  # Lets admin classes and fields take type arguments.
+
+T = TypeVar("T", int, float)
+
+
+def _text(name: str) -> str:
+    # Not environ.Env, which takes a secret that starts with "$" for the name of another variable.
+    return os.environ.get(name, "")
+
+
+def _number(name: str, default: T, least: T) -> T:
+    text = _text(name)
+    try:
+        value = type(default)(text) if text else default
+    except ValueError:
+        raise ImproperlyConfigured(f"{name} must be a number, not {text!r}.") from None
+    if not value >= least:
+        raise ImproperlyConfigured(f"{name} must be at least {least}, not {text}.")
+    return value
+
+
+def _switch(name: str, default: bool) -> bool:
+    text = _text(name).lower()
+    if text not in ("", "1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {text!r}.")
+    return text in ("1", "true", "yes", "on") if text else default
+
+
+def _list(name: str) -> list[str]:
+    return [item.strip() for item in _text(name).split(",") if item.strip()]
+
+
+def _database(url: str) -> dict[str, Any]:
+    if url and not url.startswith(("postgres://", "postgresql://", "sqlite://")):
+        raise ImproperlyConfigured("DATABASE_URL must start with postgresql:// or sqlite://.")
+    sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "warmgate.sqlite3")}
+    database: dict[str, Any] = environ.Env.db_url_config(url) if url else sqlite
+    options: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
+    if database["ENGINE"] == sqlite["ENGINE"]:
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
+    return database | {"OPTIONS": options | database.get("OPTIONS", {})}
+
+
+DATA_DIR = create_private(configured_data_dir())
+DATABASE_URL = _text("DATABASE_URL")
+REDIS_URL = _text("REDIS_URL")
+if REDIS_URL and not REDIS_URL.startswith(("redis://", "rediss://", "unix://")):
+    raise ImproperlyConfigured("REDIS_URL must start with redis://, rediss:// or unix://.")
+if DATABASE_URL and not _text("WARMGATE_SECRET_KEY"):
+    raise ImproperlyConfigured("DATABASE_URL needs WARMGATE_SECRET_KEY: one long random value, the same on every node.")
+
+SECRET_KEY = _text("WARMGATE_SECRET_KEY") or generated_secret(DATA_DIR / "secret_key")
+SECRET_KEY_FALLBACKS = _list("WARMGATE_OLD_SECRET_KEYS")
+DEBUG = False
+
+ADMIN_ENABLED = _switch("WARMGATE_ADMIN", default=True)
+METRICS_TOKEN = _text("WARMGATE_METRICS_TOKEN")
+LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, least=1)
+GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, least=0)
+DRAIN_SECONDS = _number("WARMGATE_DRAIN_SECONDS", 0, least=0)
+CLIENT_TIMEOUT_SECONDS = _number("WARMGATE_CLIENT_TIMEOUT_SECONDS", 10.0, least=0.1)
+UPSTREAM_CA_FILE = _text("WARMGATE_UPSTREAM_CA_FILE")
+UPSTREAM_PROXY = _text("WARMGATE_UPSTREAM_PROXY")
+TRUSTED_PROXIES = _list("WARMGATE_TRUSTED_PROXIES") or ["127.0.0.1", "::1"]
+
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_list("WARMGATE_ALLOWED_HOSTS")]
+CSRF_TRUSTED_ORIGINS = _list("WARMGATE_CSRF_ORIGINS")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _switch(
+    "WARMGATE_SECURE_COOKIES", default=any(origin.startswith("https://") for origin in CSRF_TRUSTED_ORIGINS)
+)
+SESSION_COOKIE_NAME = "warmgate_session"
+CSRF_COOKIE_NAME = "warmgate_csrf"
+
+DATABASES = {"default": _database(DATABASE_URL)}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+CACHES = {
+    "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
+    "entries": {
+        "BACKEND": "django_redis.cache.RedisCache",
+        "LOCATION": REDIS_URL or f"unix://{DATA_DIR / 'no-redis'}",
+        "KEY_PREFIX": "warmgate",
+        "OPTIONS": {
+            "SERIALIZER": "django_redis.serializers.json.JSONSerializer",
+            "SOCKET_CONNECT_TIMEOUT": 2,
+            "SOCKET_TIMEOUT": 2,
+        },
+    },
+}
+
+INSTALLED_APPS = [
+    "gateway",
+    "models_config",
+    "cachecore",
+    "gateway.bindings",
+    "gateway.ledger",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "axes",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+# For the admin alone: the proxy's handler runs no middleware.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+ROOT_URLCONF = "gateway.urls"
+
+# A wheel carries the templates inside the gateway app; a checkout has them at its top.
+_checkout = Path(__file__).resolve().parent.parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_checkout / "templates"] if (_checkout / "manage.py").exists() else [],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True
+DATA_UPLOAD_MAX_MEMORY_SIZE = 16 << 20
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # A deployment's page has about 20 for each upstream.
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = 0.25  # Hours.
+# Both together, so that a stranger cannot lock out a user, nor one user everyone behind a proxy.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_RESET_ON_SUCCESS = True
+AXES_VERBOSE = False
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema", "UNAUTHENTICATED_USER": None}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {
+        "events": {"class": "logging.StreamHandler", "formatter": "plain"},
+        "requests": {"class": "logging.StreamHandler", "stream": "ext://sys.stdout"},
+    },
+    "root": {"handlers": ["events"], "level": "WARNING"},
+    "loggers": {
+        "cachecore": {"level": "INFO"},
+        "gateway": {"level": "INFO"},
+        "gateway.requests": {"handlers": ["requests"], "propagate": False},
+        "django": {"handlers": [], "level": "ERROR"},
+    },
+}

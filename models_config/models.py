@@ -1,0 +1,246 @@
+"""What operators configure. The request path never reads these: it reads the snapshot made from them."""
+
+import secrets
+from decimal import Decimal
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+
+from models_config import validators
+from models_config.encryption import EncryptedTextField, digest_client_key
+from models_config.interfaces import Interface, Node
+
+NAME_LENGTH = 200
+
+
+def _name(label: str, help_text: str, *, unique: bool = False) -> models.CharField[str, str]:
+    return models.CharField(
+        label, max_length=NAME_LENGTH, unique=unique, validators=[validators.validate_name], help_text=help_text
+    )
+
+
+def _url(label: str, help_text: str) -> models.CharField[str, str]:
+    return models.CharField(
+        label, max_length=2000, blank=True, validators=[validators.validate_url], help_text=help_text
+    )
+
+
+def _seconds(label: str, default: float, help_text: str) -> models.FloatField[float, float]:
+    limits = [MinValueValidator(0.1), MaxValueValidator(86_400)]
+    return models.FloatField(label, default=default, validators=limits, help_text=help_text)
+
+
+def _count_limit(label: str) -> models.PositiveBigIntegerField[int | None, int | None]:
+    return models.PositiveBigIntegerField(label, null=True, blank=True)
+
+
+def _cost_limit(label: str) -> models.DecimalField[Decimal | None, Decimal | None]:
+    # SQLite keeps 15 digits exactly.
+    return models.DecimalField(
+        label, max_digits=15, decimal_places=6, null=True, blank=True, validators=[MinValueValidator(0)]
+    )
+
+
+class Installation(models.Model):
+    """The single row of what belongs to the whole gateway. A migration creates it."""
+
+    revision = models.BigIntegerField(default=0)  # Rises with every edit; workers poll it.
+    pepper = EncryptedTextField()  # Seeds prefix keys and client key digests, so they outlive a change of secret key.
+    retriable_error_codes = models.JSONField(default=list, blank=True, validators=[validators.validate_statuses])
+    imported_digest = models.CharField(max_length=64, blank=True)  # Of the file that `serve --config` last imported.
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return "Gateway settings"
+
+    @classmethod
+    def digest_of(cls, client_key: str) -> str:
+        return digest_client_key(cls.objects.get().pepper.encode(), client_key)
+
+
+class Role(models.Model):
+    name = _name("name", "A role named “default” gives its limits to every key that has none.", unique=True)
+    cost_minute = _cost_limit("USD per minute")
+    cost_day = _cost_limit("USD per day")
+    cost_week = _cost_limit("USD per week")
+    cost_month = _cost_limit("USD per month")
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class RoleLimit(models.Model):
+    role = models.ForeignKey(Role, models.CASCADE, related_name="limits")
+    # A name and no foreign key, so that a limit still holds when its deployment is removed and imported again.
+    deployment = _name("deployment", "")
+    tokens_minute = _count_limit("tokens per minute")
+    tokens_day = _count_limit("tokens per day")
+    tokens_week = _count_limit("tokens per week")
+    tokens_month = _count_limit("tokens per month")
+    requests_hour = _count_limit("requests per hour")
+    requests_day = _count_limit("requests per day")
+
+    class Meta:
+        ordering = ["deployment"]
+        constraints = [models.UniqueConstraint(fields=["role", "deployment"], name="one_limit_per_deployment")]
+
+    def __str__(self) -> str:
+        return f"{self.role} on {self.deployment}"
+
+
+class Deployment(models.Model):
+    name = _name("name", "What clients send as “model”.", unique=True)
+    override_name = models.CharField(
+        "provider's model name",
+        max_length=NAME_LENGTH,
+        blank=True,
+        validators=[validators.validate_header_value],
+        help_text="Sent upstream as “model”, if it differs from the name.",
+    )
+    # In the file's form: {interface: {baseUrl, features, defaults, defaultHeaders, overridePaths}}. Null: not given.
+    interfaces = models.JSONField(null=True, blank=True)
+    base_url = _url("adapter base URL", "Only to go through a DIAL adapter. Leave empty to call upstreams directly.")
+    endpoint = _url("adapter chat URL", "The adapter's complete URL for chat completions.")
+    responses_endpoint = _url("adapter Responses URL", "The adapter's complete URL for Responses.")
+
+    restricted = models.BooleanField(
+        "only for these roles", default=False, help_text="Otherwise every client key may call it."
+    )
+    roles = models.ManyToManyField(Role, blank=True, related_name="deployments")
+
+    cache_supported = models.BooleanField(
+        "pin at cache markers", default=True, help_text="Route by the prefixes that clients mark."
+    )
+    auto_caching_supported = models.BooleanField(
+        "pin every prefix", default=True, help_text="Route by any prefix, marked or not."
+    )
+    fields_hashing_order = models.JSONField(
+        "chat hashing order",
+        default=list,
+        blank=True,
+        validators=[validators.validate_hashing_order],
+        help_text="For chat completions alone. By default tools come before messages.",
+    )
+    pin_seconds = models.PositiveIntegerField(
+        "pin lifetime",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(7 * 86_400)],
+        help_text="Seconds. By default 600 on Messages and 1800 on OpenAI's interfaces. A request can ask for more.",
+    )
+    # In the file's form, per single token.
+    pricing = models.JSONField(default=dict, blank=True, validators=[validators.validate_pricing])
+
+    defaults = models.JSONField("chat defaults", default=dict, blank=True, validators=[validators.validate_object])
+    responses_defaults = models.JSONField(
+        "Responses defaults", default=dict, blank=True, validators=[validators.validate_object]
+    )
+    default_headers = models.JSONField(default=dict, blank=True, validators=[validators.validate_headers])
+    request_stream_usage = models.BooleanField(
+        "ask chat streams for usage",
+        default=True,
+        help_text="Turn off for a provider that refuses stream_options. Such streams then have no token counts.",
+    )
+
+    max_retry_attempts = models.PositiveSmallIntegerField(
+        "attempts",
+        default=5,
+        validators=[MinValueValidator(1), MaxValueValidator(100)],
+        help_text="The most upstream calls for one request, the first included.",
+    )
+    retriable_error_codes = models.JSONField(
+        "more statuses to retry", default=list, blank=True, validators=[validators.validate_statuses]
+    )
+    connect_timeout = _seconds("connect timeout", 5, "Seconds to connect to an upstream.")
+    header_timeout = _seconds("answer timeout", 600, "Seconds until an answer begins, over all attempts.")
+    idle_timeout = _seconds("silence timeout", 300, "Seconds that an answer may stay silent.")
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def uses_adapter(self) -> bool:
+        per_interface = (options.get("baseUrl") for options in (self.interfaces or {}).values())
+        return bool(self.base_url or self.endpoint or self.responses_endpoint or any(per_interface))
+
+    def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
+        """The other interfaces never inherit the chat order: it would leave out their system prompt."""
+        if interface is not Interface.CHAT:
+            return interface.node_order
+        configured = [Node.from_designator(designator) for designator in self.fields_hashing_order]
+        # A node that the order leaves out still shapes the prompt, so it goes first.
+        return (*(node for node in interface.node_order if node not in configured), *configured)
+
+
+class Upstream(models.Model):
+    deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="upstreams")
+    name = models.CharField(
+        "id",
+        max_length=NAME_LENGTH,
+        validators=[validators.validate_name],
+        help_text="Shown to clients and support staff, so keep secrets out of it.",
+    )
+    base_url = _url("base URL", "Such as https://api.anthropic.com or https://api.openai.com.")
+    endpoint = _url("complete chat or Messages URL", "For a provider whose path is not the usual one, such as Azure.")
+    responses_endpoint = _url("complete Responses URL", "")
+    key = EncryptedTextField("API key", blank=True, validators=[validators.validate_header_value])
+    auth_header = models.CharField(
+        "key header",
+        max_length=100,
+        blank=True,
+        validators=[validators.validate_header_name],
+        help_text="By default x-api-key on Messages, otherwise Authorization: Bearer. Azure needs api-key.",
+    )
+    # Both as text: a JSON object, or a plain string if only one of them is set.
+    extra_data = models.TextField(blank=True, help_text="For an adapter: sent in X-UPSTREAM-EXTRA-DATA.")
+    secret_extra_data = EncryptedTextField(blank=True, help_text="Like extra data, but encrypted and never shown.")
+    # In the file's form: {interface: {endpoint, extraData}}, with extraData as text.
+    interfaces = models.JSONField(default=dict, blank=True)
+    # JSON text: {interface: {key, secretExtraData}}, both as text.
+    interface_secrets = EncryptedTextField(blank=True)
+
+    weight = models.IntegerField(default=1, help_text="Its share of the load in its tier. 0 disables it.")
+    tier = models.IntegerField(default=0, help_text="A higher tier is a spare, used when all lower ones are out.")
+    draining = models.BooleanField(default=False, help_text="Takes no new conversations and keeps those it has.")
+    account = models.CharField(
+        max_length=NAME_LENGTH,
+        blank=True,
+        help_text="Upstreams with the same account share stored responses. By default: the same URL and key.",
+    )
+
+    class Meta:
+        ordering = ["tier", "pk"]
+        constraints = [models.UniqueConstraint(fields=["deployment", "name"], name="one_upstream_per_id")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ClientKey(models.Model):
+    project = _name("project", "Keys of one project share pins, stored responses and limits.")
+    label = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Who or what uses this key.")
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    roles = models.ManyToManyField(Role, blank=True, related_name="keys")
+    created_at = models.DateTimeField("created", auto_now_add=True)
+    expires_at = models.DateTimeField("expires", null=True, blank=True)
+    revoked = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["project", "pk"]
+
+    def __str__(self) -> str:
+        return f"{self.project}: {self.label or f'key {self.pk}'}"
+
+    def generate(self) -> str:
+        """Gives this row a new key and returns it. Only its digest is kept."""
+        key = f"wg-{secrets.token_urlsafe(32)}"
+        self.digest = Installation.digest_of(key)
+        return key

@@ -1,0 +1,29 @@
+"""A counter that rises in the same transaction as each edit, so that workers can poll one number.
+
+It follows Django's signals. After `QuerySet.update` or a bulk write, call `bump` yourself.
+"""
+
+from django.db import connection
+from django.db.models import F
+from django.db.models.signals import m2m_changed, post_delete, post_save
+
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+
+
+def track_edits() -> None:
+    for model in (ClientKey, Deployment, Role, RoleLimit, Upstream):
+        post_save.connect(bump, model)
+        post_delete.connect(bump, model)
+    for link in (ClientKey.roles.through, Deployment.roles.through):
+        m2m_changed.connect(bump, link)
+
+
+def bump(**_: object) -> None:
+    Installation.objects.update(revision=F("revision") + 1)
+
+
+def current() -> int:
+    # Plain SQL, because every idle worker runs this twice a second.
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT revision FROM {Installation._meta.db_table}")
+        return int(cursor.fetchone()[0])

@@ -1,0 +1,77 @@
+"""Field rules that the admin and the importer share. No message quotes a URL or a secret."""
+
+import re
+from urllib.parse import urlsplit
+
+import httpx
+from django.core.exceptions import ValidationError
+
+from models_config.interfaces import Interface, Node
+from models_config.prices import PriceError, parse_prices
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+
+
+def validate_name(name: str) -> None:
+    if not name.isprintable() or name != name.strip():
+        raise ValidationError("A name cannot hold control characters, or start or end with a space.")
+
+
+def validate_header_name(name: object) -> None:
+    if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+        raise ValidationError(f"{name!r} is not a valid header name.")
+
+
+def validate_header_value(value: object) -> None:
+    if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
+        raise ValidationError("This is sent in an HTTP header, so it must be one line of printable ASCII text.")
+
+
+def validate_headers(headers: object) -> None:
+    if not isinstance(headers, dict):
+        raise ValidationError('Expected an object, such as {"X-DIAL-CACHE-POLICY": "cache-priority"}.')
+    for name, value in headers.items():
+        validate_header_name(name)
+        validate_header_value(value)
+
+
+def validate_url(url: str) -> None:
+    problem = "Enter a URL that starts with http:// or https:// and has a host, such as https://api.openai.com."
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
+            raise ValidationError(problem)
+        httpx.URL(url)
+    except (ValueError, httpx.InvalidURL):
+        raise ValidationError(problem) from None
+    if parts.username is not None:
+        raise ValidationError("A URL is stored and exported as plain text: put the credential in the key field.")
+
+
+def validate_object(value: object) -> None:
+    if not isinstance(value, dict):
+        raise ValidationError('Expected an object, such as {"temperature": 0}.')
+
+
+def validate_statuses(statuses: object) -> None:
+    if not isinstance(statuses, list) or not all(isinstance(each, int) and 400 <= each <= 599 for each in statuses):
+        raise ValidationError("Expected a list of HTTP statuses from 400 to 599, such as [408].")
+
+
+def validate_hashing_order(designators: object) -> None:
+    allowed = [node.designator for node in Interface.CHAT.node_order]
+    if not isinstance(designators, list):
+        raise ValidationError(f"Expected a list of {' and '.join(allowed)}.")
+    for designator in designators:
+        if designator not in allowed:
+            raise ValidationError(f"{designator!r} is no node of a chat request: use {' or '.join(allowed)}.")
+        if designators.count(designator) > 1:
+            raise ValidationError(f"The {Node.from_designator(designator)} node is named twice.")
+
+
+def validate_pricing(pricing: object) -> None:
+    try:
+        parse_prices(pricing)
+    except PriceError as error:
+        raise ValidationError(str(error)) from None
