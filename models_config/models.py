@@ -3,12 +3,14 @@
 import secrets
 from decimal import Decimal
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
-from models_config import validators
+from models_config import interface_options, upstream_secrets, validators
 from models_config.encryption import EncryptedTextField, digest_client_key
 from models_config.interfaces import Interface, Node
+from models_config.price_form import canonical_pricing
 
 NAME_LENGTH = 200
 
@@ -28,6 +30,11 @@ def _url(label: str, help_text: str) -> models.CharField[str, str]:
 def _seconds(label: str, default: float, help_text: str) -> models.FloatField[float, float]:
     limits = [MinValueValidator(0.1), MaxValueValidator(86_400)]
     return models.FloatField(label, default=default, validators=limits, help_text=help_text)
+
+
+def _integer(default: int, help_text: str) -> models.IntegerField[int, int]:
+    limits = [MinValueValidator(-(2**31)), MaxValueValidator(2**31 - 1)]  # PostgreSQL's range, on SQLite too.
+    return models.IntegerField(default=default, validators=limits, help_text=help_text)
 
 
 def _count_limit(label: str) -> models.PositiveBigIntegerField[int | None, int | None]:
@@ -166,9 +173,24 @@ class Deployment(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def clean(self) -> None:
+        """Also brings the JSON fields into their one stored spelling."""
+        # Django runs no validator on an empty value, whatever its type.
+        for name in ("fields_hashing_order", "retriable_error_codes"):
+            setattr(self, name, getattr(self, name) or [])
+        for name in ("defaults", "responses_defaults", "default_headers"):
+            setattr(self, name, getattr(self, name) or {})
+        self.pricing = canonical_pricing(self.pricing or {})
+        if self.interfaces is not None:
+            self.interfaces = interface_options.clean_for_deployment(self.interfaces, self.base_url)
+            if not (self.interfaces or self.endpoint or self.responses_endpoint):
+                raise ValidationError("interfaces: none is listed. List one, or leave the field out to serve all.")
+
     @property
     def uses_adapter(self) -> bool:
-        per_interface = (options.get("baseUrl") for options in (self.interfaces or {}).values())
+        # An upstream's validation asks this even when the deployment's own has failed.
+        listed = self.interfaces.values() if isinstance(self.interfaces, dict) else ()
+        per_interface = (options.get("baseUrl") for options in listed if isinstance(options, dict))
         return bool(self.base_url or self.endpoint or self.responses_endpoint or any(per_interface))
 
     def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
@@ -196,7 +218,7 @@ class Upstream(models.Model):
         "key header",
         max_length=100,
         blank=True,
-        validators=[validators.validate_header_name],
+        validators=[validators.validate_auth_header],
         help_text="By default x-api-key on Messages, otherwise Authorization: Bearer. Azure needs api-key.",
     )
     # Both as text: a JSON object, or a plain string if only one of them is set.
@@ -207,12 +229,13 @@ class Upstream(models.Model):
     # JSON text: {interface: {key, secretExtraData}}, both as text.
     interface_secrets = EncryptedTextField(blank=True)
 
-    weight = models.IntegerField(default=1, help_text="Its share of the load in its tier. 0 disables it.")
-    tier = models.IntegerField(default=0, help_text="A higher tier is a spare, used when all lower ones are out.")
+    weight = _integer(1, "Its share of the load in its tier. 0 disables it.")
+    tier = _integer(0, "A higher tier is a spare, used when all lower ones are out.")
     draining = models.BooleanField(default=False, help_text="Takes no new conversations and keeps those it has.")
     account = models.CharField(
         max_length=NAME_LENGTH,
         blank=True,
+        validators=[validators.validate_name],
         help_text="Upstreams with the same account share stored responses. By default: the same URL and key.",
     )
 
@@ -223,10 +246,24 @@ class Upstream(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def clean(self) -> None:
+        """Its errors belong to no field, so that a form may leave out or replace any of them."""
+        self.interfaces = interface_options.clean_for_upstream(self.interfaces or {})
+        upstream_secrets.validate(self)
+        per_interface = (options.get("endpoint") for options in self.interfaces.values())
+        has_url = self.base_url or self.endpoint or self.responses_endpoint or any(per_interface)
+        if not has_url and hasattr(self, "deployment") and not self.deployment.uses_adapter:
+            raise ValidationError("An upstream that is called directly needs a base URL or a complete endpoint.")
+
 
 class ClientKey(models.Model):
     project = _name("project", "Keys of one project share pins, stored responses and limits.")
-    label = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Who or what uses this key.")
+    label = models.CharField(
+        max_length=NAME_LENGTH,
+        blank=True,
+        validators=[validators.validate_name],
+        help_text="Who or what uses this key.",
+    )
     digest = models.CharField(max_length=64, unique=True, editable=False)
     roles = models.ManyToManyField(Role, blank=True, related_name="keys")
     created_at = models.DateTimeField("created", auto_now_add=True)

@@ -1,5 +1,6 @@
 """Field rules that the admin and the importer share. No message quotes a URL or a secret."""
 
+import math
 import re
 from urllib.parse import urlsplit
 
@@ -9,6 +10,12 @@ from django.core.exceptions import ValidationError
 from models_config.interfaces import Interface, Node
 from models_config.prices import PriceError, parse_prices
 
+MAX_JSON_DEPTH = 100
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key")
+_CONNECTION_HEADERS = ("host", "connection", "content-length", "content-encoding", "transfer-encoding")
+_CACHE_POLICIES = ("availability-priority", "cache-priority")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
@@ -18,9 +25,28 @@ def validate_name(name: str) -> None:
         raise ValidationError("A name cannot hold control characters, or start or end with a space.")
 
 
+def validate_storable(value: object, depth: int = 0) -> None:
+    """Text or JSON that every database can hold."""
+    if isinstance(value, str) and _UNSTORABLE.search(value):
+        raise ValidationError("Text cannot hold a NUL character or half of a surrogate pair.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValidationError("A number must be finite.")
+    if isinstance(value, dict | list):
+        if depth == MAX_JSON_DEPTH:
+            raise ValidationError(f"JSON may be {MAX_JSON_DEPTH} levels deep.")
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            validate_storable(part, depth + 1)
+
+
 def validate_header_name(name: object) -> None:
     if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-        raise ValidationError(f"{name!r} is not a valid header name.")
+        raise ValidationError("A header name is one word without a colon or a value, such as api-key.")
+
+
+def validate_auth_header(name: str) -> None:
+    validate_header_name(name)
+    if name.lower() in _CONNECTION_HEADERS:
+        raise ValidationError(f"{name} cannot carry a key.")
 
 
 def validate_header_value(value: object) -> None:
@@ -34,10 +60,20 @@ def validate_headers(headers: object) -> None:
     for name, value in headers.items():
         validate_header_name(name)
         validate_header_value(value)
+        if name.lower() in _CREDENTIAL_HEADERS:
+            raise ValidationError(f"{name} would not be sent: put the credential in the upstream's key.")
+        if name.lower() in _CONNECTION_HEADERS:
+            raise ValidationError(f"{name} would not be sent: Warmgate sets it for each call.")
+        if name.lower() == "x-dial-cache-policy" and value not in _CACHE_POLICIES:
+            raise ValidationError(f"{name} is {' or '.join(_CACHE_POLICIES)}, not {value!r}.")
+    if len({name.lower() for name in headers}) < len(headers):
+        raise ValidationError("Two header names differ only in case.")
 
 
-def validate_url(url: str) -> None:
+def validate_url(url: object) -> None:
     problem = "Enter a URL that starts with http:// or https:// and has a host, such as https://api.openai.com."
+    if not isinstance(url, str) or not url.isprintable():
+        raise ValidationError(problem)
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
@@ -52,6 +88,7 @@ def validate_url(url: str) -> None:
 def validate_object(value: object) -> None:
     if not isinstance(value, dict):
         raise ValidationError('Expected an object, such as {"temperature": 0}.')
+    validate_storable(value)
 
 
 def validate_statuses(statuses: object) -> None:
@@ -75,3 +112,4 @@ def validate_pricing(pricing: object) -> None:
         parse_prices(pricing)
     except PriceError as error:
         raise ValidationError(str(error)) from None
+    validate_storable(pricing)

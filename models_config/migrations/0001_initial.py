@@ -301,7 +301,15 @@ class Migration(migrations.Migration):
                         verbose_name="project",
                     ),
                 ),
-                ("label", models.CharField(blank=True, help_text="Who or what uses this key.", max_length=200)),
+                (
+                    "label",
+                    models.CharField(
+                        blank=True,
+                        help_text="Who or what uses this key.",
+                        max_length=200,
+                        validators=[models_config.validators.validate_name],
+                    ),
+                ),
                 ("digest", models.CharField(editable=False, max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True, verbose_name="created")),
                 ("expires_at", models.DateTimeField(blank=True, null=True, verbose_name="expires")),
@@ -408,7 +416,7 @@ class Migration(migrations.Migration):
                         blank=True,
                         help_text="By default x-api-key on Messages, otherwise Authorization: Bearer. Azure needs api-key.",
                         max_length=100,
-                        validators=[models_config.validators.validate_header_name],
+                        validators=[models_config.validators.validate_auth_header],
                         verbose_name="key header",
                     ),
                 ),
@@ -426,12 +434,24 @@ class Migration(migrations.Migration):
                 ("interface_secrets", models_config.encryption.EncryptedTextField(blank=True)),
                 (
                     "weight",
-                    models.IntegerField(default=1, help_text="Its share of the load in its tier. 0 disables it."),
+                    models.IntegerField(
+                        default=1,
+                        help_text="Its share of the load in its tier. 0 disables it.",
+                        validators=[
+                            django.core.validators.MinValueValidator(-2147483648),
+                            django.core.validators.MaxValueValidator(2147483647),
+                        ],
+                    ),
                 ),
                 (
                     "tier",
                     models.IntegerField(
-                        default=0, help_text="A higher tier is a spare, used when all lower ones are out."
+                        default=0,
+                        help_text="A higher tier is a spare, used when all lower ones are out.",
+                        validators=[
+                            django.core.validators.MinValueValidator(-2147483648),
+                            django.core.validators.MaxValueValidator(2147483647),
+                        ],
                     ),
                 ),
                 (
@@ -444,6 +464,7 @@ class Migration(migrations.Migration):
                         blank=True,
                         help_text="Upstreams with the same account share stored responses. By default: the same URL and key.",
                         max_length=200,
+                        validators=[models_config.validators.validate_name],
                     ),
                 ),
                 (

@@ -1,0 +1,82 @@
+"""Credentials that people put outside the secret fields: in a header, a URL's query, extra data or defaults.
+
+An export shows a mark in their place, and an import reads the mark as "keep what is stored".
+"""
+
+import json
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from django.db.models import Model
+
+from models_config.file.columns import file_name_of
+from models_config.file.errors import ConfigError
+
+MARK = "<hidden>"
+COLUMNS = (
+    *("base_url", "endpoint", "responses_endpoint", "interfaces"),
+    *("default_headers", "defaults", "responses_defaults", "extra_data"),
+)
+
+_SECRET_NAME = re.compile(r"auth(?!or$)|key|token(?!s|iz)|secret|passw|credential|cookie|signature|^(sig|code)$", re.I)
+_SECRET_TEXT = re.compile(r"(Bearer |Basic |sk-)\S+$")
+_QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#]*)=([^&#]+)")
+
+
+def hidden(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        # The names in `overridePaths` speak of counting tokens, and its values are paths.
+        return {key: hidden(each, "" if name == "overridePaths" else key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [hidden(each, name) for each in value]
+    if not isinstance(value, str) or not value:
+        return value
+    if _is_secret(name, value):
+        return MARK
+    if value.lower().startswith(("http://", "https://", "/")):
+        return _QUERY_PARAMETER.sub(_hidden_parameter, value)
+    members = parsed_object(value)
+    return value if members is None or hidden(members) == members else json.dumps(hidden(members))
+
+
+def restore(row: Model, stored: Model | None, place: str) -> list[str]:
+    """Puts the stored values where the row has the mark, and returns the places of those fields."""
+    restored = []
+    for column in COLUMNS:
+        value, inner = getattr(row, column, None), f"{place}.{file_name_of(column)}"
+        if value and MARK in str(value):
+            setattr(row, column, _restored(value, getattr(stored, column, None), "", inner))
+            restored += [inner] if getattr(row, column) != value else []
+    return restored
+
+
+def parsed_object(text: str) -> dict[str, Any] | None:
+    try:
+        members: dict[str, Any] | None = json.loads(text) if text.lstrip().startswith("{") else None
+    except (ValueError, RecursionError):
+        return None
+    return members
+
+
+def _restored(value: Any, stored: Any, name: str, place: str) -> Any:
+    if isinstance(value, dict):
+        old = stored if isinstance(stored, dict) else {}
+        keys = {key: "" if name == "overridePaths" else key for key in value}
+        return {key: _restored(each, old.get(key), keys[key], f"{place}.{key}") for key, each in value.items()}
+    if isinstance(value, list):
+        olds = dict(enumerate(stored)) if isinstance(stored, list) else {}
+        return [_restored(each, olds.get(index), name, f"{place}[{index}]") for index, each in enumerate(value)]
+    if not isinstance(value, str) or MARK not in value:
+        return value
+    if hidden(stored, name) != value:
+        raise ConfigError(f"{place}: nothing stored matches this, so write the credential in place of {MARK}.")
+    return stored
+
+
+def _is_secret(name: str, text: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _SECRET_TEXT.match(text))
+
+
+def _hidden_parameter(match: re.Match[str]) -> str:
+    return f"{match[1]}={MARK}" if _is_secret(unquote(match[1]), match[2]) else match[0]

@@ -1,0 +1,21 @@
+import json
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from models_config.encryption import WrongSecretKeyError
+from models_config.file import export_document
+from models_config.management.database import create_tables_if_missing
+
+
+class Command(BaseCommand):
+    help = "Prints the models and roles as a JSON configuration file, without provider keys or client keys."
+    requires_system_checks = []
+
+    def handle(self, *_: Any, **__: Any) -> None:
+        create_tables_if_missing()
+        try:
+            document = export_document()
+        except WrongSecretKeyError as error:
+            raise CommandError(str(error)) from None
+        self.stdout.write(json.dumps(document, indent=2))
