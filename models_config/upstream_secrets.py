@@ -48,7 +48,7 @@ def write(upstream: "Upstream", secrets: Mapping[Secret, str]) -> None:
 def validate(upstream: "Upstream") -> None:
     """Expects `upstream.interfaces` to be valid."""
     rules = {"key": validators.validate_header_value, "secretExtraData": validate_text}
-    by_interface = clean_options(_parsed(upstream.interface_secrets or "{}"), rules)
+    by_interface = clean_options(parsed_json(upstream.interface_secrets or "{}"), rules)
     upstream.interface_secrets = json.dumps(by_interface, sort_keys=True) if by_interface else ""
     _validate_extra_data(upstream.extra_data, upstream.secret_extra_data, may_overlap=False)
     for interface in Interface:
@@ -66,18 +66,18 @@ def _validate_extra_data(plain: str, secret: str, may_overlap: bool) -> None:
     for name, text in (("extraData", plain), ("secretExtraData", secret)):
         with errors_at(name):
             validate_text(text)
-            if not (text.isascii() and text.isprintable()) and not isinstance(_parsed(text), dict | list):
+            if not (text.isascii() and text.isprintable()) and not isinstance(parsed_json(text), dict | list):
                 raise ValidationError("This is sent in a header, so it must be JSON or one line of printable ASCII.")
     if plain and secret:
-        first, second = _parsed(plain), _parsed(secret)
+        first, second = parsed_json(plain), parsed_json(secret)
         if not (isinstance(first, dict) and isinstance(second, dict)):
             raise ValidationError("When extraData and secretExtraData are both set, both must be JSON objects.")
         if not may_overlap and (shared := first.keys() & second.keys()):
             raise ValidationError(f"extraData and secretExtraData both have {min(shared)!r}.")
 
 
-def _parsed(text: str) -> Any:
-    """None if it is no JSON."""
+def parsed_json(text: str) -> Any:
+    """None if it is no JSON that could be stored."""
     try:
         value = json.loads(text)
         validators.validate_storable(value)

@@ -7,19 +7,17 @@ call, what is sent or what it costs, so it is an error unless it is empty or fal
 _INTERCEPTORS = "Warmgate runs no interceptors, and requests would pass unchecked. Remove this to accept that."
 
 SKIPPED_SECTIONS = (
-    *("applications", "applicationTypeSchemas", "assistant", "addons", "toolsets", "routes", "routers", "aliases"),
-    *("interceptors", "translators", "plugins", "catalogSchemas", "defaultLocale", "tracing", "analytics", "$schema"),
+    *("applications", "applicationTypeSchemas", "assistant", "addons", "toolsets", "routes"),
+    *("interceptors", "translators", "plugins", "catalogSchemas", "defaultLocale", "tracing", "$schema"),
 )
-REFUSED_SECTIONS = {
-    "globalInterceptors": _INTERCEPTORS,
-    "policies": "Warmgate has no policies. Express them as the limits of roles.",
-}
+REFUSED_SECTIONS = {"globalInterceptors": _INTERCEPTORS}
 DEFAULT_SCHEDULE = {"timezone": "UTC", "weekStartDay": "Mon", "resetTime": "00:00"}
 
 SKIPPED_ON_MODEL = (
     *("name", "displayName", "displayVersion", "description", "descriptionKeywords", "intro", "iconUrl", "reference"),
     *("author", "createdAt", "updatedAt", "catalogSchemaId", "catalogProperties", "dependencies", "limits"),
     *("tokenizerModel", "embeddingDimensions", "inputAttachmentTypes", "maxInputAttachments"),
+    "sessionAffinity",  # Warmgate always follows a client's session id.
 )
 REFUSED_ON_MODEL = {
     "interceptors": _INTERCEPTORS,
@@ -33,7 +31,6 @@ SKIPPED_FEATURES = (
     *("urlAttachmentsSupported", "folderAttachmentsSupported", "assistantAttachmentsInRequestSupported"),
     *("temperatureSupported", "customTemperatureSupported", "parallelToolCallsSupported", "maxTokensSupported"),
     *("maxCompletionTokensSupported", "reasoningEffortsSupported"),
-    "sessionAffinity",  # Warmgate always follows a client's session id.
 )
 
 EMBEDDINGS_INTERFACE = "openaiEmbeddings"

@@ -12,6 +12,7 @@ from models_config.file import columns, hiding
 from models_config.file.columns import Column
 from models_config.file.variables import escape
 from models_config.models import Deployment, Installation, Role, Upstream
+from models_config.upstream_secrets import parsed_json
 
 
 def export_document() -> dict[str, Any]:
@@ -40,8 +41,8 @@ def _model(row: Deployment) -> dict[str, Any]:
 def _upstream(row: Upstream) -> dict[str, Any]:
     upstream = _set_columns(row, columns.UPSTREAM) | _unless_empty(interfaces=hiding.hidden(row.interfaces))
     for fields in (upstream, *upstream.get("interfaces", {}).values()):
-        members = hiding.parsed_object(fields.get("extraData", ""))
-        if members is not None and json.dumps(members) == fields["extraData"]:
+        members = parsed_json(fields.get("extraData", ""))
+        if isinstance(members, dict) and json.dumps(members) == fields["extraData"]:
             fields["extraData"] = members
     return upstream
 

@@ -12,6 +12,7 @@ from django.db.models import Model
 
 from models_config.file.columns import file_name_of
 from models_config.file.errors import ConfigError
+from models_config.upstream_secrets import parsed_json
 
 MARK = "<hidden>"
 COLUMNS = (
@@ -26,8 +27,7 @@ _QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#]*)=([^&#]+)")
 
 def hidden(value: Any, name: str = "") -> Any:
     if isinstance(value, dict):
-        # The names in `overridePaths` speak of counting tokens, and its values are paths.
-        return {key: hidden(each, "" if name == "overridePaths" else key) for key, each in value.items()}
+        return {key: hidden(each, key) for key, each in value.items()}
     if isinstance(value, list):
         return [hidden(each, name) for each in value]
     if not isinstance(value, str) or not value:
@@ -36,7 +36,7 @@ def hidden(value: Any, name: str = "") -> Any:
         return MARK
     if value.lower().startswith(("http://", "https://", "/")):
         return _QUERY_PARAMETER.sub(_hidden_parameter, value)
-    members = parsed_object(value)
+    members = parsed_json(value) if value.startswith(("{", "[")) else None
     return value if members is None or hidden(members) == members else json.dumps(hidden(members))
 
 
@@ -51,19 +51,10 @@ def restore(row: Model, stored: Model | None, place: str) -> list[str]:
     return restored
 
 
-def parsed_object(text: str) -> dict[str, Any] | None:
-    try:
-        members: dict[str, Any] | None = json.loads(text) if text.lstrip().startswith("{") else None
-    except (ValueError, RecursionError):
-        return None
-    return members
-
-
 def _restored(value: Any, stored: Any, name: str, place: str) -> Any:
     if isinstance(value, dict):
         old = stored if isinstance(stored, dict) else {}
-        keys = {key: "" if name == "overridePaths" else key for key in value}
-        return {key: _restored(each, old.get(key), keys[key], f"{place}.{key}") for key, each in value.items()}
+        return {key: _restored(each, old.get(key), key, f"{place}.{key}") for key, each in value.items()}
     if isinstance(value, list):
         olds = dict(enumerate(stored)) if isinstance(stored, list) else {}
         return [_restored(each, olds.get(index), name, f"{place}[{index}]") for index, each in enumerate(value)]

@@ -2,16 +2,17 @@
 
 import hmac
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Model
 
 from models_config import revision
-from models_config.file import dial_fields
+from models_config.file import dial_fields, rows
 from models_config.file.errors import ConfigError, Problems, key_place
 from models_config.file.parsing import parse_file
 from models_config.file.read_access import KeyDraft, RoleDraft, read_key, read_role
@@ -93,10 +94,10 @@ def _apply(sections: dict[str, Any], installation: Installation, report: ImportR
         with problems.collect():
             _put_statuses(Value(sections["retriableErrorCodes"], "retriableErrorCodes", report), installation)
     problems.raise_any()
-    if prune and "models" in sections:
-        models.prune({draft.row.name for draft in drafts.models})
-    if prune and "keys" in sections:
-        keys.prune()
+    if "models" in sections:
+        _settle_unlisted("models", models.unlisted(), report, prune)
+    if "keys" in sections:
+        _settle_unlisted("keys", keys.unlisted(), report, prune)
     if prune and "roles" in sections:
         roles.prune({draft.row.name for draft in drafts.roles})
     _note_idle_limits(drafts.roles, report)
@@ -130,6 +131,14 @@ def _put_statuses(value: Value, installation: Installation) -> None:
             value.fail(error.messages[0])
         Installation.objects.update(retriable_error_codes=statuses)
         value.report.changes.append(Change("changed", value.place))
+
+
+def _settle_unlisted(section: str, unlisted: Mapping[str, Model], report: ImportReport, prune: bool) -> None:
+    if prune:
+        for place, row in unlisted.items():
+            rows.remove(report, place, row)
+    elif unlisted:
+        report.notes.append(f"stored {section} that the file does not list stay in use: {len(unlisted)} (see --prune)")
 
 
 def _note_idle_limits(roles: list[RoleDraft], report: ImportReport) -> None:

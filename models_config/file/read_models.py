@@ -6,6 +6,7 @@ from typing import Any
 
 from models_config.file import columns, dial_fields
 from models_config.file.columns import read_columns
+from models_config.file.errors import ConfigError
 from models_config.file.values import Value, fold
 from models_config.interfaces import Interface, Operation
 from models_config.models import Deployment, Upstream
@@ -96,11 +97,13 @@ def _read_pricing(value: Value) -> dict[str, Any]:
     unit = fields.pop("unit").text() if "unit" in fields else "token"
     if unit == "none":
         return {}
+    if unit != "token":
+        raise ConfigError(f"{value.place}.unit: Warmgate prices by token, not by {unit!r}. Use token or none.")
     pricing = {"unit": unit} | {name: _read_rate(rate) for name, rate in fields.items()}
     try:
         parse_prices(pricing)
     except PriceError as error:
-        Value(None, f"{value.place}.{error.place}", value.report).fail(f"{error.problem}.")
+        raise ConfigError(f"{value.place}.{error}.") from None
     return pricing
 
 

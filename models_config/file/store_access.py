@@ -7,7 +7,6 @@ from models_config.encryption import digest_client_key
 from models_config.file import rows
 from models_config.file.errors import ConfigError, child_place
 from models_config.file.read_access import KeyDraft, RoleDraft
-from models_config.file.read_models import ModelDraft
 from models_config.file.report import ImportReport
 from models_config.models import ClientKey, Deployment, Role
 
@@ -33,9 +32,6 @@ class RoleStore:
             changed.append(f"limits.{name}")
         rows.record(self._report, draft.place, stored, changed)
         self._stored[draft.row.name] = draft.row
-
-    def link(self, draft: ModelDraft, stored: Deployment | None) -> bool:
-        return self.assign(draft.row, stored, draft.roles, f"{draft.place}.userRoles")
 
     def assign(
         self, row: Deployment | ClientKey, stored: Deployment | ClientKey | None, names: list[str], place: str
@@ -88,8 +84,7 @@ class KeyStore:
         if row.revoked:
             self._report.notes.append(f"{place} was revoked in the admin, and stays revoked")
 
-    def prune(self) -> None:
-        """A revoked key's row stays, so that an older file cannot bring the key back."""
-        for digest, row in self._stored.items():
-            if digest not in self._listed and not row.revoked:
-                rows.remove(self._report, f"a client key ({row})", row)
+    def unlisted(self) -> dict[str, ClientKey]:
+        """By description. Revoked keys are left out: their rows stay, so that an older file cannot bring them back."""
+        unlisted = (row for digest, row in self._stored.items() if digest not in self._listed and not row.revoked)
+        return {f"client key number {row.pk} (project {row.project})": row for row in unlisted}

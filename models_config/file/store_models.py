@@ -1,7 +1,5 @@
 """Makes the stored deployments and upstreams match their drafts."""
 
-from collections.abc import Collection
-
 from models_config import upstream_secrets
 from models_config.file import hiding, rows
 from models_config.file.errors import ConfigError, Problems, child_place
@@ -20,15 +18,17 @@ class ModelStore:
         self._stored = {row.name: row for row in Deployment.objects.prefetch_related("upstreams", "roles")}
 
     def put(self, draft: ModelDraft) -> None:
-        stored = self._stored.get(draft.row.name)
+        stored = self._stored.pop(draft.row.name, None)
         upstreams = {row.name: row for row in stored.upstreams.all()} if stored else {}
         _complete(draft, stored, upstreams)
         changed = rows.save(draft.row, stored)
         # The admin may hold roles for a model that is open to all. They mean nothing there, and no export has them.
-        if (draft.row.restricted or (stored and stored.restricted)) and self._roles.link(draft, stored):
+        if (draft.row.restricted or (stored and stored.restricted)) and self._assign_roles(draft, stored):
             changed.append("userRoles")
         rows.record(self._report, draft.place, stored, changed)
         for each in draft.upstreams:
+            if (each.row.extra_data or each.row.secret_extra_data) and not draft.row.uses_adapter:
+                self._report.notes.append(f"{each.place} has extra data, which only an adapter is sent")
             before = upstreams.pop(each.row.name, None)
             changed = rows.save(each.row, before)
             if stored:
@@ -36,10 +36,12 @@ class ModelStore:
         for row in upstreams.values():
             rows.remove(self._report, _upstream_place(draft, row), row)
 
-    def prune(self, keep: Collection[str]) -> None:
-        for name, row in self._stored.items():
-            if name not in keep:
-                rows.remove(self._report, child_place("models", name), row)
+    def unlisted(self) -> dict[str, Deployment]:
+        """By place."""
+        return {child_place("models", name): row for name, row in self._stored.items()}
+
+    def _assign_roles(self, draft: ModelDraft, stored: Deployment | None) -> bool:
+        return self._roles.assign(draft.row, stored, draft.roles, f"{draft.place}.userRoles")
 
 
 def _complete(draft: ModelDraft, stored: Deployment | None, upstreams: dict[str, Upstream]) -> None:

@@ -1,0 +1,32 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from models_config.models import Deployment
+from tests.models_config.documents import EXAMPLES
+
+
+def test_import_works_on_a_new_data_folder(tmp_path):
+    environment = os.environ | {"WARMGATE_DATA_DIR": str(tmp_path), "DATABASE_URL": ""}
+    command = [sys.executable, EXAMPLES.parent / "manage.py", "import_config", EXAMPLES / "anthropic.yaml"]
+    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    assert output.splitlines()[-1] == "Configuration imported: 3 added."
+
+
+def test_a_dry_run_prints_the_changes_and_export_prints_json(capsys):
+    call_command("import_config", EXAMPLES / "anthropic.yaml")
+    call_command("import_config", EXAMPLES / "azure-and-vllm.yaml", "--dry-run", "--prune")
+    assert "removed models.sonnet\nDry run, nothing saved" in capsys.readouterr().out
+    call_command("export_config")
+    assert list(json.loads(capsys.readouterr().out)["models"]) == ["sonnet"]
+
+
+def test_a_fault_is_a_message_and_not_a_traceback(monkeypatch):
+    monkeypatch.delenv("SPARE_KEY")
+    with pytest.raises(CommandError, match=r"upstreams\[2\].key: the environment variable SPARE_KEY is not set"):
+        call_command("import_config", EXAMPLES / "anthropic.yaml")
+    assert not Deployment.objects.exists()

@@ -1,0 +1,187 @@
+"""What an import does to what is already stored."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from models_config import revision
+from models_config.file import ConfigError, export_document, import_document, import_file_if_changed
+from models_config.interfaces import Interface
+from models_config.loading import load_snapshot
+from models_config.models import ClientKey, Deployment, Installation, Role, Upstream
+from tests.models_config.documents import (
+    ADAPTER,
+    PROVIDER_KEY,
+    caller,
+    refusal,
+    service,
+    upstream,
+    with_key,
+    with_model,
+    with_upstream,
+)
+
+ELSEWHERE = "https://elsewhere.example"
+
+
+def changes(document, **options):
+    return [str(change) for change in import_document(document, **options).changes]
+
+
+def test_the_same_file_again_changes_nothing():
+    document = with_model(userRoles=["eng"]) | with_key(role="eng") | {"retriableErrorCodes": [408]}
+    import_document(document)
+    before = revision.current()
+    assert changes(document) == []
+    assert revision.current() == before
+
+
+def test_a_change_to_the_statuses_alone_raises_the_revision():
+    before = revision.current()
+    import_document({"retriableErrorCodes": [408]})
+    assert revision.current() > before
+
+
+def test_a_model_is_updated_in_place_and_takes_its_whole_state_from_the_file():
+    import_document(with_model(pinSeconds=5, defaults={"n": 1}, upstreams=[upstream(), upstream(id="west")]))
+    east = Upstream.objects.get(name="east").pk
+    assert changes(with_model(defaults={"n": True}, upstreams=[upstream(key="new"), upstream(id="north")])) == [
+        "changed models.m: pinSeconds, defaults",
+        "changed models.m.upstreams.east: key",
+        "added models.m.upstreams.north",
+        "removed models.m.upstreams.west",
+    ]
+    assert Upstream.objects.get(name="east").pk == east
+
+
+def test_faults_are_named_together_and_nothing_is_saved():
+    document = with_model() | with_key(project="")
+    document["models"]["bad"] = {"endpoint": "nowhere"}
+    before = revision.current()
+    assert [line.split(":")[0] for line in refusal(document).splitlines()] == ["models.bad.endpoint", "keys[0].project"]
+    assert not Deployment.objects.exists()
+    assert revision.current() == before
+
+
+def test_a_dry_run_reports_the_changes_and_saves_none():
+    import_document(with_model())
+    before, document = export_document(), {"models": {"n": {"endpoint": ADAPTER}}}
+    assert changes(document, dry_run=True, prune=True) == ["added models.n", "removed models.m"]
+    assert export_document() == before
+
+
+def test_an_omitted_secret_stays_and_an_empty_one_is_cleared():
+    listed = {"anthropicMessages": {}}
+    import_document(with_upstream(secretExtraData="extra", interfaces={"anthropicMessages": {"key": "own"}}))
+    assert changes(with_upstream(key=None, interfaces=listed)) == []
+    import_document(with_upstream(key="", interfaces=listed))
+    assert (service().targets[0].key, service().targets[0].extra_data) == ("", "extra")
+    assert service(Interface.MESSAGES).targets[0].key == "own"
+    import_document(with_upstream(key=None))
+    assert Upstream.objects.get().interface_secrets == ""
+
+
+@pytest.mark.parametrize(
+    "moved",
+    [
+        lambda key: with_upstream(key=key, baseUrl=ELSEWHERE),
+        lambda key: with_upstream(key=key, interfaces={"openaiResponses": {"endpoint": ELSEWHERE}}),
+        lambda key: with_model(baseUrl=ADAPTER, upstreams=[upstream(key=key)]),
+    ],
+)
+def test_a_new_host_needs_the_key_again(moved):
+    import_document(with_model())
+    assert refusal(moved(None)).startswith("models.m.upstreams[0].key: the stored value would go to a new host")
+    assert changes(moved(PROVIDER_KEY))
+
+
+def ids_by_key(*upstreams):
+    import_document(with_model(upstreams=[upstream(id=None, **fields) for fields in upstreams]))
+    return {target.key: target.id for target in service().targets}
+
+
+def test_an_upstream_without_an_id_keeps_its_number_through_edits():
+    a, b, c = {"key": "a"}, {"key": "b"}, {"key": "c", "baseUrl": ELSEWHERE}
+    assert ids_by_key(a, b, c) == {"a": "upstream-1", "b": "upstream-2", "c": "upstream-3"}
+    assert ids_by_key(c, b) == {"b": "upstream-2", "c": "upstream-3"}
+    assert ids_by_key(c | {"key": "rotated"}, {"key": None}) == {"b": "upstream-2", "rotated": "upstream-3"}
+
+
+def test_a_generated_id_avoids_a_written_one():
+    import_document(with_model(upstreams=[upstream(id=None), upstream(id="upstream-1")]))
+    assert [target.id for target in service().targets] == ["upstream-2", "upstream-1"]
+
+
+def test_prune_touches_only_the_sections_that_are_present():
+    import_document(with_model() | with_key() | {"roles": {"eng": {}}})
+    assert changes({"roles": {}, "keys": None}, prune=True) == ["removed roles.eng"]
+    assert changes({"models": {}}, prune=True) == ["removed models.m"]
+    assert caller()
+    import_document({"keys": {}}, prune=True)
+    assert caller() is None
+
+
+def test_without_prune_what_is_unlisted_stays_and_is_noted():
+    import_document(with_key())
+    assert import_document({"keys": {}}).notes == [
+        "stored keys that the file does not list stay in use: 1 (see --prune)"
+    ]
+    assert caller()
+
+
+def test_a_pruned_role_that_is_in_use_loses_its_limits_and_not_its_access():
+    import_document(with_model(userRoles=["eng"]) | with_key(role="eng") | {"roles": {"eng": {"limits": {"m": {}}}}})
+    assert changes({"roles": {}}, prune=True) == ["changed roles.eng: limits.m"]
+    assert load_snapshot().may_call(caller(), "m")
+
+
+def test_a_role_that_is_only_named_keeps_its_limits():
+    import_document({"roles": {"eng": {"costLimit": {"day": 5}}}})
+    import_document(with_key(role="eng"))
+    assert Role.objects.get().cost_day == 5
+
+
+def test_a_revoked_key_stays_revoked_even_if_pruned_and_listed_again():
+    import_document(with_key())
+    ClientKey.objects.update(revoked=True)
+    import_document({"keys": {}}, prune=True)
+    report = import_document(with_key(role="eng"))
+    assert caller().revoked
+    assert "stays revoked" in report.notes[0]
+
+
+def test_an_expiry_from_the_admin_stays_until_the_file_clears_it():
+    import_document(with_key())
+    ClientKey.objects.update(expires_at=datetime(2030, 1, 31, tzinfo=UTC), label="CI")
+    assert changes(with_key()) == []
+    assert changes(with_key(expiresAt="")) == ["changed keys[0] (project search): expiresAt"]
+
+
+def test_a_file_is_imported_again_only_when_it_or_a_variable_has_changed(tmp_path, monkeypatch):
+    path, document = tmp_path / "c.json", with_upstream(key="${EAST_KEY}")
+    path.write_text(json.dumps(document))
+    assert import_file_if_changed(path).changes
+    Upstream.objects.update(weight=9)
+    path.write_text(json.dumps(document, indent=2))
+    assert import_file_if_changed(path) is None
+    assert Upstream.objects.get().weight == 9
+    monkeypatch.setenv("EAST_KEY", "rotated")
+    assert import_file_if_changed(path).changes
+    assert Upstream.objects.get().key == "rotated"
+
+
+def test_a_file_that_failed_is_not_remembered(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(with_upstream(weight="heavy")))
+    with pytest.raises(ConfigError):
+        import_file_if_changed(tmp_path / "c.json")
+    assert Installation.objects.get().imported_digest == ""
+
+
+def test_the_report_of_a_big_import_is_short():
+    report = import_document({"models": {f"m{n}": {"endpoint": ADAPTER, "displayName": "M"} for n in range(30)}})
+    assert report.lines()[10:] == [
+        "... and 20 more",
+        "skipped models.m0.displayName and 29 more like it",
+        "Configuration imported: 30 added.",
+    ]
