@@ -14,7 +14,11 @@ MAX_JSON_DEPTH = 100
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key")
-_CONNECTION_HEADERS = ("host", "connection", "content-length", "content-encoding", "transfer-encoding")
+_CONNECTION_HEADERS = (
+    *("host", "connection", "keep-alive", "upgrade", "expect", "te", "trailer", "transfer-encoding", "http2-settings"),
+    *("content-length", "content-encoding", "accept-encoding"),
+    *("proxy-connection", "proxy-authorization", "proxy-authenticate"),
+)
 _CACHE_POLICIES = ("availability-priority", "cache-priority")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
@@ -63,7 +67,7 @@ def validate_headers(headers: object) -> None:
         if name.lower() in _CREDENTIAL_HEADERS:
             raise ValidationError(f"{name} would not be sent: put the credential in the upstream's key.")
         if name.lower() in _CONNECTION_HEADERS:
-            raise ValidationError(f"{name} would not be sent: Warmgate sets it for each call.")
+            raise ValidationError(f"{name} would not be sent: it belongs to the connection, which Warmgate manages.")
         if name.lower() == "x-dial-cache-policy" and value not in _CACHE_POLICIES:
             raise ValidationError(f"{name} is {' or '.join(_CACHE_POLICIES)}, not {value!r}.")
     if len({name.lower() for name in headers}) < len(headers):

@@ -42,6 +42,7 @@ def paths(interface=CHAT, **by_operation):
         ({"defaults": {"temperature": float("nan")}}, "finite"),
         ({"default_headers": {"Authorization": "Bearer x"}}, "upstream's key"),
         ({"default_headers": {"Host": "x"}}, "would not be sent"),
+        ({"default_headers": {"Accept-Encoding": "gzip"}}, "would not be sent"),
         ({"default_headers": {"x-a": "1", "X-A": "2"}}, "differ only in case"),
         ({"default_headers": {"X-DIAL-CACHE-POLICY": "sticky"}}, "availability-priority or cache-priority"),
         ({"base_url": "https://user:password@host"}, "key field"),
