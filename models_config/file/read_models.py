@@ -94,7 +94,7 @@ def _read_override_paths(value: Value) -> dict[str, str]:
 
 def _read_pricing(value: Value) -> dict[str, Any]:
     fields = value.fields(("unit", *RATE_NAMES))
-    unit = fields.pop("unit").text() if "unit" in fields else "token"
+    unit = fields.pop("unit").text().lower() if "unit" in fields else "token"
     if unit == "none":
         return {}
     if unit != "token":
