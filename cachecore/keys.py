@@ -1,0 +1,132 @@
+"""One rolling SHA-256 over a request's positions. A position's key thus stands for everything up to and with it."""
+
+import hashlib
+import hmac
+import json
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from cachecore.paths import PrefixPath
+from models_config.interfaces import Node
+
+MAX_POSITIONS = 200_000
+
+_DIGEST_BYTES = 32
+_NO_BLOCK = -1
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+class TooManyPositionsError(ValueError):
+    pass
+
+
+class CacheKey(NamedTuple):
+    path: str
+    hash: str
+    has_breakpoint: bool
+
+
+class NodeEnd(NamedTuple):
+    """Where a node stops: after how many positions of the whole request, and with which key."""
+
+    node: Node
+    positions: int
+    hash: str
+
+
+def scope_seed(secret: bytes, *scope: str) -> bytes:
+    return hmac.digest(secret, b"prefix\0" + msgspec.json.encode(scope), "sha256")
+
+
+class CacheKeys:
+    """A request's keys in order. They are packed, since a request reads few of what may be very many."""
+
+    def __init__(self) -> None:
+        self.sizes = array("q")  # Bytes of prompt up to and with each position.
+        self.node_ends: list[NodeEnd] = []
+        self._digests = bytearray()
+        self._breakpoints = bytearray()
+        self._indices = array("i")  # An element and a block for each position.
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[CacheKey]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, position: int) -> CacheKey:
+        position = range(len(self))[position]
+        return CacheKey(str(self.path(position)), self.hash(position), bool(self._breakpoints[position]))
+
+    def hash(self, position: int) -> str:
+        return self._digests[position * _DIGEST_BYTES : (position + 1) * _DIGEST_BYTES].hex()
+
+    def path(self, position: int) -> PrefixPath:
+        node = next(end.node for end in self.node_ends if position < end.positions)
+        element, block = self._indices[2 * position : 2 * position + 2]
+        return PrefixPath(node, element, None if block == _NO_BLOCK else block)
+
+    def position_of(self, text: str) -> int | None:
+        try:
+            wanted = PrefixPath.parse(text)
+        except ValueError:
+            return None
+        start = 0
+        for end in self.node_ends:
+            if end.node is wanted.node:
+                indices = array("i", (wanted.element, _NO_BLOCK if wanted.block is None else wanted.block))
+                positions = reversed(range(start, end.positions))
+                return next((at for at in positions if self._indices[2 * at : 2 * at + 2] == indices), None)
+            start = end.positions
+        return None
+
+    @property
+    def last_breakpoint(self) -> int | None:
+        position = self._breakpoints.rfind(1)
+        return None if position < 0 else position
+
+    def first_changed_node(self, earlier: list[NodeEnd]) -> Node | None:
+        """None if these keys continue the earlier request: only its last node may have grown."""
+        for before, now in zip(earlier[:-1], self.node_ends, strict=False):
+            if before != now:
+                return now.node
+        tip = earlier[-1]
+        return None if not tip.positions or self.hash(tip.positions - 1) == tip.hash else tip.node
+
+
+class KeyBuilder:
+    def __init__(self, seed: bytes) -> None:
+        self.keys = CacheKeys()
+        self._digest = hashlib.sha256(seed)
+        self._size = 0
+
+    def absorb(self, label: str, value: object) -> None:
+        """Makes a value part of every later key. As a JSON array, it cannot run into its neighbours."""
+        try:
+            frame = _encode_sorted((label, value))
+        except UnicodeEncodeError:  # A lone surrogate. Only this frame changes encoder, so earlier keys stay.
+            frame = json.dumps((label, value), sort_keys=True).encode()
+        self._digest.update(frame)
+        self._size += len(frame)
+
+    def add_position(self, node: Node, element: int, block: int | None, value: object, marked: bool) -> None:
+        keys = self.keys
+        if len(keys.sizes) == MAX_POSITIONS:
+            raise TooManyPositionsError
+        self.absorb(node, value)
+        keys.sizes.append(self._size)
+        keys._digests += self._digest.digest()
+        keys._breakpoints.append(marked)
+        keys._indices.append(element)
+        keys._indices.append(_NO_BLOCK if block is None else block)
+
+    def end_node(self, node: Node) -> None:
+        count = len(self.keys)
+        self.keys.node_ends.append(NodeEnd(node, count, self.keys.hash(count - 1) if count else ""))
+
+    def mark_last_position(self) -> None:
+        if self.keys:
+            self.keys._breakpoints[-1] = True

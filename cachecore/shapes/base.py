@@ -1,0 +1,111 @@
+"""What the request shapes share: the walk over nodes, and one spelling for what a provider reads alike."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from cachecore.keys import CacheKeys, KeyBuilder
+from models_config.interfaces import Interface, Node
+
+MAX_REQUESTED_SECONDS = 86_400
+
+_MARKERS = frozenset({"cache_control", "prompt_cache_breakpoint", "custom_fields"})
+_PART_LISTS = frozenset({"content", "output", "summary", "tool_references"})
+_NOT_PLAIN = _MARKERS | _PART_LISTS | {"custom_content", "source"}
+_DURATION = re.compile(r"([0-9]{1,6})([smh])")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+def as_list(value: object) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+class RequestShape:
+    """A parsed request body, seen as positions. It never changes the body."""
+
+    interface: ClassVar[Interface]
+    breakpoint_markers: ClassVar[frozenset[str]] = frozenset()
+    text_types: ClassVar[tuple[str, ...]] = ("text",)
+
+    def __init__(self, body: dict[str, Any], seed: bytes) -> None:
+        self.body = body
+        self.builder = KeyBuilder(seed)
+        self.requested_seconds = 0  # The longest cache lifetime that the request asks for.
+        self.has_marker = False
+        self._marked = False
+
+    def build_cache_keys(self, node_order: Iterable[Node]) -> CacheKeys:
+        for node in node_order:
+            if node in self.interface.node_order:
+                for index, element in enumerate(as_list(self.body.get(node))):
+                    if not self.is_outside_prompt(node, element):
+                        self.add_element(node, index, element)
+                self.builder.end_node(node)
+        self.read_top_level()
+        return self.builder.keys
+
+    @property
+    def lacks_needed_marker(self) -> bool:
+        """Whether the provider will cache nothing of this request, for want of a marker."""
+        options = self.body.get("prompt_cache_options")
+        return isinstance(options, dict) and options.get("mode") == "explicit" and not self.has_marker
+
+    def is_outside_prompt(self, node: Node, element: object) -> bool:
+        return node is Node.TOOLS and isinstance(element, dict) and element.get("defer_loading") is True
+
+    def add_element(self, node: Node, index: int, element: Any, block: int | None = None) -> None:
+        self._marked = False
+        value = self.canonical_element(node, element)
+        self.builder.add_position(node, index, block, value, self._marked)
+
+    def canonical_element(self, node: Node, element: Any) -> Any:
+        return self.canonical(element)
+
+    def read_top_level(self) -> None:
+        self.request_lifetime(self.body.get("prompt_cache_retention"))
+        for name in ("cache_control", "prompt_cache_options"):
+            if isinstance(options := self.body.get(name), dict):
+                self.request_lifetime(options.get("ttl"))
+
+    def canonical(self, element: Any) -> Any:
+        """An element or a part without markers and nulls. Schemas and arguments are data, and are not entered."""
+        if type(element) is not dict:
+            return element
+        kept = {}
+        for name, value in element.items():
+            if value is None:
+                continue
+            if name not in _NOT_PLAIN:
+                kept[name] = value
+            elif name in _PART_LISTS:
+                kept[name] = value if type(value) is str else self._canonical_parts(value)
+            elif name in _MARKERS:
+                self._note_marker(name, value)
+            elif name == "source":
+                kept[name] = self.canonical(value)
+            elif isinstance(value, dict) and value.get("attachments"):
+                kept[name] = {"attachments": value["attachments"]}
+        if len(kept) == 2 and kept.get("type") in self.text_types and type(kept.get("text")) is str:
+            return kept["text"]
+        return kept
+
+    def request_lifetime(self, duration: object) -> None:
+        if isinstance(duration, str) and (parts := _DURATION.fullmatch(duration)):
+            seconds = min(int(parts[1]) * _UNIT_SECONDS[parts[2]], MAX_REQUESTED_SECONDS)
+            self.requested_seconds = max(self.requested_seconds, seconds)
+
+    def _canonical_parts(self, value: object) -> Any:
+        parts = [self.canonical(part) for part in as_list(value)]
+        return parts[0] if len(parts) == 1 and type(parts[0]) is str else parts
+
+    def _note_marker(self, name: str, marker: object) -> None:
+        if name == "custom_fields":
+            marker = marker.get("cache_breakpoint") if isinstance(marker, dict) else None
+            if marker is None:
+                return
+        self.has_marker = True
+        self._marked |= name in self.breakpoint_markers
+        if isinstance(marker, dict):
+            self.request_lifetime(marker.get("ttl"))
