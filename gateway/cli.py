@@ -3,13 +3,43 @@
 import os
 import sys
 
-from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
+USAGE = """\
+usage: warmgate COMMAND [options]
+
+  serve              Serve the proxy and the admin (try: warmgate serve --demo)
+  import_config      Import deployments, keys and roles from a JSON or YAML file
+  export_config      Print the configuration, without secrets
+  usage              Print the ledger as JSON or CSV
+  simulate           Replay a request trace and compare routing strategies
+  rotate_secret_key  Encrypt the stored keys with the current WARMGATE_SECRET_KEY
+  changepassword     Set an admin user's password
+
+`warmgate COMMAND --help` describes one; `warmgate help` lists Django's own commands too."""
 
 
 def main() -> None:
+    # Imported here, because every process that multiprocessing spawns imports this module first.
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import CommandError, execute_from_command_line
+    from django.db import OperationalError
+
     os.environ["DJANGO_SETTINGS_MODULE"] = "gateway.settings"
+    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
     try:
-        execute_from_command_line()
-    except ImproperlyConfigured as error:
+        if command in ("--help", "-h"):
+            print(USAGE)
+        elif command == "serve":
+            from gateway.server.command import serve
+
+            serve(sys.argv[2:])
+        else:
+            from django.conf import settings
+
+            settings.INSTALLED_APPS  # noqa: B018  # Django would hide a bad setting behind "Unknown command".
+            execute_from_command_line(["warmgate", *sys.argv[1:]])
+    except (ImproperlyConfigured, CommandError) as error:
         sys.exit(f"warmgate: {error}")
+    except OperationalError as error:
+        sys.exit(f"warmgate: cannot use the database: {error}")
+    except BrokenPipeError:  # As after `warmgate usage | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

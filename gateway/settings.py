@@ -56,8 +56,8 @@ def _database(url: str) -> dict[str, Any]:
 
 DATA_DIR = create_private(configured_data_dir())
 DATABASE_URL = _text("DATABASE_URL")
-REDIS_URL = _text("REDIS_URL")
-if REDIS_URL and not REDIS_URL.startswith(("redis://", "rediss://", "unix://")):
+REDIS_URL = _text("REDIS_URL") or f"unix://{DATA_DIR / 'no-redis'}"  # `serve` always sets one.
+if not REDIS_URL.startswith(("redis://", "rediss://", "unix://")):
     raise ImproperlyConfigured("REDIS_URL must start with redis://, rediss:// or unix://.")
 if DATABASE_URL and not _text("WARMGATE_SECRET_KEY"):
     raise ImproperlyConfigured("DATABASE_URL needs WARMGATE_SECRET_KEY: one long random value, the same on every node.")
@@ -91,7 +91,7 @@ CACHES = {
     "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
     "entries": {
         "BACKEND": "django_redis.cache.RedisCache",
-        "LOCATION": REDIS_URL or f"unix://{DATA_DIR / 'no-redis'}",
+        "LOCATION": REDIS_URL,
         "KEY_PREFIX": "warmgate",
         "OPTIONS": {
             "SERIALIZER": "django_redis.serializers.json.JSONSerializer",

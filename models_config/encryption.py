@@ -7,10 +7,11 @@ from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 
 
-class WrongSecretKeyError(Exception):
+class WrongSecretKeyError(ImproperlyConfigured):
     def __init__(self) -> None:
         super().__init__(
             "WARMGATE_SECRET_KEY cannot open the keys stored in this database. Set it to the key that they were "

@@ -1,0 +1,63 @@
+"""The ASGI application: Django's own handler for pages, and the lean one for everything else."""
+
+import gc
+import os
+import signal
+from types import FrameType
+from typing import Any
+
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gateway.settings")
+_pages: Any = get_asgi_application()
+
+from django.conf import settings  # noqa: E402
+
+from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
+from gateway.proxy.handler import handle  # noqa: E402
+from gateway.worker import Worker  # noqa: E402
+
+PAGE_ROOTS = frozenset({"", "admin", "static", "docs", "openapi.json"})
+
+
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        await _live(scope, receive, send)
+    elif scope["path"][1:].partition("/")[0] in PAGE_ROOTS:
+        await _serve_page(scope, receive, send)
+    else:
+        await handle(scope, receive, send)
+
+
+async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
+    # Django spools any body to disk before it looks at it, or at who sent it.
+    client = Client(scope, receive, send)
+    length = int(client.headers.get(b"content-length", 0))
+    if length > settings.DATA_UPLOAD_MAX_MEMORY_SIZE or b"transfer-encoding" in client.headers:
+        message = b"A form needs a Content-Length of at most %d MiB.\n" % (settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20)
+        await client.respond(413, [(b"content-type", b"text/plain")], message)
+    else:
+        await _pages(scope, receive, send)
+
+
+async def _live(scope: Scope, receive: Receive, send: Send) -> None:
+    await receive()
+    async with Worker.running() as worker:
+        scope["state"]["worker"] = worker
+        _drain_on_sigterm(worker)
+        gc.freeze()  # Or every full collection would walk all of Django, and stall the streams.
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+    await send({"type": "lifespan.shutdown.complete"})
+
+
+def _drain_on_sigterm(worker: Worker) -> None:
+    """ASGI tells of a stop only when it is over, which is too late for /health."""
+    servers_handler = signal.getsignal(signal.SIGTERM)
+
+    def drain(number: int, frame: FrameType | None) -> None:
+        worker.is_draining = True
+        if callable(servers_handler):
+            servers_handler(number, frame)
+
+    signal.signal(signal.SIGTERM, drain)

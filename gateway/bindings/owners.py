@@ -1,0 +1,98 @@
+"""Remembers and finds the owners of stored state: in this worker, in Redis, and for good in the database."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from functools import partial
+
+import msgspec
+
+from cachecore.redis_link import RedisLink
+from cachecore.store import decode_stored
+from gateway.bindings.references import OWNER_SECONDS, Owner, Reference
+from gateway.bindings.storing import load_owners
+from gateway.proxy.errors import ProxyError, quoted
+from gateway.storage.journal import Journal
+from gateway.storage.thread import DatabaseThread, DatabaseUnavailableError
+from models_config.snapshot import Target
+
+REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.
+MOST_IN_MEMORY = 20_000
+DIGESTS_PER_QUERY = 900
+DATABASE_SECONDS = 3
+WRITE_THROUGH_SECONDS = 0.5
+
+_owner_decoder = msgspec.json.Decoder(Owner)
+
+
+class Owners:
+    def __init__(self, redis: RedisLink, database: DatabaseThread, journal: Journal) -> None:
+        self._redis = redis
+        self._database = database
+        self._journal = journal
+        self._prefix = redis.key_prefix + "owner:"
+        self._recent: OrderedDict[str, Owner] = OrderedDict()
+
+    async def remember(self, digests: Collection[str], project: str, deployment: str, target: Target) -> None:
+        """When this returns, every worker can find them."""
+        owner = Owner(project, deployment, target.id, target.account, time.time() + OWNER_SECONDS)
+        owners = dict.fromkeys(digests, owner)
+        self._keep_in_memory(owners)
+        self._journal.next_batch.owners.update(owners)
+        if not await self._cache(owners):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
+
+    async def of(self, references: list[Reference], project: str) -> list[Owner]:
+        """The owners that are known, in the references' order. Another project's state looks like unknown state."""
+        known, is_certain = await self._find(list(dict.fromkeys(reference.digest for reference in references)))
+        owners, now = [], time.time()
+        for digest, required_id in references:
+            owner = known.get(digest)
+            if owner and owner.expires_at > now:
+                if owner.project != project:
+                    raise _not_found(required_id)
+                owners.append(owner)
+            elif required_id is not None:
+                if is_certain:
+                    raise _not_found(required_id)
+                message = f"Cannot tell where {quoted(required_id)} is stored, because the database is down."
+                raise ProxyError(503, "database_unavailable", message, {"retry-after": "5"})
+        return owners
+
+    async def _find(self, digests: list[str]) -> tuple[dict[str, Owner], bool]:
+        known = {digest: self._recent[digest] for digest in digests if digest in self._recent}
+        missing = [digest for digest in digests if digest not in known]
+        is_certain = True
+        for start in range(0, len(missing), DIGESTS_PER_QUERY):
+            wanted = missing[start : start + DIGESTS_PER_QUERY]
+            values = await self._redis.read(("MGET", *(self._prefix + digest for digest in wanted))) or ()
+            decoded = (decode_stored(_owner_decoder, value) for value in values)
+            found = {digest: owner for digest, owner in zip(wanted, decoded, strict=False) if owner}
+            if is_certain and (uncached := [digest for digest in wanted if digest not in found]):
+                try:
+                    stored = await self._database.run(partial(load_owners, uncached), DATABASE_SECONDS)
+                except DatabaseUnavailableError:
+                    stored, is_certain = {}, False
+                if stored:
+                    await self._cache(stored)
+                found |= stored
+            self._keep_in_memory(found)
+            known |= found
+        return known, is_certain
+
+    async def _cache(self, owners: Mapping[str, Owner]) -> bool:
+        values = ((self._prefix + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
+        return await self._redis.write([("SET", key, value, "EX", REDIS_SECONDS) for key, value in values])
+
+    def _keep_in_memory(self, owners: Mapping[str, Owner]) -> None:
+        self._recent.update(owners)
+        while len(self._recent) > MOST_IN_MEMORY:
+            self._recent.popitem(last=False)
+
+
+def _not_found(state_id: str | None) -> ProxyError:
+    what = "Reasoning or encrypted content in 'input'" if state_id is None else f"Response or item {quoted(state_id)}"
+    return ProxyError(404, "not_found", f"{what} was not found for this project.")

@@ -1,0 +1,89 @@
+"""Prometheus metrics. With several workers the counters live in files under PROMETHEUS_MULTIPROC_DIR and are summed."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from cachecore.fleet import Fleet
+from cachecore.redis_link import RedisState
+from gateway.ledger.rows import Row
+from models_config.snapshot import Snapshot
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_registry = CollectorRegistry()
+
+
+def _counter(name: str, description: str, *labels: str) -> Counter:
+    return Counter(f"warmgate_{name}", description, ["deployment", *labels], registry=_registry)
+
+
+_requests = _counter("requests", "Authenticated requests.", "interface", "upstream", "status", "route", "cause")
+_tokens = _counter("tokens", "Reported tokens. Input includes cache reads and writes.", "project", "kind")
+_cost = _counter("cost_usd", "What the requests cost.", "project")
+# A request's saving can be negative, and a counter cannot fall.
+_saved = _counter("saved_usd", "Saved by requests that caching made cheaper.", "project")
+_surcharge = _counter("cache_surcharge_usd", "Paid extra by requests that mostly wrote a cache.", "project")
+_first_byte = Histogram(
+    "warmgate_first_byte_seconds",
+    "From a request's arrival to the start of its answer.",
+    ["deployment"],
+    buckets=(0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300),
+    registry=_registry,
+)
+
+
+def observe(row: Row) -> None:
+    deployment, project = row.deployment, row.project
+    _requests.labels(deployment, row.interface, row.upstream, row.status, row.route, row.cause).inc()
+    for kind, tokens in (
+        ("input", row.input_tokens),
+        ("cache_read", row.cache_read_tokens),
+        ("cache_write", row.cache_write_tokens),
+        ("output", row.output_tokens),
+    ):
+        if tokens:
+            _tokens.labels(deployment, project, kind).inc(tokens)
+    if row.cost:
+        _cost.labels(deployment, project).inc(float(row.cost))
+    if row.saved:
+        (_saved if row.saved > 0 else _surcharge).labels(deployment, project).inc(abs(float(row.saved)))
+    if row.first_byte_ms is not None:
+        _first_byte.labels(deployment).observe(row.first_byte_ms / 1000)
+
+
+def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, database_is_up: bool) -> list[Metric]:
+    """As the worker that answers sees things. Workers share load and health, so any one will do."""
+    labels, now = ["deployment", "upstream"], time.time()
+    healthy = GaugeMetricFamily("warmgate_upstream_healthy", "0 while an upstream is ejected.", labels=labels)
+    cooling = GaugeMetricFamily("warmgate_upstream_cooling", "1 while an upstream waits out a 429.", labels=labels)
+    load = GaugeMetricFamily("warmgate_upstream_load_bytes", "Recent input, halved every two minutes.", labels=labels)
+    services = (service for by_name in snapshot.services.values() for service in by_name.values())
+    for names in sorted({(service.deployment, target.id) for service in services for target in service.targets}):
+        standing = fleet.standings(names[0])[names[1]]
+        healthy.add_metric(names, not standing.health.is_ejected(now))
+        cooling.add_metric(names, standing.health.is_cooling(now))
+        load.add_metric(names, standing.load(now))
+    redis_state = GaugeMetricFamily("warmgate_redis_state", "1 for the current state.", labels=["state"])
+    for state in RedisState:
+        redis_state.add_metric([state], state is redis)
+    database = GaugeMetricFamily("warmgate_database_up", "0 while queries fail.", value=database_is_up)
+    return [healthy, cooling, load, redis_state, database]
+
+
+class _Page(Collector):
+    def __init__(self, gauges: list[Metric]) -> None:
+        self._gauges = gauges
+
+    def collect(self) -> Iterable[Metric]:
+        has_peers = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+        counters = MultiProcessCollector(None) if has_peers else _registry  # type: ignore[no-untyped-call]
+        return [*counters.collect(), *self._gauges]
+
+
+def render(gauges: list[Metric]) -> bytes:
+    return generate_latest(_Page(gauges))

@@ -1,0 +1,49 @@
+"""Reads the ledger for people: rows one by one, or totals by day."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, Sum
+from django.db.models.functions import TruncDate
+
+from gateway.ledger.models import HourlyTotal, Request
+from gateway.ledger.money import MoneySum
+from gateway.ledger.storing import MONEY_COLUMNS, TOKEN_COLUMNS
+
+ROWS_PER_QUERY = 2000
+ROW_COLUMNS = tuple(field.name for field in Request._meta.fields)
+TOTAL_COLUMNS = ("day", "project", "deployment", "requests", *TOKEN_COLUMNS, *MONEY_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Selection:
+    since: datetime | None = None
+    until: datetime | None = None  # Not included.
+    project: str | None = None
+    deployment: str | None = None
+
+    def condition(self, time_column: str) -> Q:
+        wanted = {
+            f"{time_column}__gte": self.since,
+            f"{time_column}__lt": self.until,
+            "project": self.project,
+            "deployment": self.deployment,
+        }
+        return Q(**{lookup: value for lookup, value in wanted.items() if value is not None})
+
+
+def rows(selection: Selection) -> Iterator[tuple[Any, ...]]:
+    """Oldest first, in constant memory."""
+    selected = Request.objects.filter(selection.condition("time")).order_by("time")
+    return selected.values_list(*ROW_COLUMNS).iterator(ROWS_PER_QUERY)
+
+
+def daily_totals(selection: Selection) -> Iterator[tuple[Any, ...]]:
+    """From the hourly totals, so a selection counts the hours that begin inside it."""
+    groups = HourlyTotal.objects.filter(selection.condition("hour")).annotate(day=TruncDate("hour"))
+    sums = {f"sum_{name}": (MoneySum if name in MONEY_COLUMNS else Sum)(name) for name in TOTAL_COLUMNS[3:]}
+    names = TOTAL_COLUMNS[:3]
+    days = groups.values(*names).annotate(**sums).order_by(*names)
+    yield from days.values_list(*names, *sums).iterator(ROWS_PER_QUERY)

@@ -1,0 +1,108 @@
+"""The ledger's queries for the request path. They run in a database thread."""
+
+import time
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from django.db import connection, connections
+from django.utils import timezone
+from msgspec.structs import asdict
+
+from gateway.bindings.references import OWNER_SECONDS
+from gateway.ledger.limits import Bucket, Meter
+from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
+from gateway.ledger.money import money_addition
+from gateway.ledger.rows import Estimate, Row
+from gateway.storage.sql import insert
+from models_config.interfaces import Operation
+
+IDS_PER_QUERY = 900
+TOKEN_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+MONEY_COLUMNS = ("cost", "saved")
+
+_GROUP = ("hour", "project", "deployment", "upstream", "outcome", "cause")
+_MODEL_RUNS = frozenset(operation.name.lower() for operation in Operation if operation.runs_model)
+
+
+def store_rows(rows: list[Row], estimates: Iterable[Estimate] = (), *, may_be_stored: bool = False) -> None:
+    """Call it in a transaction, so that rows and totals agree."""
+    if may_be_stored:
+        rows = _not_yet_stored(rows)
+        new_ids = {row.request_id for row in rows}
+        estimates = [estimate for estimate in estimates if estimate.request_id in new_ids]
+    # A row that two workers store at once must fail here, or its totals would count twice.
+    insert(Request, [asdict(row) | {"attempt_log": msgspec.to_builtins(row.attempt_log)} for row in rows], None)
+    insert(UnsettledResponse, [asdict(each) | {"expires_at": each.time + OWNER_SECONDS} for each in estimates])
+    _add_to_totals(rows)
+
+
+def store_buckets(buckets: Iterable[Bucket]) -> None:
+    """Takes them oldest first."""
+    latest = {bucket[:3]: bucket for bucket in buckets}
+    now = _database_time() if latest else 0
+    rows = [
+        bucket.meter._asdict() | bucket._asdict() | {"written_at": now, "expires_at": bucket.expires}
+        for bucket in latest.values()
+    ]
+    insert(
+        Spend,
+        rows,
+        "(project, deployment, measure, span, start, worker) DO UPDATE SET amount = excluded.amount, "
+        "version = excluded.version, written_at = excluded.written_at WHERE excluded.version > old.version",
+    )
+
+
+def load_buckets(projects: Collection[str], written_since: float, own_worker: str) -> tuple[list[Bucket], float]:
+    """The other workers' buckets, and the time from which to ask next."""
+    asked_at = _database_time()
+    rows = Spend.objects.filter(written_at__gte=written_since, expires_at__gt=timezone.now()).exclude(worker=own_worker)
+    values: Iterable[Any] = rows.values_list(*Meter._fields, *Bucket._fields[1:])
+    return [Bucket(Meter(*row[:4]), *row[4:]) for row in values if row[0] in projects], asked_at
+
+
+def claim_unsettled(digest: str) -> Estimate | None:
+    """Gives a response's estimate to exactly one caller."""
+    row = UnsettledResponse.objects.filter(digest=digest).first()
+    if row is None or not UnsettledResponse.objects.filter(digest=digest).delete()[0]:
+        return None
+    return Estimate(digest, row.request_id, row.time.timestamp(), row.tokens, row.cost or Decimal(0))
+
+
+def _not_yet_stored(rows: list[Row]) -> list[Row]:
+    stored: set[str] = set()
+    for start in range(0, len(rows), IDS_PER_QUERY):
+        ids = [row.request_id for row in rows[start : start + IDS_PER_QUERY]]
+        stored.update(Request.objects.filter(pk__in=ids).values_list("pk", flat=True))
+    return [row for row in rows if row.request_id not in stored]
+
+
+def _add_to_totals(rows: list[Row]) -> None:
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for row in rows:
+        runs_model = row.operation in _MODEL_RUNS
+        if not runs_model and row.input_tokens is None:
+            continue
+        key = (row.time // 3600 * 3600, row.project, row.deployment, row.upstream, row.outcome, row.cause)
+        if key not in groups:
+            groups[key] = dict.fromkeys(("requests", *TOKEN_COLUMNS, *MONEY_COLUMNS), 0)
+        sums = groups[key]
+        sums["requests"] += runs_model
+        for column in TOKEN_COLUMNS + MONEY_COLUMNS:
+            sums[column] += getattr(row, column) or 0
+    additions = [f"{name} = old.{name} + excluded.{name}" for name in ("requests", *TOKEN_COLUMNS)]
+    for name in MONEY_COLUMNS:
+        additions.append(f"{name} = " + money_addition(connections["default"], f"old.{name}", f"excluded.{name}"))
+    # Sorted, so that two workers lock rows in the same order.
+    totals = [dict(zip(_GROUP, key, strict=True)) | groups[key] for key in sorted(groups)]
+    insert(HourlyTotal, totals, f"({', '.join(_GROUP)}) DO UPDATE SET {', '.join(additions)}")
+
+
+def _database_time() -> float:
+    """One clock for all nodes."""
+    if connection.vendor == "sqlite":
+        return time.time()
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT extract(epoch FROM clock_timestamp())")
+        return float(cursor.fetchone()[0])

@@ -1,0 +1,68 @@
+"""Whether a request may go ahead, and the places that its headers or its stored state prescribe."""
+
+from collections.abc import Mapping
+
+from cachecore.keys import scope_seed
+from cachecore.placement import Placement, RouteKind
+from cachecore.route import CachePolicy
+from gateway.ledger.limits import Excess
+from gateway.proxy.errors import ProxyError, malformed, quoted
+from gateway.proxy.headers import POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
+from models_config.interfaces import Interface
+from models_config.snapshot import Caller, Service, Snapshot, Target
+
+
+def permitted_service(snapshot: Snapshot, caller: Caller, interface: Interface, deployment: str) -> Service:
+    if deployment not in snapshot.allowed_roles:
+        raise ProxyError(404, "model_not_found", f"There is no deployment named {quoted(deployment)}.")
+    if not snapshot.may_call(caller, deployment):
+        raise ProxyError(403, "permission_denied", f"This key's roles may not call {quoted(deployment)}.")
+    if deployment not in snapshot.services[interface]:
+        message = f"Deployment {quoted(deployment)} does not serve {interface.label} ({interface})."
+        raise ProxyError(404, "model_not_found", message)
+    return snapshot.services[interface][deployment]
+
+
+def over_limit(excess: Excess, project: str, deployment: str) -> ProxyError:
+    measure, period, amount = excess.limit
+    scope = "all deployments" if measure == "cost" else quoted(deployment)
+    limit = f"${float(amount):g} a {period}" if measure == "cost" else f"{amount} {measure} per {period}"
+    if not amount:
+        return ProxyError(403, "permission_denied", f"This key's role allows {limit} on {scope}.")
+    message = f"Project {quoted(project)} has reached its {measure} limit of {limit} on {scope}."
+    return ProxyError(429, "rate_limit_exceeded", message, {"retry-after": str(excess.retry_after)})
+
+
+def cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:
+    value = headers.get(POLICY_HEADER)
+    try:
+        return CachePolicy(value.decode()) if value else CachePolicy.AVAILABILITY
+    except ValueError:
+        known = " or ".join(CachePolicy)
+        raise malformed(f"X-DIAL-CACHE-POLICY must be {known}, not {quoted(value or b'')}.") from None
+
+
+def fixed_placement(service: Service, headers: Mapping[bytes, bytes], owner: Target | None) -> Placement | None:
+    """None leaves the choice to the placement rules."""
+    asked = headers.get(UPSTREAM_ID_HEADER, b"").decode(errors="replace")
+    forced = service.target(asked) if asked else None
+    if asked and owner:
+        if not forced or (forced is not owner and (forced.account != owner.account or not forced.enabled)):
+            raise malformed(f"X-UPSTREAM-ID {quoted(asked)} contradicts this request's stored state, on {owner.id!r}.")
+    elif asked and not (forced and forced.enabled):
+        raise malformed(f"X-UPSTREAM-ID {quoted(asked)} is no enabled upstream of {quoted(service.deployment)}.")
+    if owner:
+        return Placement(forced or owner, RouteKind.BOUND)
+    if forced:
+        return Placement(forced, RouteKind.FORCED)
+    if not any(target.enabled for target in service.targets):
+        raise ProxyError(503, "no_upstream", f"Deployment {quoted(service.deployment)} has no enabled upstream.")
+    return None
+
+
+def session_key(
+    secret: bytes, deployment: str, project: str, cache_key: str | None, headers: Mapping[bytes, bytes]
+) -> str | None:
+    session = cache_key.encode(errors="surrogatepass") if cache_key else b""
+    session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
+    return scope_seed(secret, deployment, "session", project, session.hex()).hex() if session else None

@@ -1,0 +1,221 @@
+"""An upstream's answer on its way to the client. `open` reads as far as needed to judge it; `relay` passes it on."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from cachecore.route import Fault
+from cachecore.silence import SilenceTimeout
+from gateway.proxy import json_text
+from gateway.proxy.client import Client
+from gateway.proxy.dialects.base import Dialect
+from gateway.proxy.errors import ProxyError
+from gateway.proxy.event_reader import EventReader
+from gateway.proxy.excerpt import Excerpt
+from gateway.proxy.headers import Headers, relayable
+from gateway.proxy.sse import MAX_HELD_BYTES
+from gateway.proxy.upstream import UpstreamError, UpstreamResponse
+from models_config.snapshot import Target
+
+HOLD_SECONDS = 1
+LAST_WORDS_SECONDS = 1
+SHORTEST_SECRET = 8  # A shorter key is a placeholder, and masking it would garble the text.
+
+# Records the dialect's new stored state. It is awaited before the client sees that state.
+KeepState = Callable[[], Awaitable[None]]
+
+
+class Answer:
+    def __init__(self, response: UpstreamResponse, dialect: Dialect, target: Target, idle_seconds: float) -> None:
+        self.response = response
+        self.dialect = dialect
+        self.is_complete = False  # The upstream's whole answer has been read.
+        self._target = target
+        self._idle_seconds = idle_seconds
+        self._chunks = response.chunks()
+        self._held: list[bytes] = []
+
+    @property
+    def is_good(self) -> bool:
+        return self.response.status < 300 and self.dialect.error_status is None
+
+    @property
+    def failed_status(self) -> int | None:
+        """The status by which to decide on another attempt. None once there is output, which is never thrown away."""
+        return self.response.status
+
+    @property
+    def rough_output_tokens(self) -> int:
+        raise NotImplementedError
+
+    async def open(self) -> None:
+        """Raises UpstreamError."""
+        raise NotImplementedError
+
+    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+        """Raises UpstreamError if the answer breaks off, after ending it as well as the client can be told."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        await self.response.close()
+
+    def _take_held(self) -> bytes:
+        held, self._held = b"".join(self._held), []
+        return held if self.is_good else self._without_key(held)
+
+    def _without_key(self, error_text: bytes) -> bytes:
+        key = self._target.key.encode()
+        return error_text.replace(key, b"[key]") if len(key) >= SHORTEST_SECRET else error_text
+
+    def _fell_silent(self) -> UpstreamError:
+        return UpstreamError(Fault.TIMEOUT, f"was silent for {self._idle_seconds:g} s")
+
+
+class WholeAnswer(Answer):
+    """Anything but an event stream. It is read to its end first, unless it is too large to hold."""
+
+    _size = 0
+
+    @property
+    def rough_output_tokens(self) -> int:
+        return min(self._size, 1 << 18) // 4
+
+    async def open(self) -> None:
+        try:
+            async with SilenceTimeout(self._idle_seconds) as silence:
+                async for chunk in self._chunks:
+                    silence.heard()
+                    self._held.append(chunk)
+                    self._size += len(chunk)
+                    if self._size > MAX_HELD_BYTES:
+                        return
+        except TimeoutError:
+            raise self._fell_silent() from None
+        self.is_complete = True
+        self._held = [b"".join(self._held)]
+        with contextlib.suppress(ValueError):
+            if self.is_good and isinstance(document := json_text.loads(self._held[0]), dict):
+                self.dialect.read_answer(document)
+
+    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+        headers = relayable(self.response.raw_headers) + own_headers
+        if self.is_complete:
+            await keep_state()
+            await client.respond(self.response.status, headers, self._take_held())
+            return
+        excerpt, held = Excerpt(), self._take_held()
+        try:
+            async with SilenceTimeout(self._idle_seconds) as silence:
+                await client.begin(self.response.status, headers)
+                async for chunk in self._chunks:  # One chunk behind, so that the last waits for `keep_state`.
+                    excerpt.feed(held)
+                    await client.write(held)
+                    held = chunk
+                    silence.heard()
+        except TimeoutError:
+            raise self._fell_silent() from None
+        excerpt.feed(held)
+        self.is_complete = True
+        if self.is_good:
+            self.dialect.read_answer(excerpt.document())
+            await keep_state()
+        await client.finish(held)
+
+
+class StreamedAnswer(Answer):
+    """Its opening events are held for a moment, while another upstream could still take over."""
+
+    def __init__(self, response: UpstreamResponse, dialect: Dialect, target: Target, idle_seconds: float) -> None:
+        super().__init__(response, dialect, target, idle_seconds)
+        self._reader = EventReader(dialect)
+        self._pending: asyncio.Future[bytes] | None = None  # A read that outlasted the hold.
+        self._is_writing = False
+
+    @property
+    def rough_output_tokens(self) -> int:
+        return self._reader.events
+
+    @property
+    def failed_status(self) -> int | None:
+        return None if self._reader.has_output else self.dialect.error_status
+
+    async def open(self) -> None:
+        loop = asyncio.get_running_loop()
+        until, size = loop.time() + HOLD_SECONDS, 0
+        while not (self._reader.has_output or self.dialect.has_ended) and size < MAX_HELD_BYTES and loop.time() < until:
+            # A task, since a timeout around the read itself would end the stream.
+            self._pending = asyncio.ensure_future(anext(self._chunks, b""))
+            if not (await asyncio.wait([self._pending], timeout=until - loop.time()))[0]:
+                return
+            self._held.append(await self._pending_events())
+            size += len(self._held[-1])
+
+    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+        await client.begin(self.response.status, relayable(self.response.raw_headers) + own_headers)
+        try:
+            await self._pass_on(client, keep_state)
+        except UpstreamError as error:
+            if not self.dialect.has_ended:
+                await self._break_off(client, f"Upstream {self._target.id!r} {error.reason}.")
+                raise
+        except asyncio.CancelledError:
+            if not client.has_left and not self.dialect.has_ended:
+                await self._break_off(client, "The gateway stopped before the answer was complete.")
+            raise
+        finally:
+            self.is_complete = self.dialect.has_ended
+        await client.finish()
+
+    async def close(self) -> None:
+        if self._pending and not self._pending.cancel():
+            self._pending.exception()  # Nobody needs it now.
+        await super().close()
+
+    async def _pass_on(self, client: Client, keep_state: KeepState) -> None:
+        dialect, feed = self.dialect, self._reader.feed
+
+        async def write(events: bytes) -> None:
+            if dialect.new_state:
+                await keep_state()
+            self._is_writing = True
+            await client.write(events if dialect.error_status is None else self._without_key(events))
+            self._is_writing = False
+
+        try:
+            async with SilenceTimeout(self._idle_seconds) as silence:
+                await write(self._take_held())
+                if self._pending:
+                    await write(await self._pending_events())
+                async for chunk in self._chunks:
+                    silence.heard()
+                    if events := feed(chunk):
+                        await write(events)
+                if not dialect.has_ended:
+                    await write(self._last_events())
+        except TimeoutError:
+            if self._is_writing:  # It is the client that stalled, which is as good as leaving.
+                client.has_left = True
+                raise asyncio.CancelledError from None
+            raise self._fell_silent() from None
+
+    async def _pending_events(self) -> bytes:
+        pending, self._pending = self._pending, None
+        chunk = await pending if pending else b""
+        return self._reader.feed(chunk) if chunk else self._last_events()
+
+    def _last_events(self) -> bytes:
+        events = self._reader.end()
+        if not self.dialect.has_ended:
+            raise UpstreamError(Fault.DROPPED, "ended its stream before the answer was complete")
+        return events
+
+    async def _break_off(self, client: Client, message: str) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                await client.finish(self._reader.failure_event(ProxyError(502, "upstream_error", message)))
+
+
+def answer_for(response: UpstreamResponse, dialect: Dialect, target: Target, idle_seconds: float) -> Answer:
+    is_stream = response.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+    kind = StreamedAnswer if is_stream and response.status == 200 else WholeAnswer
+    return kind(response, dialect, target, idle_seconds)

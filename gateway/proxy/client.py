@@ -1,0 +1,107 @@
+"""The client's side of one request: its headers and body coming in, the answer going out, and its leaving."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from django.conf import settings
+
+from cachecore.silence import SilenceTimeout
+from gateway.proxy.compression import CorruptDataError, Decompressor, UnknownCodingError
+from gateway.proxy.errors import ProxyError, malformed, quoted, too_large
+from gateway.proxy.headers import Headers
+
+MAX_BODY_BYTES = 64 << 20
+SLOWEST_BYTES_PER_SECOND = 4096
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+class Client:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.query: bytes = scope["query_string"]
+        self.raw_headers: Headers = scope["headers"]
+        self.headers = dict(self.raw_headers)
+        self._send = send
+        self.status: int | None = None  # Set once the answer has begun.
+        self.has_left = False
+        self._receive = receive
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def read_body(self) -> bytes:
+        """Decoded and within the limits. From then on, the client's leaving cancels the calling task."""
+        if int(self.headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise _over_limit()
+        coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
+        try:
+            body = await self._read(Decompressor.for_header(coding))
+        except UnknownCodingError:
+            message = f"Content-Encoding {quoted(coding)} is not supported. Use gzip, zstd or none."
+            raise ProxyError(415, "unsupported_encoding", message) from None
+        except CorruptDataError:
+            raise malformed(f"The body is not valid {quoted(coding)} data, or is cut short.") from None
+        except TimeoutError:
+            raise ProxyError(408, "request_timeout", "The body arrived too slowly.", {"connection": "close"}) from None
+        self._watcher = asyncio.create_task(self._cancel_on_leaving(asyncio.current_task()))
+        return body
+
+    async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, data: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def finish(self, data: bytes = b"") -> None:
+        self.stop_watching()
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        await self.begin(status, headers if status == 204 else [*headers, (b"content-length", b"%d" % len(body))])
+        await self.finish(body)
+
+    def stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+
+    async def _read(self, decompressor: Decompressor | None) -> bytes:
+        pieces: list[bytes] = []
+        received = size = 0
+        patience, began = settings.CLIENT_TIMEOUT_SECONDS, time.monotonic()
+        async with SilenceTimeout(patience) as silence:
+            while True:
+                message = await self._receive()
+                if message["type"] == "http.disconnect":
+                    self.has_left = True
+                    raise asyncio.CancelledError
+                received += len(message["body"])
+                for piece in decompressor.feed(message["body"]) if decompressor else (message["body"],):
+                    size += len(piece)
+                    if max(size, received) > MAX_BODY_BYTES:
+                        raise _over_limit()
+                    pieces.append(piece)
+                    if decompressor:
+                        await asyncio.sleep(0)  # One packet can expand to megabytes.
+                if not message["more_body"]:
+                    break
+                if time.monotonic() - began > patience + received / SLOWEST_BYTES_PER_SECOND:
+                    raise TimeoutError
+                silence.heard()
+        if decompressor:
+            decompressor.finish()
+        return b"".join(pieces)
+
+    async def _cancel_on_leaving(self, task: asyncio.Task[Any] | None) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.has_left = True
+        if task:
+            task.cancel()
+
+
+def _over_limit() -> ProxyError:
+    return too_large(f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.")

@@ -1,0 +1,25 @@
+from collections.abc import Mapping
+
+QUOTED_LENGTH = 200
+
+
+class ProxyError(Exception):
+    """An answer of the gateway's own. The message goes to the client, the ledger and the log."""
+
+    def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(status, code, message, headers)
+        self.status, self.code, self.message, self.headers = status, code, message, headers or {}
+
+
+def quoted(value: str | bytes) -> str:
+    """A client's text, made short and printable."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return repr(text[:QUOTED_LENGTH]) + ("..." if len(text) > QUOTED_LENGTH else "")
+
+
+def malformed(message: str) -> ProxyError:
+    return ProxyError(400, "invalid_request", message)
+
+
+def too_large(message: str) -> ProxyError:
+    return ProxyError(413, "request_too_large", message)

@@ -1,0 +1,120 @@
+"""All the work on a request's body, as one pure function, so that a heavy one can run in another process."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
+from cachecore.prompt import Prompt, read_prompt
+from gateway.bindings.references import Reference
+from gateway.proxy import json_text
+from gateway.proxy.dialects import DIALECTS
+from gateway.proxy.errors import malformed, too_large
+from gateway.proxy.json_text import Member
+from models_config.interfaces import Operation
+from models_config.snapshot import BodyRules
+
+# The gateway decides by these, so an upstream whose parser takes the first of two, or ignores case, must see the same.
+_DECISIVE = frozenset({"model", "previous_response_id", "conversation", "thread", "input", "stream", "stream_options"})
+
+
+class TooHeavyError(Exception):
+    """The body has more values than the caller has time for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """What is needed to inspect a body."""
+
+    operation: Operation
+    deployment_in_url: str | None
+    rules: Mapping[str, BodyRules]
+    secret: bytes
+    project: str
+
+
+@dataclass(slots=True)
+class Findings:
+    deployment: str
+    rewritten: bytes | None = None  # None: the upstream gets the client's bytes.
+    prompt: Prompt = field(default_factory=Prompt)
+    references: list[Reference] = field(default_factory=list)
+    cache_key: str | None = None
+    continues_stored: bool = False
+    hides_usage: bool = False
+
+
+def inspect(body: bytes, task: Inspection, most_values: float = float("inf")) -> Findings:
+    document = _parse(body, most_values)
+    deployment = task.deployment_in_url or document.get("model")
+    if not deployment or not isinstance(deployment, str):
+        raise malformed("'model' is required, and must be a string that names a deployment.")
+    findings = Findings(deployment)
+    rules = task.rules.get(deployment)
+    if rules is None:
+        return findings
+
+    operation = task.operation
+    original = json_text.members(body)
+    parts = _without_doubles(original)
+    if rules.model is not None and document.get("model") != rules.model:
+        parts = json_text.with_member(parts, "model", json.dumps(rules.model).encode())
+    if operation.runs_model and operation is not Operation.COMPACT:  # The others refuse most parameters.
+        parts = json_text.with_defaults(parts, document, rules.defaults)
+    if rules.request_stream_usage and (asking := _asking_for_usage(parts, document)):
+        parts, findings.hides_usage = asking, True
+    if parts is not original:
+        findings.rewritten = json_text.join(parts)
+
+    findings.references = DIALECTS[operation.interface].references(document)
+    try:
+        if len(findings.references) > MAX_POSITIONS:
+            raise TooManyPositionsError
+        if operation.runs_model:
+            findings.prompt = read_prompt(document, operation.interface, rules, task.secret, deployment, task.project)
+    except TooManyPositionsError:
+        raise too_large(f"The request has more than {MAX_POSITIONS:,} positions (tools, messages, blocks).") from None
+    findings.continues_stored = any(reference.required_id for reference in findings.references)
+    if isinstance(cache_key := document.get("prompt_cache_key"), str):
+        findings.cache_key = cache_key[:1024]
+    return findings
+
+
+def _parse(body: bytes, most_values: float) -> dict[str, Any]:
+    if body.startswith(b"\xef\xbb\xbf"):
+        raise malformed("The body starts with a byte-order mark, which JSON does not allow.")
+    try:
+        document = json_text.loads(body)
+        values = json_text.count_values(document)
+    except json_text.TooDeepError:
+        raise malformed(f"The body is nested more than {json_text.MAX_DEPTH} levels deep.") from None
+    except ValueError as error:
+        raise malformed(f"The body is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise malformed("The body must be a JSON object.")
+    if values > most_values:
+        raise TooHeavyError
+    return document
+
+
+def _without_doubles(parts: list[Member]) -> list[Member]:
+    last = {part.name: part for part in parts}
+    kept = [
+        part
+        for part in parts
+        if (folded := part.name.casefold()) not in _DECISIVE or (folded == part.name and last[folded] is part)
+    ]
+    return parts if len(kept) == len(parts) else kept
+
+
+def _asking_for_usage(parts: list[Member], document: dict[str, Any]) -> list[Member] | None:
+    """None if nothing needs to change."""
+    options = document.get("stream_options")
+    if document.get("stream") is not True or not isinstance(options, dict | None):
+        return None
+    if options and options.get("include_usage"):
+        return None
+    inner = json_text.members(json_text.value_of(parts, "stream_options")) if options else []
+    asking = json_text.join(json_text.with_member(inner, "include_usage", b"true"))
+    return json_text.with_member(parts, "stream_options", asking)

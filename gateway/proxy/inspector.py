@@ -1,0 +1,54 @@
+"""Runs an inspection where it stalls no stream. A thread would not do, since parsing holds the GIL."""
+
+import asyncio
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+from gateway.proxy.errors import ProxyError
+from gateway.proxy.inspection import Findings, Inspection, TooHeavyError, inspect
+
+MOST_BYTES_ON_LOOP = 2 << 20
+MOST_VALUES_ON_LOOP = 40_000
+MOST_PROCESSES = 2
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None  # Started by the first heavy body.
+
+    async def inspect(self, body: bytes, task: Inspection) -> Findings:
+        if len(body) <= MOST_BYTES_ON_LOOP:
+            with contextlib.suppress(TooHeavyError):
+                return inspect(body, task, MOST_VALUES_ON_LOOP)
+        for _ in range(2):  # The process may have died while it was idle.
+            pool = self._pool = self._pool or ProcessPoolExecutor(
+                MOST_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent
+            )
+            try:
+                return await asyncio.wrap_future(pool.submit(inspect, body, task))
+            except BrokenExecutor:
+                if self._pool is pool:
+                    self._pool = None
+        raise ProxyError(503, "overloaded", "The gateway could not process this large body. It may be out of memory.")
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
+def _serve_parent() -> None:
+    """Lives exactly as long as the worker, even one that is killed or is draining after Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # Parsed JSON has no cycles, and collecting millions of new objects doubles the time.
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        os._exit(0)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -1,0 +1,1 @@
+"""How a worker reaches the database without ever waiting for it on the event loop."""

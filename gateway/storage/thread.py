@@ -1,0 +1,72 @@
+"""A thread with one database connection, which runs the event loop's queries one after another."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from django.db import Error, connections
+
+logger = logging.getLogger(__name__)
+
+CONNECTION_SECONDS = 600
+
+T = TypeVar("T")
+
+
+class DatabaseUnavailableError(Exception):
+    pass
+
+
+class DatabaseThread:
+    def __init__(self, purpose: str) -> None:
+        self.is_up = True
+        self._purpose = purpose
+        self._is_stuck = False
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        # Not an executor: Python waits for those at exit, and a frozen database may never answer.
+        threading.Thread(target=self._serve, name=f"database {purpose}", daemon=True).start()
+
+    async def run(self, job: Callable[[], T], seconds: float) -> T:
+        """After a timeout the job may still complete, so it must be safe to repeat."""
+        if self._is_stuck:
+            raise DatabaseUnavailableError
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        try:
+            async with asyncio.timeout(seconds):
+                result = await asyncio.wrap_future(future)
+        except (Error, TimeoutError) as error:
+            if future.running():
+                self._is_stuck = True
+                future.add_done_callback(self._come_unstuck)
+            if self.is_up:
+                reason = str(error).partition("\n")[0] or "no answer in time"
+                logger.warning("Database %s fail; the proxy goes on without them: %s", self._purpose, reason)
+            self.is_up = False
+            raise DatabaseUnavailableError from error
+        if not self.is_up:
+            logger.info("Database %s work again", self._purpose)
+        self.is_up = True
+        return result
+
+    def _come_unstuck(self, _: object) -> None:
+        self._is_stuck = False
+
+    def _serve(self) -> None:
+        recycled = time.monotonic()
+        while True:
+            job, future = self._jobs.get()
+            if time.monotonic() - recycled > CONNECTION_SECONDS:
+                connections.close_all()
+                recycled = time.monotonic()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    connections.close_all()
+                    future.set_exception(error)
