@@ -10,7 +10,8 @@ for name in [name for name in os.environ if name.startswith("WARMGATE_") or name
 os.environ["WARMGATE_DATA_DIR"] = tempfile.mkdtemp(prefix="warmgate-tests-")
 atexit.register(shutil.rmtree, os.environ["WARMGATE_DATA_DIR"], ignore_errors=True)
 os.environ["WARMGATE_SECRET_KEY"] = "a secret key for tests, long enough to pass for a real one"
-os.environ["DATABASE_URL"] = os.environ.get("TEST_DATABASE_URL", "")
+if os.environ.get("TEST_DATABASE") == "postgresql":  # conftest.py starts the server and fills in its address.
+    os.environ["DATABASE_URL"] = "postgresql:///warmgate"
 
 from gateway.settings import *  # noqa: E402, F403
 

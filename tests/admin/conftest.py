@@ -1,0 +1,56 @@
+"""The admin's cast and a real browser. Browser tests run against a real gateway."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.harness.gateway import ADMIN_PASSWORD
+
+CAST = {"operator": "Operator", "support": "Support", "outsider": None}  # Staff users, and their groups.
+_HIRE = """
+from django.contrib.auth.models import Group, User
+for name, group in {cast!r}.items():
+    user = User.objects.create_user(name, password={password!r}, is_staff=True)
+    user.groups.set(Group.objects.filter(name=group))
+"""
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def hire_cast(gateway):
+    gateway.run("shell", "--command", _HIRE.format(cast=CAST, password=ADMIN_PASSWORD))
+
+
+@pytest.fixture(
+    scope="module"
+)  # While Playwright runs, Django takes this thread for an event loop and refuses queries.
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+
+
+@pytest.fixture
+def log_in(browser):
+    """Returns a logged-in page. The test fails if a page raises an error, opens a dialog or asks another host."""
+    contexts, troubles = [], []
+
+    def open_page(gateway, user):
+        contexts.append(browser.new_context(base_url=gateway.url, viewport={"width": 1366, "height": 800}))
+        page = contexts[-1].new_page()
+        page.on("pageerror", troubles.append)
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url.startswith((gateway.url, "data:")) or troubles.append(sent.url))
+        page.goto("/admin/login/?next=/admin/")
+        page.fill("#id_username", user)
+        page.fill("#id_password", ADMIN_PASSWORD)
+        page.click("[type=submit]")
+        page.wait_for_url("**/admin/")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert troubles == []

@@ -1,0 +1,122 @@
+import contextlib
+import hashlib
+import shutil
+
+import pytest
+from django.conf import settings
+from django.db import connections
+from hypothesis import settings as hypothesis_settings
+
+from tests.harness.gateway import Deployment, Gateway, deployment_config
+from tests.harness.processes import PostgresServer, RedisServer, postgres_programs
+from tests.harness.provider import Provider
+
+ON_POSTGRES = "postgresql" in settings.DATABASES["default"]["ENGINE"]
+
+hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "deployment(**fields): configures the `deployment` fixture")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def needs_redis():
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not on PATH")
+
+
+@pytest.fixture(scope="session")
+def needs_postgres():
+    if not postgres_programs():
+        pytest.skip("PostgreSQL's initdb is not installed")
+
+
+@pytest.fixture(scope="session")
+def postgres(needs_postgres, tmp_path_factory):
+    with PostgresServer(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def new_database(request):
+    """Gives the settings for a gateway's own empty database, of the kind that this run is for."""
+    if not ON_POSTGRES:
+        return dict
+    server = request.getfixturevalue("postgres")
+    return lambda: {"DATABASE_URL": server.new_database(), "WARMGATE_SECRET_KEY": settings.SECRET_KEY}
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request, django_db_modify_db_settings_parallel_suffix):
+    if ON_POSTGRES:
+        port = request.getfixturevalue("postgres").port
+        connections["default"].settings_dict.update(HOST="127.0.0.1", PORT=port, USER="warmgate")
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(needs_redis, tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gateway(request, tmp_path_factory, provider, new_database):
+    """One gateway for all tests that do not disturb it. It runs its own Redis: the real one, where there is one."""
+    models = {
+        _name_for(item): _config_for(item, provider)
+        for item in request.session.items
+        if "deployment" in item.fixturenames
+    }
+    with Gateway(tmp_path_factory.mktemp("gateway"), {"models": models}, **new_database()) as server:
+        yield server
+    assert "Traceback" not in server.log
+    assert " ERROR " not in server.log
+
+
+@pytest.fixture
+def deployment(request, gateway, provider):
+    """This test's own deployment on the shared gateway."""
+    return Deployment(_name_for(request.node), gateway, provider)
+
+
+@pytest.fixture
+def own_gateway(request, tmp_path, provider, new_database):
+    """Starts a gateway that the test may disturb, and returns its one deployment. Several share a database."""
+    name, database = _name_for(request.node), new_database()
+
+    def start(*options, config=None, **gateway_settings):
+        config = {"models": {name: _config_for(request.node, provider)}} | (config or {})
+        server = running.enter_context(Gateway(tmp_path, config, *options, **(database | gateway_settings)))
+        return Deployment(name, server, provider)
+
+    with contextlib.ExitStack() as running:
+        yield start
+
+
+def _name_for(item):
+    return "model-" + hashlib.sha256(item.nodeid.encode()).hexdigest()[:12]
+
+
+def _config_for(item, provider):
+    marker = item.get_closest_marker("deployment")
+    return deployment_config(provider, _name_for(item), **(marker.kwargs if marker else {}))

@@ -1,0 +1,1 @@
+"""Real servers on loopback for the tests: Redis, PostgreSQL, a scripted provider and the gateway itself."""
