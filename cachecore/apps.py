@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class CacheCoreConfig(AppConfig):
+    name = "cachecore"
+    verbose_name = "Prompt cache"
