@@ -107,14 +107,15 @@ INSTALLED_APPS = [
     "cachecore",
     "gateway.bindings",
     "gateway.ledger",
-    "django.contrib.admin",
+    "gateway.site",  # Before auth: see groups.py.
+    "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "axes",
+    "gateway.site.apps.LoginsConfig",
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]

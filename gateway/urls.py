@@ -1,4 +1,11 @@
-from django.contrib import admin
-from django.urls import path
+"""The pages. The proxy's routes are in gateway/proxy/urls.py."""
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from django.conf import settings
+from django.contrib import admin
+from django.urls import URLPattern, URLResolver, path
+from django.views.generic import RedirectView
+
+urlpatterns: list[URLPattern | URLResolver] = []
+
+if settings.ADMIN_ENABLED:
+    urlpatterns += [path("", RedirectView.as_view(pattern_name="admin:index")), path("admin/", admin.site.urls)]

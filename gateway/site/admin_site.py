@@ -1,0 +1,24 @@
+from typing import Any
+
+from django.contrib.admin import AdminSite
+from django.http import HttpRequest
+
+APP_ORDER = ("models_config", "ledger", "cachecore", "auth", "axes")
+MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
+
+
+class WarmgateSite(AdminSite):
+    site_header = site_title = "Warmgate"
+    index_title = "Home"
+    site_url = None
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        """In the order of daily use, not of the alphabet."""
+        apps = super().get_app_list(request, app_label)
+        for app in apps:
+            app["models"].sort(key=lambda model: _rank(model["object_name"], MODEL_ORDER))
+        return sorted(apps, key=lambda app: _rank(app["app_label"], APP_ORDER))
+
+
+def _rank(name: str, order: tuple[str, ...]) -> int:
+    return order.index(name) if name in order else len(order)
