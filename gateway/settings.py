@@ -1,6 +1,7 @@
 """Django's settings, from the environment. docs/operating.md lists the variables."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,6 +68,7 @@ SECRET_KEY_FALLBACKS = _list("WARMGATE_OLD_SECRET_KEYS")
 DEBUG = False
 
 ADMIN_ENABLED = _switch("WARMGATE_ADMIN", default=True)
+REQUEST_LOG = _switch("WARMGATE_REQUEST_LOG", default=True)
 METRICS_TOKEN = _text("WARMGATE_METRICS_TOKEN")
 LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, least=1)
 GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, least=0)
@@ -77,7 +79,10 @@ UPSTREAM_PROXY = _text("WARMGATE_UPSTREAM_PROXY")
 TRUSTED_PROXIES = _list("WARMGATE_TRUSTED_PROXIES") or ["127.0.0.1", "::1"]
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_list("WARMGATE_ALLOWED_HOSTS")]
-CSRF_TRUSTED_ORIGINS = _list("WARMGATE_CSRF_ORIGINS")
+CSRF_TRUSTED_ORIGINS = [origin.rstrip("/").lower() for origin in _list("WARMGATE_CSRF_ORIGINS")]
+if not all(re.fullmatch(r"https?://[^/\s]+", origin) for origin in CSRF_TRUSTED_ORIGINS):
+    raise ImproperlyConfigured("WARMGATE_CSRF_ORIGINS must list origins, such as https://llm.example.com.")
+CSRF_FAILURE_VIEW = "gateway.site.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _switch(
     "WARMGATE_SECURE_COOKIES", default=any(origin.startswith("https://") for origin in CSRF_TRUSTED_ORIGINS)
 )
@@ -107,6 +112,7 @@ INSTALLED_APPS = [
     "cachecore",
     "gateway.bindings",
     "gateway.ledger",
+    "gateway.preview",
     "gateway.site",  # Before auth: see groups.py.
     "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
@@ -123,6 +129,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
+    "gateway.site.cookies.SecureCookiesMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -164,6 +171,8 @@ AXES_COOLOFF_TIME = 0.25  # Hours.
 # Both together, so that a stranger cannot lock out a user, nor one user everyone behind a proxy.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_LOCKOUT_CALLABLE = "gateway.site.errors.locked_out"
 AXES_VERBOSE = False
 
 TIME_ZONE = "UTC"
@@ -178,12 +187,14 @@ LOGGING = {
     "handlers": {
         "events": {"class": "logging.StreamHandler", "formatter": "plain"},
         "requests": {"class": "logging.StreamHandler", "stream": "ext://sys.stdout"},
+        "nowhere": {"class": "logging.NullHandler"},
     },
     "root": {"handlers": ["events"], "level": "WARNING"},
     "loggers": {
         "cachecore": {"level": "INFO"},
         "gateway": {"level": "INFO"},
-        "gateway.requests": {"handlers": ["requests"], "propagate": False},
+        "gateway.requests": {"handlers": ["requests"] if REQUEST_LOG else ["nowhere"], "propagate": False},
         "django": {"handlers": [], "level": "ERROR"},
+        "django.security.DisallowedHost": {"level": "CRITICAL"},  # Any scanner causes it, and its page explains it.
     },
 }

@@ -5,6 +5,13 @@ from django.contrib import admin
 from django.urls import URLPattern, URLResolver, path
 from django.views.generic import RedirectView
 
+from gateway.site import errors
+
+handler400 = errors.bad_request
+handler403 = errors.forbidden
+handler404 = errors.not_found
+handler500 = errors.server_error
+
 urlpatterns: list[URLPattern | URLResolver] = []
 
 if settings.ADMIN_ENABLED:

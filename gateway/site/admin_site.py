@@ -2,6 +2,9 @@ from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.http import HttpRequest
+from django.template.response import TemplateResponse
+
+from gateway.site.home.page import home_context
 
 APP_ORDER = ("models_config", "ledger", "cachecore", "auth", "axes")
 MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
@@ -10,7 +13,11 @@ MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
 class WarmgateSite(AdminSite):
     site_header = site_title = "Warmgate"
     index_title = "Home"
+    index_template = "site/home.html"
     site_url = None
+
+    def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
+        return super().index(request, home_context(request) | (extra_context or {}))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
         """In the order of daily use, not of the alphabet."""

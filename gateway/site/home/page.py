@@ -1,0 +1,98 @@
+"""What the home page shows to one user."""
+
+from datetime import datetime
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Prefetch
+from django.http import HttpRequest
+from django.utils import timezone
+
+from cachecore.causes import Cause
+from gateway.ledger.rows import Outcome
+from gateway.site.home.charts import Chart, Point, column_chart, round_levels
+from gateway.site.home.first_steps import steps_left
+from gateway.site.home.misses import misses_in
+from gateway.site.home.periods import PERIODS, Period
+from gateway.site.home.traffic import MOST_ROWS, Traffic, period_that_suits, read_traffic
+from gateway.site.home.upstreams import read_fleet, upstream_tables
+from gateway.site.templatetags.figures import dollars, percent
+from models_config.models import Deployment, Upstream
+
+
+def home_context(request: HttpRequest) -> dict[str, Any]:
+    may = request.user.has_perm
+    sees_traffic = may("ledger.view_request")
+    sees_upstreams = may("models_config.view_deployment") or may("models_config.change_deployment")
+    context: dict[str, Any] = {
+        "steps": steps_left() if may("models_config.add_deployment") else None,
+        "gateway_url": request.build_absolute_uri("/").rstrip("/"),
+    }
+    if not (sees_traffic or sees_upstreams):
+        return context
+
+    now = timezone.now()
+    names = list(Deployment.objects.values_list("name", flat=True))
+    deployment = request.GET.get("deployment") or None
+    if deployment and deployment not in names:
+        messages.warning(request, f"There is no deployment named “{deployment[:200]}”. The page shows all of them.")
+        deployment = None
+    context |= {"deployment_names": names, "deployment": deployment}
+
+    traffic = Traffic()
+    if sees_traffic:
+        period = PERIODS.get(request.GET.get("period", "")) or period_that_suits(now)
+        traffic = read_traffic(period, deployment, now)
+        context |= _traffic_context(traffic, period)
+    if sees_upstreams and names:
+        context |= _upstreams_context(traffic, deployment, now)
+    return context
+
+
+def _traffic_context(traffic: Traffic, period: Period) -> dict[str, Any]:
+    outcomes = traffic.total.outcomes
+    return {
+        "periods": PERIODS.values(),
+        "period": period,
+        "total": traffic.total,
+        "cut_at": traffic.cut_at,
+        "most_rows": MOST_ROWS,
+        "unanswered": [(each, outcomes[each]) for each in Outcome if each != Outcome.ANSWERED and outcomes[each]],
+        "uncounted": traffic.total.causes[Cause.UNKNOWN],
+        "misses": misses_in(traffic.total),
+        "hit_chart": _hit_chart(traffic, period),
+        "saved_chart": _saved_chart(traffic, period),
+    }
+
+
+def _upstreams_context(traffic: Traffic, deployment: str | None, now: datetime) -> dict[str, Any]:
+    without_secrets = Upstream.objects.only("deployment", "name", "weight", "tier", "draining")
+    deployments = Deployment.objects.only("name").prefetch_related(Prefetch("upstreams", without_secrets))
+    fleet = read_fleet(now.timestamp())
+    chosen = deployments.filter(name=deployment) if deployment else deployments
+    return {"tables": upstream_tables(chosen, fleet, traffic.upstreams, now.timestamp()), "redis_is_down": not fleet}
+
+
+def _hit_chart(traffic: Traffic, period: Period) -> Chart:
+    points = [
+        Point(
+            f"{start:{period.time_format}}",
+            each.hit_rate,
+            f"{percent(each.hit_rate)}, {each.hits:,} of {each.judged:,}",
+        )
+        for start, each in traffic.slices.items()
+    ]
+    return column_chart(points, [0, 0.25, 0.5, 0.75, 1], percent)
+
+
+def _saved_chart(traffic: Traffic, period: Period) -> Chart:
+    points = [
+        Point(
+            f"{start:{period.time_format}}",
+            float(each.saved) if each.cost or each.saved else None,
+            f"{dollars(each.saved)} saved, {dollars(each.cost)} spent",
+        )
+        for start, each in traffic.slices.items()
+    ]
+    levels = round_levels([point.value or 0 for point in points])
+    return column_chart(points, levels, lambda level: dollars(level).removesuffix(".00"))

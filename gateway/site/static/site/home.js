@@ -1,0 +1,1 @@
+document.querySelector("#home-filter select")?.addEventListener("change", (event) => event.target.form.submit());
