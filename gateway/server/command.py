@@ -9,6 +9,7 @@ from pathlib import Path
 
 import django
 
+from gateway.demo.launch import isolated_demo
 from gateway.server.private_redis import private_redis
 
 WILDCARD_HOSTS = ("0.0.0.0", "::")
@@ -23,6 +24,7 @@ def serve(arguments: list[str]) -> None:
     os.environ["WARMGATE_ALLOWED_HOSTS"] = f"{host},{os.environ.get('WARMGATE_ALLOWED_HOSTS', '')}"
 
     with contextlib.ExitStack() as running, contextlib.suppress(KeyboardInterrupt):
+        demo = running.enter_context(isolated_demo()) if options.demo else None
         if not os.environ.get("REDIS_URL"):
             os.environ["REDIS_URL"] = running.enter_context(private_redis())
         django.setup()
@@ -35,6 +37,8 @@ def serve(arguments: list[str]) -> None:
         listener = running.enter_context(listening.bind(options.host, options.port))
         url = f"http://{host}:{listener.getsockname()[1]}"
         preparation.prepare(options.config)
+        if demo:
+            demo.begin(url)
         print(f"Warmgate serves {url}" + (f", with its admin at {url}/admin/" * settings.ADMIN_ENABLED), flush=True)
         listening.run(listener, options.workers)
 
@@ -45,6 +49,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=1, help="processes; default: %(default)s")
     parser.add_argument("--config", type=Path, metavar="FILE", help="import this file if it is new or has changed")
+    parser.add_argument("--demo", action="store_true", help="use simulated upstreams and a throwaway data folder")
     options = parser.parse_args(arguments)
     if options.workers < 1:
         parser.error("--workers must be at least 1")

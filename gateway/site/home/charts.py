@@ -50,26 +50,20 @@ def column_chart(points: Sequence[Point], levels: Sequence[float], spell: Callab
     def y(value: float) -> float:
         return round(BOTTOM - (value - levels[0]) / (levels[-1] - levels[0]) * (BOTTOM - TOP), 1)
 
-    def column(index: int, value: float, description: str) -> Column:
-        x = LEFT + slot * (index + (1 - COLUMN_SHARE) / 2)
-        height = max(abs(y(value) - y(0)), 1)  # So that a zero differs from a gap.
-        top = y(0) if value < 0 else y(0) - height
-        return Column(
-            round(x, 1), round(top, 1), round(slot * COLUMN_SHARE, 1), round(height, 1), value < 0, description
-        )
+    def x(slots: float) -> float:
+        return round(LEFT + slot * slots, 1)
+
+    def column(index: int, time: str, value: float, description: str) -> Column:
+        width = round(slot * COLUMN_SHARE, 1)
+        height = round(max(abs(y(value) - y(0)), 1), 1)  # So that a zero differs from a gap.
+        top = y(0) if value < 0 else round(y(0) - height, 1)
+        return Column(x(index + (1 - COLUMN_SHARE) / 2), top, width, height, value < 0, f"{time}: {description}")
 
     stride = math.ceil(len(points) / MOST_TIME_LABELS)
     return Chart(
-        [
-            column(index, value, f"{time}: {text}")
-            for index, (time, value, text) in enumerate(points)
-            if value is not None
-        ],
+        [column(index, time, value, text) for index, (time, value, text) in enumerate(points) if value is not None],
         [Tick(y(level), spell(level)) for level in levels],
-        [
-            Tick(round(LEFT + slot * (at + 0.5), 1), points[at].time)
-            for at in range(0, len(points) - stride // 3, stride)
-        ],
+        [Tick(x(index + 0.5), points[index].time) for index in range(0, len(points) - stride // 3, stride)],
     )
 
 

@@ -1,0 +1,1 @@
+"""`warmgate serve --demo`: a throwaway gateway with simulated upstreams and clients."""
