@@ -1,0 +1,46 @@
+"""An admin that consists of its own pages, each behind a permission. None of the stock views is reachable."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import URLPattern, re_path
+
+VIEW_ENTRIES = "cachecore.view_cacheentry"
+FLUSH_ENTRIES = "cachecore.flush_cacheentry"
+
+
+class PagesAdmin(admin.ModelAdmin[Any]):
+    permission: str  # Needed for every page.
+
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return request.user.has_perm(self.permission)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def route(self, pattern: str, view: Callable[..., HttpResponse], name: str, *more_permissions: str) -> URLPattern:
+        def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
+            if not request.user.has_perms([self.permission, *more_permissions]):
+                raise PermissionDenied
+            return view(request, **arguments)
+
+        full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+        return re_path(f"^{pattern}$", self.admin_site.admin_view(guarded), name=full_name)
+
+    def show(self, request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        context = self.admin_site.each_context(request) | {"opts": self.opts} | context
+        return render(request, f"admin/{self.opts.app_label}/{template}.html", context, status=status)

@@ -1,0 +1,80 @@
+"""Entries and scopes in people's words. Templates get these and never an Entry, which holds metadata. Pure."""
+
+from typing import NamedTuple
+
+from cachecore.admin.scope import Scope
+from cachecore.entries import Entry, Warmth
+from cachecore.placement import MOST_MATCHES_OF_OWN_PREFIX
+from models_config.interfaces import Interface
+
+_INTERFACE_LABELS = {interface.value: interface.label for interface in Interface}
+
+
+def interface_label(name: str) -> str:
+    return _INTERFACE_LABELS.get(name, name)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min" if minutes else f"{rest} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+
+
+def time_left(expires: float, now: float) -> str:
+    return f"{duration(expires - now)} left" if expires > now else f"expired {duration(now - expires)} ago"
+
+
+def describe(scope: Scope) -> str:
+    """Completes "Flush ..."."""
+    if scope.is_everything:
+        return "all entries"
+    names = {"deployment": scope.deployment, "project": scope.project, "interface": interface_label(scope.interface)}
+    owners = " and ".join(f"{kind} “{name}”" for kind, name in names.items() if name)
+    entries = f"entry {scope.entry[:12]}" if scope.entry else "the entries"
+    if owners or not scope.entry:
+        entries += f" of {owners or 'every deployment'}"
+    return f"upstream “{scope.upstream}” from {entries}" if scope.upstream else entries
+
+
+class ShownWarmth(NamedTuple):
+    upstream: str
+    is_warm: bool
+    time_left: str
+    confirmation: str
+    has_metadata: bool
+
+    @classmethod
+    def of(cls, warmth: Warmth, now: float) -> "ShownWarmth":
+        confirmation = time_left(warmth.confirmed_until, now) if warmth.confirmed_until else ""
+        has_metadata = bool(warmth.metadata) and warmth.confirmed_until > now
+        return cls(warmth.upstream, warmth.expires > now, time_left(warmth.expires, now), confirmation, has_metadata)
+
+
+class ShownEntry(NamedTuple):
+    hash: str
+    deployment: str
+    project: str
+    interface: str
+    path: str
+    matches: int
+    is_shared: bool
+    is_warm: bool
+    time_left: str
+    upstreams: list[ShownWarmth]
+
+    @classmethod
+    def of(cls, digest: str, entry: Entry, now: float) -> "ShownEntry":
+        return cls(
+            hash=digest,
+            deployment=entry.deployment,
+            project=entry.project,
+            interface=interface_label(entry.interface),
+            path=entry.path,
+            matches=entry.matches,
+            is_shared=entry.matches > MOST_MATCHES_OF_OWN_PREFIX,
+            is_warm=entry.expires > now,
+            time_left=time_left(entry.expires, now),
+            upstreams=[ShownWarmth.of(warmth, now) for warmth in entry.warm],
+        )
