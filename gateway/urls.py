@@ -5,6 +5,7 @@ from django.contrib import admin
 from django.urls import URLPattern, URLResolver, path
 from django.views.generic import RedirectView
 
+from gateway.connection_test.view import connection_test
 from gateway.site import errors
 
 handler400 = errors.bad_request
@@ -15,4 +16,6 @@ handler500 = errors.server_error
 urlpatterns: list[URLPattern | URLResolver] = []
 
 if settings.ADMIN_ENABLED:
+    test_page = admin.site.admin_view(connection_test)
+    urlpatterns += [path("admin/models_config/deployment/<int:pk>/test/", test_page, name="test_upstreams")]
     urlpatterns += [path("", RedirectView.as_view(pattern_name="admin:index")), path("admin/", admin.site.urls)]

@@ -3,6 +3,7 @@
 import secrets
 from decimal import Decimal
 
+from django.contrib.admin.models import LogEntry
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -57,7 +58,8 @@ class Installation(models.Model):
     imported_digest = models.CharField(max_length=64, blank=True)  # Of the file that `serve --config` last imported.
 
     class Meta:
-        default_permissions = ()
+        verbose_name = verbose_name_plural = "gateway settings"
+        default_permissions = ("view", "change")
 
     def __str__(self) -> str:
         return "Gateway settings"
@@ -281,3 +283,10 @@ class ClientKey(models.Model):
         key = f"wg-{secrets.token_urlsafe(32)}"
         self.digest = Installation.digest_of(key)
         return key
+
+
+class HistoryEntry(LogEntry):
+    class Meta:
+        proxy = True
+        verbose_name_plural = "history"
+        default_permissions = ("view",)

@@ -1,3 +1,4 @@
+import django.contrib.admin.models
 import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
@@ -9,7 +10,9 @@ import models_config.validators
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = []
+    dependencies = [
+        ("admin", "0003_logentry_add_action_flag_choices"),
+    ]
 
     operations = [
         migrations.CreateModel(
@@ -25,7 +28,9 @@ class Migration(migrations.Migration):
                 ("imported_digest", models.CharField(blank=True, max_length=64)),
             ],
             options={
-                "default_permissions": (),
+                "verbose_name": "gateway settings",
+                "verbose_name_plural": "gateway settings",
+                "default_permissions": ("view", "change"),
             },
         ),
         migrations.CreateModel(
@@ -90,6 +95,21 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["name"],
             },
+        ),
+        migrations.CreateModel(
+            name="HistoryEntry",
+            fields=[],
+            options={
+                "verbose_name_plural": "history",
+                "proxy": True,
+                "default_permissions": ("view",),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("admin.logentry",),
+            managers=[
+                ("objects", django.contrib.admin.models.LogEntryManager()),
+            ],
         ),
         migrations.CreateModel(
             name="Deployment",

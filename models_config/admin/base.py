@@ -1,0 +1,95 @@
+"""What all configuration pages share: one writer at a time, no lost update, and a readable history."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django import forms
+from django.contrib import admin
+from django.db import models, transaction
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import salted_hmac
+from django.utils.decorators import method_decorator
+from django.views.decorators.debug import sensitive_post_parameters
+
+from models_config.admin.change_messages import describe_change
+from models_config.models import Installation
+
+Row = TypeVar("Row", bound=models.Model)
+
+_BOOKKEEPING = ("revision", "imported_digest")
+
+
+@contextmanager
+def sole_writer(request: HttpRequest) -> Iterator[None]:
+    """Takes the row that an import takes first, so that the two neither interleave nor deadlock."""
+    if request.method != "POST":
+        yield
+        return
+    with transaction.atomic():
+        Installation.objects.select_for_update().get()
+        yield
+
+
+class VersionedForm(forms.ModelForm[Row]):
+    """Refuses to save over an edit that was made after its page was opened."""
+
+    version = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["version"] = _version_of(self.instance) if self.instance.pk else ""
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        if self.cleaned_data.get("version") not in ("", self.initial["version"]):
+            self.add_error(
+                None,
+                "This was changed elsewhere after you opened it, so nothing was saved. "
+                "Open it again in a new tab and repeat your edit there.",
+            )
+        return self.cleaned_data
+
+
+def _version_of(row: models.Model) -> str:
+    """Keyed, since the state includes secrets."""
+    owned = [getattr(row, link.name).all() for link in row._meta.related_objects if link.one_to_many]
+    rows = [row, *(child for children in owned for child in children)]
+    state = [forms.model_to_dict(each, exclude=_BOOKKEEPING) for each in rows]
+    return salted_hmac("form version", repr(state), algorithm="sha256").hexdigest()
+
+
+class ConfigAdmin(admin.ModelAdmin[Row]):
+    class Media:
+        css = {"all": ["models_config/config.css"]}
+
+    @method_decorator(sensitive_post_parameters())
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with sole_writer(request):
+            return super().changeform_view(request, *args, **kwargs)
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        with sole_writer(request):
+            return super().changelist_view(request, {"title": title} | (extra_context or {}))
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with sole_writer(request):
+            return super().delete_view(request, *args, **kwargs)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Django would let a URL filter by any column, and so read out a digest letter by letter."""
+        return lookup.partition("__")[0] in self.list_filter and super().lookup_allowed(lookup, value, request)
+
+    def construct_change_message(self, request: HttpRequest, form: Any, formsets: Any, add: bool = False) -> Any:
+        return describe_change(form, formsets or [], is_new=add)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """In place of Django's list, which names link tables."""
+        _, counts, missing_permissions, protected = super().get_deleted_objects(objs, request)
+        lines = [line for row in objs for line in (str(row), self.consequences_of_deleting(row))]
+        counts = {name: count for name, count in counts.items() if not str(name).endswith("relationships")}
+        return [line for line in lines if line], counts, missing_permissions, protected
+
+    def consequences_of_deleting(self, row: Row) -> list[str]:
+        return []

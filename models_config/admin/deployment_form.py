@@ -1,0 +1,148 @@
+"""A deployment's form. It spreads the stored `pricing` and `interfaces` over fields, and gathers them again."""
+
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+
+from models_config import interface_options, validators
+from models_config.admin.base import VersionedForm
+from models_config.admin.fields import ObjectField, PriceField, StatusesField, per_million, per_token
+from models_config.endpoints import adapter_for
+from models_config.interfaces import Interface, Node
+from models_config.models import Deployment
+
+ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
+PRICE_FIELDS = {
+    "price_input": "prompt",
+    "price_output": "completion",
+    "price_cache_read": "cacheRead",
+    "price_cache_write": "cacheWrite",
+    "price_cache_write_long": "cacheWriteLong",
+}
+
+_CLIENTS = {
+    Interface.CHAT: "OpenAI",
+    Interface.RESPONSES: "OpenAI, Codex",
+    Interface.MESSAGES: "Anthropic, Claude Code",
+}
+_TREE = {
+    "test": {"field": "promptTokens", "operator": ">", "value": 200000},
+    "ifTrue": "0.000006",
+    "ifFalse": "0.000003",
+}
+
+
+class DeploymentForm(VersionedForm[Deployment]):
+    serves = forms.TypedMultipleChoiceField(
+        label="Interfaces",
+        choices=[(each.value, f"{each.label} ({_CLIENTS[each]})") for each in Interface],
+        coerce=Interface,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Tick those that the provider speaks. Warmgate does not translate between them.",
+        error_messages={"required": "Tick at least one interface."},
+    )
+    interface_options = ObjectField(
+        "Options by interface",
+        {"anthropicMessages": {"defaults": {"max_tokens": 4096}}},
+        "As in the configuration file: baseUrl, features, defaults, defaultHeaders and overridePaths.",
+    )
+    price_input = PriceField("Input price")
+    price_output = PriceField("Output price")
+    price_cache_read = PriceField("Cache read price", "as input")
+    price_cache_write = PriceField("Cache write price", "as input")
+    price_cache_write_long = PriceField("1-hour write price", "as cache write")
+    price_rules = ObjectField(
+        "Price trees",
+        {"prompt": _TREE},
+        "For prices that depend on the request. As in the configuration file, these are per <b>single</b> token.",
+    )
+    defaults = ObjectField("Chat defaults", {"temperature": 0}, "Fields to fill in where a chat request lacks them.")
+    responses_defaults = ObjectField("Responses defaults", {"store": False}, "The same for Responses.")
+    default_headers = ObjectField(
+        "Default headers",
+        {"X-DIAL-CACHE-POLICY": "cache-priority"},
+        "They act as if the client had sent them, and the client's own win. Stored as plain text.",
+    )
+    retriable_error_codes = StatusesField("More statuses to retry", "Besides those in the gateway settings.")
+    messages_first = forms.BooleanField(
+        label="Tools come after the messages",
+        required=False,
+        help_text="For a chat model that renders its tools last. A change of tools then keeps a conversation warm.",
+    )
+
+    class Meta:
+        widgets = {"roles": forms.CheckboxSelectMultiple}
+        labels = {"restricted": "Only for some roles"}
+        help_texts = {
+            "name": "What clients send as “model”. It cannot be changed later, since usage and limits refer to it.",
+            "roles": "A client key needs one of these.",
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        row = self.instance
+        self.initial["serves"] = [each for each in Interface if _offers(row, each)]
+        self.initial["interface_options"] = {name: each for name, each in (row.interfaces or {}).items() if each}
+        self.initial["messages_first"] = row.resolve_fields_hashing_order(Interface.CHAT)[0] is Node.MESSAGES
+        self.initial["price_rules"] = {}
+        for name, rate in PRICE_FIELDS.items():
+            self.initial[name] = per_million(row.pricing.get(rate))
+            if rate in row.pricing and self.initial[name] is None:
+                self.initial["price_rules"][rate] = row.pricing[rate]
+                self.fields[name].widget.attrs["placeholder"] = "by a price tree"
+        # Early, so that a bad URL never reaches the row, against which the upstreams are checked.
+        for name in self.fields.keys() & ADAPTER_URLS:
+            self.fields[name].validators = [*self.fields[name].validators, validators.validate_url]
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        self._gather_prices(data)
+        sources = {"serves", "interface_options", *ADAPTER_URLS}
+        if sources.intersection(self.changed_data) and sources <= data.keys():
+            self._gather_interfaces(data)
+        if "messages_first" in self.changed_data:
+            order = [Node.MESSAGES, Node.TOOLS] if data["messages_first"] else []
+            self.instance.fields_hashing_order = [node.designator for node in order]
+        if "roles" in self.changed_data and data.get("roles") and not data["restricted"]:
+            self.add_error("restricted", "Tick this too, or every key could call the deployment whatever its roles.")
+        return data
+
+    def _gather_prices(self, data: dict[str, Any]) -> None:
+        rules = data.get("price_rules", {})
+        try:
+            validators.validate_pricing(rules)
+        except ValidationError as error:
+            self.add_error("price_rules", error)
+            return
+        plain = {rate: per_token(data[name]) for name, rate in PRICE_FIELDS.items() if data.get(name)}
+        for name, rate in PRICE_FIELDS.items():
+            if rate in plain and rate in rules:
+                self.add_error(name, f"A price tree sets this too. Remove “{rate}” there, or leave this empty.")
+        self.instance.pricing = rules | plain
+
+    def _gather_interfaces(self, data: dict[str, Any]) -> None:
+        try:
+            options = interface_options.clean_for_deployment(data["interface_options"], data["base_url"])
+        except ValidationError as error:
+            self.add_error("interface_options", error)
+            return
+        ticked = data["serves"]
+        edited = Deployment(**{name: data[name] for name in ADAPTER_URLS})
+        complete = {Interface.CHAT: edited.endpoint, Interface.RESPONSES: edited.responses_endpoint}
+        # Listing an interface would move it from its complete URL to the base URL.
+        unlisted = {each for each, url in complete.items() if url and edited.base_url}
+        unlisted -= {*options, *(self.instance.interfaces or ())}
+        edited.interfaces = {each.value: options.get(each, {}) for each in ticked if each not in unlisted}
+        for each in Interface:
+            if each not in ticked and (options.get(each) or _offers(edited, each)):
+                self.add_error("serves", f"{each.label} has options or an adapter URL. Remove them, or tick it.")
+            elif each in ticked and not _offers(edited, each):
+                self.add_error("serves", f"{each.label} has no adapter URL. Give it one, or untick it.")
+        self.instance.interfaces = edited.interfaces
+
+
+def _offers(deployment: Deployment, interface: Interface) -> bool:
+    if deployment.uses_adapter:
+        return adapter_for(deployment, interface) is not None
+    return deployment.interfaces is None or interface in deployment.interfaces

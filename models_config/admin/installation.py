@@ -1,0 +1,47 @@
+"""The settings of the whole gateway: one row, so one page."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from models_config import revision
+from models_config.admin.base import ConfigAdmin, VersionedForm
+from models_config.admin.fields import StatusesField
+from models_config.loading import ALWAYS_RETRIED
+from models_config.models import Installation
+
+
+class InstallationForm(VersionedForm[Installation]):
+    retriable_error_codes = StatusesField(
+        "More statuses to retry",
+        "On every deployment, such as 408, 425. "
+        f"These are always retried: {', '.join(map(str, sorted(ALWAYS_RETRIED)))}.",
+    )
+
+
+@admin.register(Installation)
+class InstallationAdmin(ConfigAdmin[Installation]):
+    form = InstallationForm
+    fields = ["retriable_error_codes"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Installation | None = None) -> bool:
+        return False
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return redirect("admin:models_config_installation_change", Installation.objects.get().pk)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        context |= {"title": "Gateway settings", "subtitle": None, "show_save_and_continue": False}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Installation, form: Any, change: bool) -> None:
+        obj.save(update_fields=["retriable_error_codes"])
+        revision.bump()

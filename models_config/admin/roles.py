@@ -1,0 +1,91 @@
+"""Roles, with their budgets and their limits on each deployment."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db import models
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from models_config.admin.base import ConfigAdmin, VersionedForm
+from models_config.loading import DEFAULT_ROLE
+from models_config.models import Deployment, Role, RoleLimit
+
+_BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
+_NO_LIMIT = {"widget": forms.NumberInput({"placeholder": "no limit", "min": 0, "class": "config-limit"})}
+
+
+class RoleLimitForm(forms.ModelForm[RoleLimit]):
+    deployment = forms.ChoiceField(label="Deployment")
+
+    def __init__(self, *args: Any, names: list[str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        choices = [("", "Choose…"), *((name, name) for name in names)]
+        if (stored := self.instance.deployment) and stored not in names:
+            choices.append((stored, f"{stored} (no such deployment)"))
+        self.fields["deployment"].choices = choices  # type: ignore[attr-defined]
+
+
+class RoleLimitFormSet(forms.BaseInlineFormSet[RoleLimit, Role, RoleLimitForm]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.form_kwargs = {"names": list(Deployment.objects.values_list("name", flat=True))}
+
+    def get_unique_error_message(self, unique_check: Any) -> str:
+        return "A deployment is listed twice. Put its limits in one row."
+
+
+class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
+    model = RoleLimit
+    form = RoleLimitForm
+    formset = RoleLimitFormSet
+    verbose_name = "limit"
+    verbose_name_plural = "limits by deployment"
+    formfield_overrides = {models.PositiveBigIntegerField: _NO_LIMIT}
+
+    def get_extra(self, request: HttpRequest, obj: Role | None = None, **kwargs: Any) -> int:
+        return 0 if obj and obj.limits.exists() else 1
+
+
+@admin.register(Role)
+class RoleAdmin(ConfigAdmin[Role]):
+    form = VersionedForm
+    inlines = [RoleLimitInline]
+    list_display = ["name", "budget", "limited_deployments", "key_count"]
+    search_fields = ["name"]
+    formfield_overrides = {models.DecimalField: _NO_LIMIT}
+    fieldsets = [
+        (None, {"fields": ["name"]}),
+        (
+            "Budget over all deployments",
+            {
+                "classes": ["config-columns"],
+                "fields": [tuple(_BUDGETS)],
+                "description": "Budgets and limits count for each project. 0 denies access. Of a key's roles, the most "
+                "generous counts. Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
+            },
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Role]:
+        return super().get_queryset(request).prefetch_related("limits").annotate(key_total=models.Count("keys"))
+
+    def consequences_of_deleting(self, row: Role) -> list[str]:
+        found = [f"The client key “{key}” loses this role and its limits." for key in row.keys.all()]
+        found += [f"“{each}” no longer lets this role in." for each in row.deployments.filter(restricted=True)]
+        return [*found, "Keys without limits of their own become unlimited."] if row.name == DEFAULT_ROLE else found
+
+    @admin.display(description="budget")
+    def budget(self, row: Role) -> str:
+        amounts = {period: getattr(row, name) for name, period in _BUDGETS.items()}
+        parts = [f"${amount.normalize():,f} a {period}" for period, amount in amounts.items() if amount is not None]
+        return ", ".join(parts) or "None set"
+
+    @admin.display(description="limits on")
+    def limited_deployments(self, row: Role) -> str:
+        return ", ".join(limit.deployment for limit in row.limits.all())
+
+    @admin.display(description="client keys", ordering="key_total")
+    def key_count(self, row: Any) -> int:
+        return int(row.key_total)

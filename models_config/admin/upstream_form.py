@@ -1,0 +1,144 @@
+"""The upstreams on a deployment's page, and the rule that a stored secret follows no change of host."""
+
+import copy
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+
+from models_config import interface_options, upstream_secrets, validators
+from models_config.admin.fields import ObjectField
+from models_config.admin.secret_fields import SecretField
+from models_config.hosts import secrets_to_enter_again
+from models_config.interfaces import Interface
+from models_config.models import Deployment, Upstream
+from models_config.upstream_secrets import SECRET_NAMES, Secret
+
+_OWN_SECRETS = {"key": Secret("key"), "secret_extra_data": Secret("secretExtraData")}
+_SECRETS_EXAMPLE = '{"anthropicMessages": {"key": "…"}}'
+
+
+class UpstreamForm(forms.ModelForm[Upstream]):
+    key = SecretField(
+        "API key",
+        "Stored encrypted and never shown again. A server that needs no key can go without.",
+        validators=[validators.validate_header_value],
+    )
+    secret_extra_data = SecretField("Secret extra data", "Like extra data, but encrypted and never shown again.")
+    interface_secrets = SecretField(
+        "Secrets by interface",
+        f"A key or secretExtraData for one interface, as {_SECRETS_EXAMPLE}. Those that you leave out are kept.",
+    )
+    interfaces = ObjectField(
+        "Options by interface",
+        {"anthropicMessages": {"endpoint": "https://example.com/anthropic/v1/messages"}},
+        "As in the configuration file: endpoint and extraData.",
+    )
+
+    class Meta:
+        widgets = {"extra_data": forms.Textarea({"rows": 2, "class": "config-json"})}
+        help_texts = {
+            "name": "Such as “east”. Clients and support staff see it, and it cannot be changed later.",
+            "base_url": "Such as https://api.anthropic.com, https://api.openai.com or, for Azure, "
+            "https://RESOURCE.openai.azure.com/openai.",
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.stored_secrets = upstream_secrets.read(self.instance)
+        self.entered_secrets: dict[Secret, str] = {}  # An empty one is cleared.
+        for name, field in self.fields.items():
+            if isinstance(field, SecretField):
+                field.widget.is_stored = bool(self.initial.pop(name, None))
+        if stored := [f"{each.name} for {each.interface.label}" for each in self.stored_secrets if each.interface]:
+            self.fields["interface_secrets"].help_text += f" Stored: {', '.join(stored)}."
+        if self.instance.pk:
+            self.fields["name"].disabled, self.fields["name"].help_text = True, ""
+        # A browser changes line ends, which is no edit.
+        self.initial["extra_data"] = _as_from_textarea(self.instance.extra_data)
+
+    @property
+    def changed_data(self) -> list[str]:  # type: ignore[override]
+        same = _as_from_textarea(self["extra_data"].data or "") == self.initial["extra_data"]
+        return [name for name in super().changed_data if not (name == "extra_data" and same)]
+
+    def clean_extra_data(self) -> str:
+        return str(self.cleaned_data["extra_data"] if "extra_data" in self.changed_data else self.instance.extra_data)
+
+    def clean_interfaces(self) -> dict[str, Any]:
+        return interface_options.clean_for_upstream(self.cleaned_data["interfaces"])
+
+    def clean_interface_secrets(self) -> str | None:
+        typed: str | None = self.cleaned_data["interface_secrets"]
+        if typed:
+            self.entered_secrets |= _read_interface_secrets(typed)
+        elif typed is not None:
+            self.entered_secrets |= {secret: "" for secret in self.stored_secrets if secret.interface}
+        return typed
+
+    def clean(self) -> dict[str, Any]:
+        super().clean()
+        data = self.cleaned_data
+        self.entered_secrets |= {each: data[name] for name, each in _OWN_SECRETS.items() if data.get(name) is not None}
+        for secret, value in self.entered_secrets.items():
+            if secret.interface and value and "interfaces" in data:
+                data["interfaces"].setdefault(secret.interface.value, {})
+        return data
+
+    def _post_clean(self) -> None:
+        """Django would copy the secret fields to the row as they came, where an empty one means “keep”."""
+        typed = {name: self.cleaned_data.pop(name, None) for name in (*_OWN_SECRETS, "interface_secrets")}
+        upstream_secrets.write(self.instance, self.stored_secrets | self.entered_secrets)
+        super()._post_clean()  # type: ignore[misc]
+        self.cleaned_data |= typed
+
+
+class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm]):
+    def clean(self) -> None:
+        # Read afresh, with the deployment as stored: the forms' rows already hold the edit.
+        stored = Upstream.objects.filter(deployment=self.instance.pk).select_related("deployment")
+        removed = [form for form in self.forms if getattr(form, "cleaned_data", {}).get("DELETE")]
+        kept = {row.pk: row for row in stored.exclude(pk__in=[form.instance.pk or 0 for form in removed])}
+        names = {row.name for row in kept.values()}
+        for form in self.forms:
+            if form in removed or form.errors or not form.cleaned_data:
+                continue
+            if form.instance.pk in kept:
+                _refuse_new_hosts(kept[form.instance.pk], form)
+            elif form.instance.name in names:
+                form.add_error("name", "Another upstream of this deployment has this id.")
+            names.add(form.instance.name)
+        for pk in kept.keys() - {form.instance.pk for form in self.forms}:
+            self._refuse_new_adapter(kept[pk])
+        super().clean()
+
+    def _refuse_new_adapter(self, stored: Upstream) -> None:
+        """For an upstream that the request left out."""
+        edited = copy.copy(stored)
+        edited.deployment = self.instance
+        if secrets_to_enter_again(stored, edited):
+            raise ValidationError(f"The secrets of “{stored}” would go to a new host. Open this page again.")
+
+
+def _refuse_new_hosts(stored: Upstream, form: UpstreamForm) -> None:
+    fields = {secret: name for name, secret in _OWN_SECRETS.items()}
+    for secret in secrets_to_enter_again(stored, form.instance):
+        if secret not in form.entered_secrets:
+            what = f"{secret.name} for {secret.interface.label}" if secret.interface else "value"
+            problem = f"The stored {what} would go to a new host. Enter it again, or clear it."
+            form.add_error(fields.get(secret, "interface_secrets"), problem)
+
+
+def _read_interface_secrets(text: str) -> dict[Secret, str]:
+    """Its error quotes nothing, since any part of the text may be a secret."""
+    rules = dict.fromkeys(SECRET_NAMES, interface_options.validate_text)
+    parsed = upstream_secrets.parsed_json(text)
+    try:
+        listed = interface_options.clean_options(parsed, rules)
+    except ValidationError:
+        raise ValidationError(f"Enter JSON such as {_SECRETS_EXAMPLE}, with each secret as a string.") from None
+    return {Secret(name, Interface(each)): value or "" for each in listed for name, value in parsed[each].items()}
+
+
+def _as_from_textarea(text: str) -> str:
+    return "\n".join(text.strip().splitlines())
