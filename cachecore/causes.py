@@ -57,7 +57,8 @@ def explain(
             return Explanation(Cause.EXPIRED)
         if upstream not in warm_on and kind in (RouteKind.NEW, RouteKind.PINNED):  # Its home was out of service.
             return Explanation(Cause.FAILOVER)
-    if lookup.session and (node := prompt.keys.first_changed_node(lookup.session.node_ends)):
+    previous = lookup.session
+    if previous and previous.agent == lookup.agent and (node := prompt.keys.first_changed_node(previous.node_ends)):
         return Explanation(Cause.CHANGED, node)
     warm_here = next((match for match in lookup.matches if upstream in match.entry.warm_upstreams(asked_at)), None)
     if not warm_here or not is_telling(warm_here):

@@ -58,6 +58,7 @@ class Session(msgspec.Struct, frozen=True):
 
     upstream: str
     node_ends: list[NodeEnd]
+    agent: int = 0  # Subagents share their parent's session, but each has a prompt of its own.
 
 
 class Match(NamedTuple):

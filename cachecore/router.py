@@ -25,6 +25,7 @@ class Lookup:
     prompt: Prompt
     size: int
     session_key: str | None
+    agent: int = 0
     matches: list[Match] = field(default_factory=list)
     session: Session | None = None
     longest: Match | None = None  # The longest match on an upstream that can hold pins.
@@ -87,7 +88,8 @@ class Router:
         lookup.tip = tip
         values = [] if tip is None else await self._pinned_entries(lookup, tip, pin, now)
         if lookup.session_key and prompt.last_candidate is not None:
-            values.append((lookup.session_key, Session(upstream, prompt.keys.node_ends), lifetime + LINGER_SECONDS))
+            session = Session(upstream, prompt.keys.node_ends, lookup.agent)
+            values.append((lookup.session_key, session, lifetime + LINGER_SECONDS))
         if values:
             await self._store.write(values)
 

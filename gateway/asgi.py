@@ -1,6 +1,8 @@
 """The ASGI application: Django's own handler for pages, and the lean one for everything else."""
 
+import asyncio
 import gc
+import multiprocessing
 import os
 import signal
 from types import FrameType
@@ -45,6 +47,7 @@ async def _live(scope: Scope, receive: Receive, send: Send) -> None:
     async with Worker.running() as worker:
         scope["state"]["worker"] = worker
         _drain_on_sigterm(worker)
+        _stop_with_supervisor()
         gc.freeze()  # Or every full collection would walk all of Django, and stall the streams.
         await send({"type": "lifespan.startup.complete"})
         await receive()
@@ -61,3 +64,15 @@ def _drain_on_sigterm(worker: Worker) -> None:
             servers_handler(number, frame)
 
     signal.signal(signal.SIGTERM, drain)
+
+
+def _stop_with_supervisor() -> None:
+    """uvicorn's workers would outlive a supervisor that was killed, and keep its port."""
+    if supervisor := multiprocessing.parent_process():
+        loop = asyncio.get_running_loop()
+
+        def stop() -> None:
+            loop.remove_reader(supervisor.sentinel)
+            signal.raise_signal(signal.SIGTERM)
+
+        loop.add_reader(supervisor.sentinel, stop)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import django_stubs_ext
 import environ
 from django.core.exceptions import ImproperlyConfigured
+from redis import ConnectionPool, RedisError
 
 from gateway.data_dir import configured_data_dir, create_private, generated_secret
 
@@ -55,11 +56,19 @@ def _database(url: str) -> dict[str, Any]:
     return database | {"OPTIONS": options | database.get("OPTIONS", {})}
 
 
+def _redis_url(url: str) -> str:
+    try:
+        ConnectionPool.from_url(url).make_connection()
+    except (ValueError, TypeError, RedisError):  # Their messages can quote a part of the password.
+        raise ImproperlyConfigured(
+            "REDIS_URL must be like redis://:PASSWORD@HOST:6379/0, or rediss:// for TLS."
+        ) from None
+    return url
+
+
 DATA_DIR = create_private(configured_data_dir())
 DATABASE_URL = _text("DATABASE_URL")
-REDIS_URL = _text("REDIS_URL") or f"unix://{DATA_DIR / 'no-redis'}"  # `serve` always sets one.
-if not REDIS_URL.startswith(("redis://", "rediss://", "unix://")):
-    raise ImproperlyConfigured("REDIS_URL must start with redis://, rediss:// or unix://.")
+REDIS_URL = _redis_url(_text("REDIS_URL") or f"unix://{DATA_DIR / 'no-redis'}")  # `serve` always sets one.
 if DATABASE_URL and not _text("WARMGATE_SECRET_KEY"):
     raise ImproperlyConfigured("DATABASE_URL needs WARMGATE_SECRET_KEY: one long random value, the same on every node.")
 
@@ -178,7 +187,12 @@ AXES_VERBOSE = False
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema", "UNAUTHENTICATED_USER": None}
+REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "gateway.openapi.schema.ProxySchema", "UNAUTHENTICATED_USER": None}
+SPECTACULAR_SETTINGS = {
+    "DEFAULT_GENERATOR_CLASS": "gateway.openapi.generator.ProxyGenerator",
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+}
 
 LOGGING = {
     "version": 1,

@@ -1,11 +1,13 @@
 """Whether a request may go ahead, and the places that its headers or its stored state prescribe."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from cachecore.keys import scope_seed
 from cachecore.placement import Placement, RouteKind
 from cachecore.route import CachePolicy
 from gateway.ledger.limits import Excess
+from gateway.ledger.money import plain
 from gateway.proxy.errors import ProxyError, malformed, quoted
 from gateway.proxy.headers import POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
 from models_config.interfaces import Interface
@@ -26,11 +28,13 @@ def permitted_service(snapshot: Snapshot, caller: Caller, interface: Interface, 
 def over_limit(excess: Excess, project: str, deployment: str) -> ProxyError:
     measure, period, amount = excess.limit
     scope = "all deployments" if measure == "cost" else quoted(deployment)
-    limit = f"${float(amount):g} a {period}" if measure == "cost" else f"{amount} {measure} per {period}"
+    limit = f"${plain(Decimal(amount))} per {period}" if measure == "cost" else f"{amount} {measure} per {period}"
     if not amount:
         return ProxyError(403, "permission_denied", f"This key's role allows {limit} on {scope}.")
     message = f"Project {quoted(project)} has reached its {measure} limit of {limit} on {scope}."
-    return ProxyError(429, "rate_limit_exceeded", message, {"retry-after": str(excess.retry_after)})
+    # Codex sleeps out any Retry-After in silence, unless it sees OpenAI's code for a spent budget.
+    code = "rate_limit_exceeded" if period == "minute" else "insufficient_quota"
+    return ProxyError(429, code, message, {"retry-after": str(excess.retry_after)})
 
 
 def cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:

@@ -1,5 +1,6 @@
 """The life of a request, for all three interfaces."""
 
+import zlib
 from collections.abc import Mapping
 
 from cachecore.causes import explain
@@ -14,7 +15,7 @@ from gateway.proxy.answers import Answer
 from gateway.proxy.call import Call, Outgoing
 from gateway.proxy.client import Client
 from gateway.proxy.errors import ProxyError
-from gateway.proxy.headers import forwardable
+from gateway.proxy.headers import AGENT_HEADER, forwardable
 from gateway.proxy.inspection import Findings, Inspection
 from gateway.proxy.upstream import UpstreamError
 from gateway.worker import Worker
@@ -97,7 +98,7 @@ class Exchange:
         project = self._caller.project
         session = admission.session_key(self._snapshot.pepper, service.deployment, project, findings.cache_key, headers)
         size = self._row.request_bytes if self._operation.runs_model else 0
-        lookup = Lookup(service, project, findings.prompt, size, session)
+        lookup = Lookup(service, project, findings.prompt, size, session, zlib.crc32(headers.get(AGENT_HEADER, b"")))
         await self._worker.router.look_up(lookup, fixed)
         return lookup
 

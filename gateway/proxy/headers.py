@@ -14,6 +14,7 @@ Headers = list[tuple[bytes, bytes]]
 POLICY_HEADER = b"x-dial-cache-policy"
 UPSTREAM_ID_HEADER = b"x-upstream-id"
 SESSION_HEADERS = (b"x-claude-code-session-id", b"session-id", b"x-session-id")
+AGENT_HEADER = b"x-claude-code-agent-id"
 
 _PER_CONNECTION = frozenset(
     {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"proxy-authenticate", b"te"}

@@ -1,0 +1,183 @@
+"""What the ledger says of a request, through the real server."""
+
+import time
+from decimal import Decimal
+
+import pytest
+
+from models_config.interfaces import Interface
+from tests.harness.provider import Reply
+from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, conversation, events, sse, usage, whole
+
+MANUAL = "Tide tables for every harbour. " * 100
+
+
+def counts(row):
+    tokens = [row[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write", "output")]
+    return (*tokens, row["cost"] and Decimal(row["cost"]))
+
+
+def cause(deployment, answer):
+    return deployment.gateway.row_of(answer)["cause"]
+
+
+@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("stream", [False, True])
+def test_usage_is_priced_and_a_hit_saves(deployment, interface, stream):
+    reported = usage(interface, total=1000, cached=500, output=10)
+    deployment.script(
+        "A", Reply(stream=events(interface, reported)) if stream else Reply(body=whole(interface, reported))
+    )
+    row = deployment.gateway.row_of(deployment.turn(interface, stream=stream))
+    assert counts(row) == (1000, 500, None, 10, Decimal("0.0012"))
+    assert (Decimal(row["saved"]), row["cause"], row["outcome"], row["estimated"]) == (
+        Decimal("0.0009"),
+        "hit",
+        "answered",
+        False,
+    )
+
+
+@pytest.mark.deployment(pricing={"prompt": "1", "cacheWrite": "2", "cacheWriteLong": "3"})
+def test_both_kinds_of_write_are_read_from_both_vendors(deployment):
+    split = {"ephemeral_5m_input_tokens": 10, "ephemeral_1h_input_tokens": 100}
+    sent = events(
+        MESSAGES, {"input_tokens": 9, "cache_creation_input_tokens": 110, "cache_creation": split, "output_tokens": 1}
+    )
+    sent[-2] = sse(
+        {"type": "message_delta", "usage": {"input_tokens": 1, "cache_creation_input_tokens": None, "output_tokens": 4}}
+    )
+    details = {"cache_write_tokens": 110, "cache_write_tokens_details": {"ttl_12h_tokens": 100}}
+    openai = {"input_tokens": 111, "input_tokens_details": details, "output_tokens": 4}
+    deployment.script("A", Reply(stream=sent), Reply(body=whole(RESPONSES, openai)))
+    for answer in (deployment.turn(MESSAGES, stream=True), deployment.turn(RESPONSES)):
+        assert counts(deployment.gateway.row_of(answer)) == (111, None, 110, 4, 321)
+
+
+@pytest.mark.parametrize(
+    "reported", ["none", {"prompt_tokens": "9"}, {"prompt_tokens": -1, "completion_tokens": 10**30}]
+)
+def test_usage_that_is_missing_or_absurd_is_null_and_estimated(deployment, reported):
+    deployment.script("A", Reply(body=whole(CHAT, reported)))
+    row = deployment.gateway.row_of(deployment.turn(CHAT, system=MANUAL))
+    assert (counts(row), row["cause"], row["estimated"]) == ((None,) * 5, "unknown", True)
+    assert row["estimated_tokens"] > len(MANUAL) / 4
+
+
+def test_a_cut_stream_keeps_what_was_reported(deployment):
+    deployment.script("A", Reply(stream=[*events(MESSAGES, words="abcdef")[:7], 0.05], drop=True))
+    row = deployment.gateway.row_of(deployment.turn(MESSAGES, stream=True))
+    assert (row["input_tokens"], row["output_tokens"], row["estimated_tokens"]) == (100, 1, 107)
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [(None, {"include_usage": True}), ({"include_usage": False, "x": 1}, {"include_usage": True, "x": 1})],
+)
+def test_a_chat_stream_is_asked_for_usage_behind_the_clients_back(deployment, given, sent):
+    answer = deployment.turn(CHAT, stream=True, stream_options=given)
+    assert (deployment.visits[0].json()["stream_options"], b"usage" in answer.content) == (sent, False)
+    assert deployment.gateway.row_of(answer)["input_tokens"] == 100
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param("turned off", marks=pytest.mark.deployment(requestStreamUsage=False)),
+        pytest.param("adapter", marks=pytest.mark.deployment(adapter=True)),
+    ],
+)
+def test_some_chat_streams_are_left_alone(deployment, way):
+    deployment.turn(CHAT, stream=True)
+    assert "stream_options" not in deployment.visits[0].json()
+
+
+def test_failed_refused_and_free_requests_have_rows_and_no_charge(deployment):
+    deployment.script("A", Reply(drop=True))
+    deployment.script("B", Reply(503))
+    answers = [
+        deployment.turn(CHAT),
+        deployment.turn(CHAT, force="Z"),
+        deployment.send(MESSAGES, {}, tail="/count_tokens"),
+    ]
+    rows = [deployment.gateway.row_of(answer) for answer in answers]
+    assert [(row["status"], row["outcome"], row["attempts"]) for row in rows] == [
+        (503, "failed", 2),
+        (400, "refused", 0),
+        (200, "answered", 1),
+    ]
+    assert [(attempt["upstream"], attempt["status"]) for attempt in rows[0]["attempt_log"]] == [("A", None), ("B", 503)]
+    assert {(row["cost"], row["estimated"]) for row in rows} == {(None, False)}
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_response_is_charged_once(deployment, background):
+    done = whole(RESPONSES)
+    deployment.script(
+        "A", Reply(body=done | {"status": "queued", "usage": None} if background else done), *[Reply(body=done)] * 2
+    )
+    answers = [
+        deployment.turn(RESPONSES),
+        *(deployment.gateway.http.get(f"/v1/responses/{done['id']}") for _ in range(2)),
+    ]
+    charged = [deployment.gateway.row_of(answer)["input_tokens"] for answer in answers]
+    assert sorted(charged, key=bool) == [None, None, 100]
+    assert deployment.gateway.row_of(answers[0])["estimated"] is background
+
+
+def test_a_miss_is_new_then_unmarked_then_the_providers(deployment):
+    answers = [deployment.turn(MESSAGES, 1), deployment.turn(MESSAGES, 2), deployment.turn(MESSAGES, 3, **MARKER)]
+    assert [cause(deployment, answer) for answer in answers] == ["new", "unmarked", "provider"]
+
+
+def test_a_long_new_question_after_a_short_known_prompt_is_new(deployment):
+    deployment.turn(CHAT)
+    assert cause(deployment, deployment.turn(CHAT, subject=MANUAL)) == "new"
+
+
+@pytest.mark.deployment(pinSeconds=1)
+def test_a_miss_after_the_pins_lifetime_is_expired(deployment):
+    deployment.turn(CHAT, 1)
+    time.sleep(1.1)
+    assert cause(deployment, deployment.turn(CHAT, 2)) == "expired"
+
+
+def test_a_miss_away_from_home_is_a_failover_whether_or_not_home_was_tried(deployment):
+    for subject in ("kelp", "coral"):
+        deployment.turn(CHAT, 1, system=subject)
+    deployment.script("A", *[Reply(500)] * 3)
+    tried = deployment.turn(CHAT, 2, system="kelp")
+    for _ in range(2):
+        deployment.turn(CHAT, force="A")
+    ejected = deployment.turn(CHAT, 2, system="coral")
+    assert (cause(deployment, tried), cause(deployment, ejected), deployment.trail) == (
+        "failover",
+        "failover",
+        "AAABAAB",
+    )
+
+
+@pytest.mark.deployment(upstreams={"A": {}, "B": {}})
+def test_a_miss_that_copies_a_hot_prefix_is_spread(deployment):
+    answers = [deployment.turn(CHAT, system=MANUAL, subject=f"{number}") for number in range(25)]
+    moved = next(each for each in answers if each.headers["X-Warmgate-Upstream"] != deployment.trail[0])
+    assert cause(deployment, moved) == "spread"
+
+
+@pytest.mark.parametrize(
+    ("change", "node"),
+    [({"tools": [{"name": "dive"}]}, "tools"), ({"system": "Other."}, "system"), ({"subject": "coral"}, "messages")],
+)
+def test_a_miss_after_a_session_changed_its_prefix_names_the_node(deployment, change, node):
+    deployment.turn(MESSAGES, 2, {"x-session-id": "s"})
+    row = deployment.gateway.row_of(
+        deployment.send(MESSAGES, conversation(MESSAGES, 3, **change), {"x-session-id": "s"})
+    )
+    assert (row["cause"], row["changed_node"]) == ("changed", node)
+
+
+def test_a_subagent_is_no_change_of_its_parents_prefix(deployment):
+    parent = {"X-Claude-Code-Session-Id": "s"}
+    deployment.turn(CHAT, 1, parent)
+    subagent = deployment.turn(CHAT, 1, parent | {"x-claude-code-agent-id": "a"}, system="Search.")
+    assert [cause(deployment, answer) for answer in (subagent, deployment.turn(CHAT, 2, parent))] == ["new", "provider"]

@@ -1,0 +1,92 @@
+"""Streams under any split and any line ending."""
+
+import itertools
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.proxy.dialects import DIALECTS
+from gateway.proxy.errors import ProxyError
+from gateway.proxy.event_reader import EventReader
+from gateway.proxy.sse import Framer, parse_event
+from models_config.interfaces import Interface, Operation
+from tests.harness.samples import CHAT, RESPONSES, events, usage
+
+interfaces = st.sampled_from(Interface)
+line_ends = st.sampled_from([b"\n", b"\r\n", b"\r"])
+cuts = st.lists(st.integers(0, 3000), max_size=30) | st.just(range(3000))
+words = st.lists(
+    st.sampled_from(["a", "潮\u2028", "\n\n", "[DONE]", '"usage":{"a":1}', '"error"', "message_stop"]),
+    min_size=1,
+    max_size=4,
+)
+
+
+def split(data, at):
+    edges = sorted({0, len(data), *(each for each in at if each < len(data))})
+    return [data[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def reader_for(interface, framer=None, **options):
+    dialect = DIALECTS[interface](Operation.CREATE_RESPONSE, **options)
+    return dialect, EventReader(dialect, framer)
+
+
+def parsed(stream):
+    framer = Framer()
+    found = [parse_event(frame.data) for frame in [*framer.feed(stream), framer.rest()]]
+    return [event for event in found if event[1] is not None]
+
+
+@given(interfaces, words, line_ends, cuts)
+def test_bytes_pass_unchanged_and_usage_is_read(interface, said, line_end, at):
+    stream = b": hello\n\n" + b"".join(events(interface, usage(interface, 90, 40, 6), said))
+    stream = stream.replace(b"\n", line_end)
+    dialect, reader = reader_for(interface)
+    assert b"".join(map(reader.feed, split(stream, at))) + reader.end() == stream
+    assert (dialect.has_ended, dialect.error_status, dialect.usage_is_final) == (True, None, True)
+    assert (dialect.usage.input, dialect.usage.cache_read, dialect.usage.output) == (90, 40, 6)
+
+
+@given(words, line_ends, cuts)
+def test_the_unasked_usage_chunk_alone_is_withheld(said, line_end, at):
+    sent = [event.replace(b"\n", line_end) for event in events(CHAT, words=said)]
+    dialect, reader = reader_for(CHAT, hides_usage=True)
+    assert b"".join(map(reader.feed, split(b"".join(sent), at))) + reader.end() == b"".join(sent[:-2] + sent[-1:])
+    assert dialect.usage.input == 100
+
+
+@given(interfaces, words, line_ends, cuts, st.floats(0, 1))
+def test_a_stream_cut_at_any_byte_yields_whole_events_and_then_a_failure(interface, said, line_end, at, share):
+    sent = [event.replace(b"\n", line_end) for event in events(interface, words=said)]
+    stream = b"".join(sent)
+    dialect, reader = reader_for(interface)
+    passed = b"".join(map(reader.feed, split(stream[: int(share * (len(stream) - 3))], at)))
+    assert not dialect.has_ended
+    assert passed in itertools.accumulate(sent, initial=b"")
+    *earlier, (_, last) = parsed(passed + reader.failure_event(ProxyError(502, "code", "It broke.")))
+    assert earlier == parsed(passed)
+    assert b"It broke." in last
+    if interface is RESPONSES:
+        assert json.loads(last)["sequence_number"] == len(earlier)
+
+
+@given(cuts)
+def test_an_event_too_large_to_hold_still_gives_its_usage_and_id(at):
+    stream = b"".join(events(RESPONSES, usage(RESPONSES, 90), ["x" * 300], id="resp_large"))
+    dialect, reader = reader_for(RESPONSES, Framer(max_held=100))
+    assert b"".join(map(reader.feed, split(stream, at))) + reader.end() == stream
+    assert (dialect.has_ended, dialect.usage.input, dialect.response_id) == (True, 90, "resp_large")
+
+
+def test_data_may_span_lines_and_lack_its_space():
+    assert parse_event(b'\xef\xbb\xbfevent:ping\r\n: note\ndata:{"a":\rdata: 1}\n\n') == (b"ping", b'{"a":\n1}')
+
+
+def test_a_chat_stream_may_end_after_its_finish_reason_but_not_before():
+    for kept, has_ended in ((-2, True), (-3, False)):
+        dialect, reader = reader_for(CHAT)
+        reader.feed(b"".join(events(CHAT)[:kept]))
+        reader.end()
+        assert dialect.has_ended is has_ended

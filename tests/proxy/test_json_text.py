@@ -1,0 +1,45 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.proxy import json_text
+
+texts = st.text(st.characters() | st.sampled_from('"\\{},:\ud800'), max_size=6)
+values = st.recursive(
+    st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=8,
+)
+spaces = st.sampled_from(["", " ", "\r\n\t "])
+
+
+@given(st.lists(st.tuples(texts, values), max_size=4), spaces, st.sampled_from([None, 1]))
+def test_members_keep_their_order_their_bytes_and_their_doubles(pairs, space, indent):
+    spelt = [(json.dumps(name), json.dumps(value, indent=indent)) for name, value in pairs]
+    data = f"{space}{{{','.join(space.join(['', name, ':', value, '']) for name, value in spelt)}{space}}}".encode()
+    parts = json_text.members(data)
+    assert [(part.name, bytes(part.value).decode()) for part in parts] == [(json.loads(n), v) for n, v in spelt]
+    assert json_text.loads(json_text.join(parts)) == json.loads(data)
+
+
+@pytest.mark.parametrize("number", ["1e999", "9" * 5000])
+def test_numbers_beyond_pythons_range_are_read_and_stay_distinct(number):
+    assert json_text.loads(number.encode()) != json_text.loads(number.encode() + b"9")
+
+
+@pytest.mark.parametrize("data", [b"NaN", b'"\xff"', b"{} x", b'"\x00"', '"a"'.encode("utf-16")])
+def test_what_is_not_json_is_refused(data):
+    with pytest.raises(ValueError, match=r"."):
+        json_text.loads(data)
+
+
+@pytest.mark.parametrize("innermost", ["[]", "[1]", "{}", '{"a":"b"}'])
+def test_depth_is_limited_exactly(innermost):
+    def nested(levels):
+        return json.loads('{"a":' * (levels - 1) + innermost + "}" * (levels - 1))
+
+    assert json_text.count_values(nested(256)) >= 256
+    with pytest.raises(json_text.TooDeepError):
+        json_text.count_values(nested(257))

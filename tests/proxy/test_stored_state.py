@@ -1,0 +1,126 @@
+"""Response ids, item ids and encrypted content go to the account that made them."""
+
+import uuid
+
+import pytest
+
+from tests.harness.gateway import OTHER_KEY, bearer, deployment_config
+from tests.harness.processes import wait_for
+from tests.harness.provider import Reply
+from tests.harness.samples import MESSAGES, RESPONSES, events, whole
+
+ROUTES = [("GET", ""), ("DELETE", ""), ("POST", "/cancel"), ("GET", "/input_items")]
+
+
+def make(deployment, upstream, stream=False):
+    """Returns the ways in which a request can name what the upstream made."""
+    tag = uuid.uuid4().hex
+    output = [{"type": "reasoning", "id": f"rs_{tag}", "summary": [], "encrypted_content": f"sealed-{tag}"}]
+    fields = {"id": f"resp_{tag}", "output": output}
+    deployment.script(
+        upstream, Reply(stream=events(RESPONSES, **fields)) if stream else Reply(body=whole(RESPONSES, **fields))
+    )
+    assert deployment.turn(RESPONSES, force=upstream, stream=stream).status_code == 200
+    return {
+        "previous": {"previous_response_id": f"resp_{tag}"},
+        "reference": {"input": [{"type": "item_reference", "id": f"rs_{tag}"}]},
+        "untyped reference": {"input": [{"id": f"rs_{tag}"}]},
+        "stored reasoning": {"input": [{"type": "reasoning", "id": f"rs_{tag}", "summary": []}]},
+        "sealed": {"input": [{"type": "reasoning", "encrypted_content": f"sealed-{tag}"}]},
+    }
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("tail", ["", "/compact", "/input_tokens"])
+def test_state_leads_its_own_project_home_and_another_nowhere(deployment, stream, tail):
+    for body in make(deployment, "B", stream).values():
+        assert deployment.send(RESPONSES, body, bearer(OTHER_KEY), tail=tail).status_code == 404
+        assert deployment.send(RESPONSES, body, tail=tail).headers["X-Warmgate-Route"] == "bound"
+    assert deployment.trail == "B" * 6
+
+
+@pytest.mark.parametrize(("method", "tail"), ROUTES)
+def test_a_stored_response_is_reached_by_its_id(deployment, method, tail):
+    path, http = (
+        f"/v1/responses/{make(deployment, 'B')['previous']['previous_response_id']}{tail}?a=1",
+        deployment.gateway.http,
+    )
+    assert http.request(method, path, headers=bearer(OTHER_KEY)).status_code == 404
+    assert http.request(method, f"/v1/responses/resp_unknown{tail}").status_code == 404
+    assert http.request(method, path).status_code == 200
+    assert [(visit.upstream, visit.method, visit.path) for visit in deployment.visits[1:]] == [("B", method, path)]
+
+
+def test_only_ids_that_must_be_known_are_checked(deployment):
+    ordinary = [{"role": "user", "id": "msg_x", "content": "a"}, {"type": "reasoning", "encrypted_content": "foreign"}]
+    bodies = [
+        {"input": ordinary},
+        {"previous_response_id": None},
+        {"previous_response_id": "x"},
+        {"input": [{"id": "x"}]},
+    ]
+    assert [deployment.send(RESPONSES, body).status_code for body in bodies] == [200, 200, 404, 404]
+
+
+def test_a_bound_request_never_fails_over_and_cannot_be_forced_away(deployment):
+    body = make(deployment, "B")["previous"]
+    deployment.script("B", *[Reply(503, {"Retry-After": "0"})] * 5)
+    statuses = [deployment.send(RESPONSES, body, force=force).status_code for force in (None, "A", "B")]
+    assert (statuses, set(deployment.trail)) == ([503, 400, 200], {"B"})
+
+
+def test_the_latest_items_owner_wins(deployment):
+    on_a, on_b = (make(deployment, upstream)["sealed"]["input"] for upstream in "AB")
+    deployment.send(RESPONSES, {"input": on_a + on_b})
+    deployment.send(RESPONSES, {"input": on_b + on_a})
+    assert deployment.trail == "ABBA"
+
+
+def test_an_id_that_compaction_echoes_does_not_change_hands(deployment):
+    reference = make(deployment, "B")["reference"]
+    echoed = {"type": "message", "role": "user", "content": "a", "id": reference["input"][0]["id"]}
+    deployment.script("A", Reply(body=whole(RESPONSES, output=[echoed])))
+    deployment.send(RESPONSES, {"input": [echoed]}, bearer(OTHER_KEY), tail="/compact")
+    assert deployment.send(RESPONSES, reference, bearer(OTHER_KEY)).status_code == 404
+
+
+@pytest.mark.parametrize(("interface", "field"), [(RESPONSES, "conversation"), (MESSAGES, "thread")])
+def test_state_that_cannot_be_routed_is_refused(deployment, interface, field):
+    answer = deployment.turn(interface, **{field: {"id": "a"}})
+    assert (answer.status_code, f"'{field}' is not supported" in answer.text) == (400, True)
+
+
+def test_state_follows_its_upstream_and_account_through_edits(own_gateway, provider):
+    deployment = own_gateway()
+    name, gateway, body = deployment.name, deployment.gateway, make(deployment, "B")["previous"]
+
+    def edit(revision, upstreams):
+        twin = {"upstreams": [provider.upstream(name, "C"), provider.upstream(name, "B", id="twin", tier=1)]}
+        models = {
+            name: deployment_config(provider, name, upstreams),
+            "twin": twin,
+            revision: deployment_config(provider, "x"),
+        }
+        gateway.import_config({"models": models})
+        wait_for(lambda: gateway.http.get(f"/v1/models/{revision}").status_code == 200)
+
+    edit("first", {"A": {}, "B": {"key": "a-changed-key", "weight": 0}})
+    assert deployment.send(RESPONSES, body).headers["X-Warmgate-Upstream"] == "B"
+    assert deployment.send(RESPONSES, body | {"model": "twin"}).headers["X-Warmgate-Upstream"] == "twin"
+    assert deployment.send(RESPONSES, body | {"model": "first"}).status_code == 409
+    edit("second", {"A": {}})
+    assert deployment.send(RESPONSES, body).status_code == 409
+    assert gateway.http.get(f"/v1/responses/{body['previous_response_id']}").headers["X-Warmgate-Upstream"] == "twin"
+
+
+def test_owners_outlive_a_restart_with_an_empty_redis_and_are_cleared_when_old(own_gateway):
+    deployment = own_gateway()
+    gateway, ways = deployment.gateway, make(deployment, "B", stream=True)
+    gateway.stop()
+    gateway.start()
+    assert [deployment.send(RESPONSES, body).headers["X-Warmgate-Upstream"] for body in ways.values()] == ["B"] * 5
+    gateway.stop()
+    gateway.run("shell", "-c", "Binding.objects.update(expires_at='2020-01-01T00:00Z')")
+    gateway.start()
+    assert deployment.send(RESPONSES, ways["previous"]).status_code == 404
+    assert wait_for(lambda: gateway.run("shell", "-v0", "-c", "print(Binding.objects.count())") == "0\n")
