@@ -1,0 +1,99 @@
+"""The parts of a body that Warmgate reads or writes. The provider defines the rest."""
+
+from typing import Any
+
+from models_config.interfaces import Interface
+
+Schema = dict[str, Any]
+
+
+def reference(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(*required: str, **properties: Schema) -> Schema:
+    schema = {"type": "object", "properties": properties, "additionalProperties": True}
+    return schema | {"required": list(required)} if required else schema
+
+
+def _list(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def _text_or_list(items: Schema) -> Schema:
+    return {"oneOf": [_TEXT, _list(items)]}
+
+
+def _marker(description: str) -> Schema:
+    return {"type": "object", "nullable": True, "description": description}
+
+
+_TEXT: Schema = {"type": "string"}
+_TEXT_OR_NULL = _TEXT | {"nullable": True}
+_FLAG = {"type": "boolean", "nullable": True}
+_MODEL = _TEXT | {"description": "The name of a deployment."}
+_SESSION = _TEXT_OR_NULL | {"description": "Names the client's session, which holds a conversation with no own pin."}
+_BREAKPOINT = _marker("Marks a breakpoint here. A `ttl` in it, such as `1h`, can lengthen the pin.")
+_CHAT_MARKERS = {
+    "custom_fields": _object(cache_breakpoint=_BREAKPOINT),
+    "cache_control": _BREAKPOINT,
+    "prompt_cache_breakpoint": _BREAKPOINT,
+}
+_BLOCK = _object(cache_control=_BREAKPOINT)
+_OPENAI_MODEL = _object("id", id=_MODEL, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT)
+_ANTHROPIC_MODEL = _object("id", id=_MODEL, type=_TEXT, display_name=_TEXT, created_at=_TEXT)
+
+SCHEMAS: dict[str, Schema] = {
+    "ChatRequest": _object(
+        model=_TEXT | {"description": "The name of a deployment. Required unless the path has it."},
+        tools=_list(_object(**_CHAT_MARKERS)),
+        messages=_list(_object(role=_TEXT, **_CHAT_MARKERS)),
+        stream=_FLAG,
+        prompt_cache_key=_SESSION,
+    ),
+    "ResponsesRequest": _object(
+        "model",
+        model=_MODEL,
+        tools=_list(_object()),
+        instructions=_TEXT_OR_NULL,
+        input=_text_or_list(_object()),
+        previous_response_id=_TEXT_OR_NULL | {"description": "Binds the request to the upstream that made it."},
+        stream=_FLAG,
+        prompt_cache_key=_SESSION,
+    ),
+    "MessagesRequest": _object(
+        "model",
+        model=_MODEL,
+        tools=_list(_BLOCK),
+        system=_text_or_list(_BLOCK),
+        messages=_list(_object(role=_TEXT, content=_text_or_list(_BLOCK))),
+        cache_control=_marker("Marks a breakpoint at the last position."),
+        stream=_FLAG,
+    ),
+    "OpenAIError": _object(
+        "error", error=_object("message", message=_TEXT, type=_TEXT, param=_TEXT_OR_NULL, code=_TEXT_OR_NULL)
+    ),
+    "AnthropicError": _object(
+        "type", "error", type=_TEXT | {"enum": ["error"]}, error=_object("type", "message", type=_TEXT, message=_TEXT)
+    ),
+    "OpenAIModel": _OPENAI_MODEL,
+    "OpenAIModelList": _object("data", object=_TEXT, data=_list(reference("OpenAIModel"))),
+    "AnthropicModel": _ANTHROPIC_MODEL,
+    "AnthropicModelList": _object(
+        "data",
+        data=_list(reference("AnthropicModel")),
+        has_more={"type": "boolean"},
+        first_id=_TEXT_OR_NULL,
+        last_id=_TEXT_OR_NULL,
+    ),
+}
+
+_HELLO = [{"role": "user", "content": "Hello."}]
+REQUESTS = {
+    Interface.CHAT: {"schema": reference("ChatRequest"), "example": {"model": "gpt", "messages": _HELLO}},
+    Interface.RESPONSES: {"schema": reference("ResponsesRequest"), "example": {"model": "gpt", "input": "Hello."}},
+    Interface.MESSAGES: {
+        "schema": reference("MessagesRequest"),
+        "example": {"model": "sonnet", "max_tokens": 256, "cache_control": {"type": "ephemeral"}, "messages": _HELLO},
+    },
+}

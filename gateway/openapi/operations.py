@@ -1,0 +1,67 @@
+"""What each operation does, and how it can fail."""
+
+from typing import NamedTuple
+
+from cachecore.keys import MAX_POSITIONS
+from gateway.proxy.client import MAX_BODY_BYTES
+from models_config.interfaces import Operation
+
+
+class Words(NamedTuple):
+    summary: str
+    description: str
+
+
+_CANDIDATES = (
+    "With `autoCachingSupported` on the deployment every position is a candidate for a pin. "
+    "With only `cacheSupported`, the marked ones are."
+)
+_STORED = "Goes to the upstream that made the response. An unknown id, or another project's, gets 404."
+_COUNTING = "Reads and writes no pin, and is not charged."
+
+WORDS = {
+    Operation.CHAT: Words(
+        "Create a chat completion",
+        "**Positions**, after `prefix.body.`: `tools[i]`, then `messages[i]`. `fieldsHashingOrder` can change that "
+        "order, on this interface alone.\n\n"
+        "**Breakpoints**: `custom_fields.cache_breakpoint`, `cache_control` or `prompt_cache_breakpoint`, on a tool, "
+        f"a message or one of its parts.\n\n{_CANDIDATES}",
+    ),
+    Operation.CREATE_MESSAGE: Words(
+        "Create a message",
+        "**Positions**, after `prefix.body.`: `tools[i]`, `system[i]`, then `messages[i].content[j]`.\n\n"
+        "**Breakpoints**: `cache_control` on or within a tool or a block. At the top level it marks the last "
+        f"position.\n\n{_CANDIDATES} `thread` is not supported.",
+    ),
+    Operation.CREATE_RESPONSE: Words(
+        "Create a response",
+        "**Positions**, after `prefix.body.`: `tools[i]`, `instructions[0]`, then `input[i]`.\n\n"
+        "**Breakpoints**: none, so a pin needs `autoCachingSupported` on the deployment.\n\n"
+        "A request with `previous_response_id`, an `item_reference` or known `encrypted_content` goes to the upstream "
+        "that made it, and never fails over. `conversation` is not supported, and a WebSocket upgrade gets 426.",
+    ),
+    Operation.COMPACT: Words("Compact a conversation", "Routed and charged like a new response."),
+    Operation.COUNT_INPUT_TOKENS: Words("Count a response's input tokens", _COUNTING),
+    Operation.COUNT_TOKENS: Words("Count a message's tokens", _COUNTING),
+    Operation.RETRIEVE_RESPONSE: Words("Retrieve a response", _STORED),
+    Operation.DELETE_RESPONSE: Words("Delete a response", _STORED),
+    Operation.CANCEL_RESPONSE: Words("Cancel a response", _STORED),
+    Operation.LIST_INPUT_ITEMS: Words("List a response's input items", _STORED),
+}
+MODEL_LIST = Words("List deployments", "Those that this key may call on this provider's interfaces.")
+ONE_MODEL = Words("Retrieve a deployment", "One that this key may not call gets 404.")
+
+ERRORS = {
+    400: "The request is malformed, or a header has a bad value.",
+    401: "The client key is missing, unknown, revoked or expired.",
+    403: "The key's roles may not call the deployment.",
+    404: "There is no such deployment or stored response, or the deployment does not serve this interface.",
+    408: "The body arrived too slowly.",
+    409: "The upstream that holds the stored state is gone.",
+    413: f"The body has more than {MAX_BODY_BYTES >> 20} MiB, decoded, or more than {MAX_POSITIONS:,} positions.",
+    415: "The body's Content-Encoding is not gzip, deflate or zstd.",
+    429: "The project has reached a limit, or the last upstream that was tried has.",
+    502: "The last upstream could not be reached, broke off, or refused the gateway's key.",
+    503: "No upstream is enabled, the gateway is stopping, or stored state cannot be looked up.",
+    504: "The upstream did not answer in time.",
+}
