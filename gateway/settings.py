@@ -122,6 +122,7 @@ INSTALLED_APPS = [
     "gateway.bindings",
     "gateway.ledger",
     "gateway.preview",
+    "gateway.server",
     "gateway.site",  # Before auth: see groups.py.
     "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
