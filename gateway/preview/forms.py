@@ -21,7 +21,7 @@ class PreviewForm(forms.Form):
     deployment = forms.ChoiceField(
         required=False, choices=lambda: [("", "The body's “model”"), *((name, name) for name in deployment_names())]
     )
-    session = forms.CharField(label="Session id header, if the client sends one", required=False, max_length=1024)
+    session = forms.CharField(label="Session id header (optional)", required=False, max_length=1024)
     body = _body("Request body (JSON)", required=True)
     second_body = _body("A later body to compare it with (optional)", required=False)
 

@@ -21,7 +21,7 @@ class RequestFilterForm(FilterForm):
     cause = forms.ChoiceField(required=False, choices=[("", "All"), *((each.value, each.value) for each in Cause)])
     outcome = forms.ChoiceField(required=False, choices=[("", "All"), *((each.value, each.value) for each in Outcome)])
     before = forms.DateTimeField(
-        label="Before (UTC)", required=False, widget=forms.TextInput({"placeholder": "YYYY-MM-DD HH:MM", "size": 17})
+        label="Before (UTC)", required=False, widget=forms.TextInput({"placeholder": "YYYY-MM-DD HH:MM", "size": 16})
     )
 
 

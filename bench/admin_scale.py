@@ -1,0 +1,84 @@
+"""Times the support pages with a million entries and a million requests, and the proxy's latency meanwhile.
+
+Usage: python -m bench.admin_scale. It needs redis-server on PATH and about 1 GB of memory.
+"""
+
+import re
+import sqlite3
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+
+from tests.harness.gateway import ADMIN_PASSWORD, Deployment, Gateway, deployment_config
+from tests.harness.processes import RedisServer
+from tests.harness.provider import Provider
+from tests.harness.samples import CHAT
+
+MILLION = 1_000_000
+ENTRIES, REQUESTS = "/admin/cachecore/cacheentry/", "/admin/ledger/request/"
+# Ten deployments of equal size, each warm on two upstreams.
+FILL_REDIS = """for n = ARGV[1] + 0, ARGV[1] + 9999 do
+  local warm = {{upstream = 'east', expires = 4e9}, {upstream = 'west', expires = 4e9}}
+  local entry = {deployment = 'd' .. n % 10, interface = 'openaiResponses', project = 'search', warm = warm,
+                 path = 'prefix.body.input[7]'}
+  redis.call('SET', 'warmgate:1:prefix:' .. redis.sha1hex(n) .. string.rep('0', 24), cjson.encode(entry), 'EX', 9999)
+end"""
+
+
+def fill_ledger(path: Path) -> None:
+    """With copies of its first row, one for each second before it."""
+    own = {"request_id": "printf('%032x', n)", "time": "datetime(time, (n - 1000001) || ' seconds')"}
+    with sqlite3.connect(path, timeout=60) as database:
+        columns = ", ".join(own.get(row[1], row[1]) for row in database.execute("PRAGMA table_info(ledger_request)"))
+        database.execute(f"""INSERT INTO ledger_request
+            WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT {MILLION})
+            SELECT {columns} FROM numbers, (SELECT * FROM ledger_request LIMIT 1)""")
+
+
+def measure(admin: httpx.Client, proxy: Deployment, url: str, *, flush: bool = False) -> None:
+    def visit() -> tuple[float, str]:
+        began, form = time.perf_counter(), {"post": "yes", "csrfmiddlewaretoken": admin.cookies["warmgate_csrf"]}
+        page = (admin.post(url, data=form) if flush else admin.get(url)).raise_for_status()
+        while flush and "cursor" in page.url.params:
+            page = admin.post(page.url, data=form).raise_for_status()
+        return time.perf_counter() - began, page.text
+
+    with ThreadPoolExecutor(1) as thread:
+        visiting, latencies = thread.submit(visit), []
+        while not latencies or not visiting.done():
+            latencies.append(proxy.turn(CHAT).raise_for_status().elapsed.total_seconds() * 1000)
+            time.sleep(0.02)
+    seconds, text = visiting.result()
+    said = re.search(r'(?:class="success">|id="extent">|id="count">\s*<h2>|<h1>(?=Request ))\s*([^<\n]+)', text)
+    print(f"{'POST' if flush else 'GET'} {url}: {seconds:.2f} s. {said[1] if said else ''}")
+    print(f"    proxy meanwhile: median {statistics.median(latencies):.1f} ms, worst {max(latencies):.0f} ms")
+
+
+def main(folder: Path, provider: Provider, redis: RedisServer) -> None:
+    for start in range(0, MILLION, 10_000):
+        redis.client.eval(FILL_REDIS, 0, start)
+    with Gateway(folder, {"models": {"live": deployment_config(provider, "live")}}, REDIS_URL=redis.url) as gateway:
+        proxy = Deployment("live", gateway, provider)
+        idle = [proxy.turn(CHAT).elapsed.total_seconds() * 1000 for _ in range(500)]
+        print(f"proxy alone: median {statistics.median(idle):.1f} ms, worst {max(idle):.0f} ms")
+        time.sleep(2)  # Until the ledger has a row to copy.
+        fill_ledger(folder / "data" / "warmgate.sqlite3")
+        admin = httpx.Client(base_url=gateway.url, follow_redirects=True, timeout=120, trust_env=False)
+        admin.get("/admin/login/")
+        login = {"username": "admin", "password": ADMIN_PASSWORD, "csrfmiddlewaretoken": admin.cookies["warmgate_csrf"]}
+        admin.post(f"/admin/login/?next={ENTRIES}", data=login)
+        for query in ("", "?cause=expired", "?cause=provider&project=search", f"?q={500_000:032x}"):
+            measure(admin, proxy, REQUESTS + query)
+        for query in ("", "?deployment=d1", "?deployment=none", "flush/", "flush/?deployment=d1"):
+            measure(admin, proxy, ENTRIES + query)
+        for query in ("?deployment=d1&upstream=east", "?deployment=d1", ""):
+            measure(admin, proxy, f"{ENTRIES}flush/{query}", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name, Provider() as provider, RedisServer(Path(name)) as redis:
+        main(Path(name), provider, redis)

@@ -1,0 +1,160 @@
+"""What a browser shows badly: the bounds on a page's work, guards and edge cases."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import Permission
+from django.test import Client
+
+from cachecore.admin import entries
+from cachecore.admin.catalog import Walk
+from cachecore.admin.scope import Scope
+from cachecore.causes import Cause
+from cachecore.placement import RouteKind
+from gateway.ledger.admin import paging, story
+from gateway.ledger.models import Request
+from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk, warmth
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+@pytest.fixture
+def desk(settings, redis_server):
+    settings.CACHES = settings.CACHES | {"entries": settings.CACHES["entries"] | {"LOCATION": redis_server.url}}
+    return Desk(None, redis_server, None)
+
+
+@pytest.fixture
+def staff_with(django_user_model):
+    def log_in(*codenames, **client_options):
+        user = django_user_model.objects.create_user("-".join(codenames), is_staff=True)
+        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+        client = Client(**client_options)
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return client
+
+    return log_in
+
+
+def add_requests(count, per_second=1, **fields):
+    Request.objects.bulk_create(
+        Request(f"{n:032x}", NOON - timedelta(seconds=n // per_second), status=200, **fields) for n in range(count)
+    )
+
+
+def test_a_walk_that_runs_out_of_time_stops_and_estimates(desk):
+    for _ in range(500):
+        desk.store()
+    assert Walk(Scope(), 60).count() == (500, True)
+    assert Walk(Scope(), 0).count() == (500, False)
+    walk = Walk(Scope(deployment="rare"), 0)
+    assert (walk.page(), bool(walk.cursor)) == ({}, True)
+
+
+def test_a_long_flush_pauses_and_goes_on_after_another_confirmation(desk, staff_with, monkeypatch):
+    monkeypatch.setattr(entries, "FLUSH_SECONDS", 0)
+    kept = {desk.store(deployment="kept") for _ in range(50)}
+    for _ in range(50):
+        desk.store(deployment="gone")
+    client, url = staff_with("view_cacheentry", "flush_cacheentry"), f"{ENTRIES}flush/?deployment=gone"
+    while url != ENTRIES:
+        url = client.post(url, {"post": "yes"}).url
+    assert set(desk.stored()) == kept
+    assert "needs another confirmation" in LogEntry.objects.earliest("pk").change_message
+
+
+def test_metadata_does_not_stay_for_the_time_of_a_flushed_upstream(desk):
+    with_metadata = desk.store(warmth(EAST, 7000), warmth(WEST, 60, "name"))
+    without = desk.store(warmth(EAST, 7000), warmth(WEST, 60))
+    Walk(Scope(upstream=EAST), 60).flush()
+    assert desk.stored()[with_metadata]["warm"][0]["metadata"] == "name"
+    assert 0 < desk.redis.ttl(f"{PREFIX}prefix:{with_metadata}") <= 60 < desk.redis.ttl(f"{PREFIX}prefix:{without}")
+
+
+def test_an_unreadable_value_is_not_listed_and_goes_with_a_flush_of_all(desk):
+    desk.redis.set(f"{PREFIX}prefix:{'a' * 64}", b"\xff")
+    assert Walk(Scope(), 60).page() == {}
+    Walk(Scope(), 60).flush()
+    assert desk.redis.dbsize() == 0
+
+
+def test_a_flush_needs_its_permission_a_token_a_confirmation_and_a_valid_scope(desk, staff_with):
+    digest, url, yes = desk.store(), f"{ENTRIES}flush/", {"post": "yes"}
+    viewer, flusher = staff_with("view_cacheentry"), staff_with("view_cacheentry", "flush_cacheentry")
+    assert url not in viewer.get(ENTRIES).text
+    assert viewer.post(url, yes).status_code == 403
+    assert staff_with("flush_cacheentry", "view_cacheentry", enforce_csrf_checks=True).post(url, yes).status_code == 403
+    assert flusher.get(url, yes).status_code == flusher.post(url).status_code == 200
+    for query in ("entry=*", "interface=chat", "cursor=-1", "project=%00"):
+        assert flusher.post(f"{url}?{query}", yes).status_code == 400
+    assert (list(desk.stored()), LogEntry.objects.count()) == ([digest], 0)
+
+
+def test_a_read_only_redis_is_named_as_such(desk, staff_with):
+    desk.store()
+    desk.redis.config_set("min-replicas-to-write", 1)
+    page = staff_with("view_cacheentry", "flush_cacheentry").post(f"{ENTRIES}flush/", {"post": "yes"}, follow=True)
+    assert "Redis refused the command." in page.text
+
+
+def test_requests_cannot_be_edited_and_open_no_way_to_entries(staff_with):
+    add_requests(1, entry="a" * 64)
+    client, url = staff_with("view_request"), f"{REQUESTS}{0:032x}/"
+    page = client.get(f"{url}change/")
+    assert (page.status_code, ENTRIES in page.text, PREVIEW in page.text) == (200, False, False)
+    assert [client.post(each).status_code for each in (f"{url}delete/", f"{REQUESTS}add/", PREVIEW)] == [404, 404, 403]
+
+
+def test_the_paste_page_says_when_there_is_no_project(staff_with):
+    assert "There is no project yet." in staff_with("view_cacheentry").get(PREVIEW).text
+
+
+def test_pages_of_requests_lose_none_of_one_instant_and_count_nothing(staff_with, django_assert_max_num_queries):
+    add_requests(130, per_second=7)
+    client, seen, query = staff_with("view_request"), [], {}
+    with django_assert_max_num_queries(60) as captured:
+        while query.get("before", True):
+            context = client.get(REQUESTS, query).context
+            seen += [row.pk for row, *_ in context["rows"]]
+            query = {"before": context["older_than"]}
+    assert sorted(seen) == [f"{n:032x}" for n in range(130)]
+    assert not [each for each in captured if "ledger_request" in each["sql"] and "COUNT(" in each["sql"]]
+
+
+@pytest.mark.django_db
+def test_a_rare_filter_searches_one_stretch_at_a_time(monkeypatch):
+    monkeypatch.setattr(paging, "MOST_ROWS_SEARCHED", 20)
+    add_requests(30)
+    Request.objects.filter(pk=f"{25:032x}").update(cause="expired")
+    first = paging.find_page({"cause": "expired"}, None)
+    assert first == ([], NOON - timedelta(seconds=19))
+    assert paging.find_page({"cause": "expired"}, first.older_than) == ([Request(f"{25:032x}")], None)
+
+
+def test_every_cause_and_route_has_its_own_words():
+    rows = [Request(outcome="answered", operation="chat", cause=cause, changed_node="tools") for cause in Cause]
+    told = {row.cause: story.verdicts(row)[0] for row in rows}
+    assert len(set(told.values())) == len(Cause)
+    assert [cause for cause, verdict in told.items() if not verdict.advice] == [Cause.HIT]
+    assert told[Cause.CHANGED].headline == "Not cached: “tools” changed"
+    assert all("“{east}”" in story.route_story(Request(route=kind, upstream="{east}")) for kind in RouteKind)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "operation", "cause", "headlines"),
+    [
+        ("answered", "count_tokens", "unknown", ["Nothing to cache"]),
+        ("failed", "chat", "unknown", ["Failed"]),
+        ("abandoned", "create_message", "hit", ["Abandoned", "Cached"]),
+    ],
+)
+def test_a_request_without_a_full_answer_says_so_first(outcome, operation, cause, headlines):
+    told = story.verdicts(Request(outcome=outcome, operation=operation, cause=cause, status=502))
+    assert [verdict.headline for verdict in told] == headlines
+
+
+@pytest.mark.parametrize(("amount", "text"), [("0E-7", "$0.00"), ("1E+1", "$10.00"), ("-2.5E-7", "-$0.00000025")])
+def test_money_is_shown_exactly(amount, text):
+    assert story.dollars(Decimal(amount)) == text
