@@ -1,0 +1,113 @@
+"""The two trace formats: a request a line (Mooncake's), or a conversation a line (WEKA's). Pure."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from random import Random
+from typing import Annotated, Literal
+
+import msgspec
+
+from cachecore.simulation.prefixes import Prefix, Request, Run
+
+MOONCAKE_BLOCK_TOKENS = 512
+START_WINDOW_SECONDS = 3600
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+Moment = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+
+
+class RequestLine(msgspec.Struct):
+    timestamp: Moment  # Milliseconds.
+    input_length: Count
+    hash_ids: list[int]
+
+
+class Step(msgspec.Struct):
+    """A request, or a subagent with requests of its own, the first of which is sent at its `t`."""
+
+    t: Moment
+    tokens: Count | None = msgspec.field(default=None, name="in")
+    hash_runs: list[tuple[int, Count]] | None = None
+    hash_ids: list[int] | None = None
+    requests: "list[Step] | None" = None
+    tool_tokens: Count = 0
+
+
+class ConversationLine(msgspec.Struct):
+    requests: list[Step]
+    block_size: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 64
+    hash_id_scope: Literal["local", "global"] = "local"
+    tool_tokens: Count = 0
+
+
+class TraceBuilder:
+    """Takes a trace's lines in order. The first decides the format."""
+
+    def __init__(self, block_tokens: int, chance: Random) -> None:
+        self.requests: list[Request] = []
+        self.conversations = 0
+        self._root = Prefix()
+        self._block_tokens = block_tokens
+        self._chance = chance
+
+    def add(self, line: object) -> None:
+        """Raises ValueError."""
+        if self.conversations or (not self.requests and isinstance(line, dict) and "requests" in line):
+            conversation = msgspec.convert(line, ConversationLine, strict=False)
+            self.conversations += 1
+            start = self._chance.uniform(0, START_WINDOW_SECONDS)
+            self._add_steps(conversation, conversation.requests, conversation.tool_tokens, start)
+        else:
+            request = msgspec.convert(line, RequestLine, strict=False)
+            runs = _runs_of(None, request.hash_ids)
+            whole = _whole_blocks(runs, request.input_length, self._block_tokens, "--block-tokens")
+            tip = self._root.extended(whole, self._block_tokens)
+            self.requests.append(Request(request.timestamp / 1000, request.input_length, tip))
+
+    def _add_steps(self, conversation: ConversationLine, steps: list[Step], tool_tokens: int, start: float) -> None:
+        block_tokens, tools = conversation.block_size, None
+        scope = self.conversations if conversation.hash_id_scope == "local" else None
+        for step in steps:
+            if step.requests is not None:
+                first = min((inner.t for inner in step.requests), default=0)
+                self._add_steps(conversation, step.requests, step.tool_tokens, start + step.t - first)
+                continue
+            if step.tokens is None or (step.hash_runs is None and step.hash_ids is None):
+                raise ValueError(f"The request at t={step.t:g} needs `in`, and `hash_ids` or `hash_runs`")
+            runs = [Run(scope, *run) for run in step.hash_runs or ()] or _runs_of(scope, step.hash_ids or ())
+            runs = list(_whole_blocks(runs, step.tokens, block_tokens, "`block_size`"))
+            if runs and scope is not None:
+                tools = tools or Run(("tools", tool_tokens, block_tokens), runs[0].first, tool_tokens // block_tokens)
+                runs = _with_shared_tools(runs, tools)
+            self.requests.append(Request(start + step.t, step.tokens, self._root.extended(runs, block_tokens)))
+
+
+def _runs_of(scope: Hashable, ids: Iterable[int]) -> list[Run]:
+    spans: list[list[int]] = []
+    for block in ids:
+        if spans and spans[-1][1] == block:
+            spans[-1][1] += 1
+        else:
+            spans.append([block, block + 1])
+    return [Run(scope, first, end - first) for first, end in spans]
+
+
+def _whole_blocks(runs: list[Run], tokens: int, block_tokens: int, setting: str) -> Iterator[Run]:
+    """A partial last block gets another id once the next turn fills it, so it is left out."""
+    listed, wanted = sum(run.blocks for run in runs), tokens // block_tokens
+    if abs(listed - wanted) > 1:
+        raise ValueError(
+            f"{listed:,} blocks of {block_tokens} tokens do not make an input of {tokens:,}; see {setting}"
+        )
+    for run in runs:
+        if blocks := min(run.blocks, wanted):
+            yield Run(run.scope, run.first, blocks)
+        wanted -= blocks
+
+
+def _with_shared_tools(runs: list[Run], tools: Run) -> list[Run]:
+    """Local ids hide what conversations have in common, so tool lists of equal size are taken to be one."""
+    scope, first, blocks = runs[0]
+    if first != tools.first:
+        return runs
+    shared = min(blocks, tools.blocks)
+    return [Run(tools.scope, 0, shared), Run(scope, first + shared, blocks - shared), *runs[1:]]
