@@ -122,7 +122,6 @@ INSTALLED_APPS = [
     "gateway.bindings",
     "gateway.ledger",
     "gateway.preview",
-    "gateway.server",
     "gateway.site",  # Before auth: see groups.py.
     "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
