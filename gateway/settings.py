@@ -192,6 +192,8 @@ SPECTACULAR_SETTINGS = {
     "DEFAULT_GENERATOR_CLASS": "gateway.openapi.generator.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    # The stock interceptor adds the admin's CSRF token, which the proxy would pass on to a provider.
+    "SWAGGER_UI_SETTINGS": "{deepLinking: true, requestInterceptor: request => request}",
 }
 
 LOGGING = {

@@ -7,7 +7,9 @@ from drf_spectacular.generators import SchemaGenerator
 
 from gateway.openapi.bodies import SCHEMAS
 from gateway.openapi.headers import KEY_SCHEMES
+from gateway.openapi.operations import AZURE_TAG, MODELS_TAG
 from gateway.proxy.urls import prefixed
+from models_config.interfaces import Interface
 
 INTRODUCTION = """\
 Warmgate sends each conversation back to the upstream whose prompt cache holds it.
@@ -27,5 +29,6 @@ class ProxyGenerator(SchemaGenerator):
         document = super().get_schema(request, public)  # type: ignore[no-untyped-call]
         return document | {
             "info": {"title": "Warmgate", "version": version("warmgate"), "description": INTRODUCTION},
+            "tags": [{"name": name} for name in (*(each.label for each in Interface), MODELS_TAG, AZURE_TAG)],
             "components": {"schemas": SCHEMAS, "securitySchemes": KEY_SCHEMES},
         }

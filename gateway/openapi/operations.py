@@ -12,6 +12,9 @@ class Words(NamedTuple):
     description: str
 
 
+MODELS_TAG = "Models"
+AZURE_TAG = "Responses, as Azure's clients call it"
+
 _CANDIDATES = (
     "With `autoCachingSupported` on the deployment every position is a candidate for a pin. "
     "With only `cacheSupported`, the marked ones are."

@@ -7,7 +7,7 @@ from drf_spectacular.openapi import AutoSchema
 
 from gateway.openapi import headers
 from gateway.openapi.bodies import REQUESTS, Schema, reference
-from gateway.openapi.operations import ERRORS, MODEL_LIST, ONE_MODEL, WORDS, Words
+from gateway.openapi.operations import AZURE_TAG, ERRORS, MODEL_LIST, MODELS_TAG, ONE_MODEL, WORDS, Words
 from models_config.interfaces import Interface, Operation
 
 JSON = "application/json"
@@ -38,8 +38,8 @@ class ProxySchema(AutoSchema):
 
     def get_tags(self) -> list[str]:
         if self.path.startswith("/openai/responses"):
-            return ["Responses, as Azure's clients call it"]
-        return [self._operation.interface.label if self._operation else "Models"]
+            return [AZURE_TAG]
+        return [self._operation.interface.label if self._operation else MODELS_TAG]
 
     def get_auth(self) -> list[Schema]:
         return [{name: []} for name in headers.KEY_SCHEMES]
