@@ -210,6 +210,7 @@ LOGGING = {
         "cachecore": {"level": "INFO"},
         "gateway": {"level": "INFO"},
         "gateway.requests": {"handlers": ["requests"] if REQUEST_LOG else ["nowhere"], "propagate": False},
+        "psycopg": {"level": "ERROR"},  # It warns of what the database threads report anyway.
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # Any scanner causes it, and its page explains it.
     },
