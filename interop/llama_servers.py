@@ -1,0 +1,102 @@
+"""Starts scripts/serve in front of two llama-server processes, and prints the cached tokens that they report."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import httpx
+
+from interop import sandbox
+from interop.verdicts import Verdicts
+from tests.harness.gateway import WARMGATE, Deployment, Gateway
+from tests.harness.processes import Process, unused_port
+from tests.harness.samples import CHAT, MESSAGES, RESPONSES
+
+SERVE = sandbox.ROOT / "scripts/serve"
+QUESTIONS = ("When is high water?", "Which pier is deepest?", "Is there fog?", "Where can I buy rope?")
+FEATURES = {"on": {}, "off": {"features": {"cacheSupported": False, "autoCachingSupported": False}}}
+
+
+class LlamaServer(Process):
+    def __init__(self, program, model, folder):
+        port = unused_port()
+        self.url = f"http://127.0.0.1:{port}"
+        command = [program, "-m", model, "--host", "127.0.0.1", "--port", port, "--no-webui"]
+        command += ["-t", 1, "-tb", 1, "-c", 8192, "-np", 1]
+        threads = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+        super().__init__(command, folder / f"llama-{port}.log", env=os.environ | threads)
+
+    def is_ready(self):
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/health").is_success
+
+
+def install(_):
+    """scripts/serve sets itself up on its first run, which needs the network."""
+    subprocess.run([SERVE, "--help"], stdout=subprocess.DEVNULL, check=True)
+
+
+def briefing(interface):
+    """It differs from its first word on, so that no conversation warms another."""
+    notes = (f"Pier {n} is {n + 3} metres deep, and high water there is at {n + 5} o'clock." for n in range(1, 13))
+    return f"{interface.label} harbour notes. Answer in one line. " + " ".join(notes)
+
+
+def ask(deployment, interface, history):
+    """Returns the answer and its text."""
+    if interface is CHAT:
+        body = {"messages": [{"role": "system", "content": briefing(interface)}, *history], "max_tokens": 16}
+    elif interface is MESSAGES:
+        body = {"system": briefing(interface), "messages": history, "max_tokens": 16}
+    else:
+        body = {"instructions": briefing(interface), "input": history, "max_output_tokens": 16}
+    answer = deployment.send(interface, body | {"temperature": 0}).raise_for_status()
+    document = answer.json()
+    if interface is CHAT:
+        return answer, document["choices"][0]["message"]["content"]
+    return answer, (document if interface is MESSAGES else document["output"][-1])["content"][0]["text"]
+
+
+def converse(deployment, interface):
+    history, rows = [], []
+    for question in QUESTIONS:
+        history.append({"type": "message", "role": "user", "content": question})
+        answer, text = ask(deployment, interface, history)
+        history.append({"type": "message", "role": "assistant", "content": text})
+        rows.append(deployment.gateway.row_of(answer))
+    return rows
+
+
+def measure(options, folder, caching):
+    """Fresh servers each time, so that the second run finds nothing of the first."""
+    with contextlib.ExitStack() as running:
+        servers = {name: running.enter_context(LlamaServer(options.server, options.model, folder)) for name in "AB"}
+        upstreams = [{"id": name, "baseUrl": server.url} for name, server in servers.items()]
+        for interface in (CHAT, RESPONSES, MESSAGES):
+            place = folder / f"{caching}-{interface}"
+            place.mkdir()
+            gateway = Gateway(place, {"models": {"smol": {"upstreams": upstreams, **FEATURES[caching]}}})
+            gateway.command[: len(WARMGATE) + 1] = [str(SERVE)]
+            with gateway:
+                yield interface, converse(Deployment("smol", gateway, None), interface)
+
+
+def main():
+    parser = sandbox.parser_for(__doc__)
+    parser.add_argument("server", type=Path, help="the llama-server program")
+    parser.add_argument("model", type=Path, help="a GGUF file")
+    options = parser.parse_args()
+    folder, verdicts = sandbox.isolated_folder(options.folder, install), Verdicts()
+    for caching in FEATURES:
+        for interface, rows in measure(options, folder, caching):
+            turns = ", ".join(f"{row['upstream']} {row['cache_read_tokens']}/{row['input_tokens']}" for row in rows)
+            print(f"{interface.label}, caching {caching} (server, cached/input tokens): {turns}")
+            if caching == "on":
+                verdicts.expect("It stays on one server", len({row["upstream"] for row in rows}), 1)
+                verdicts.expect("Turns 2 to 4 are hits", [row["cause"] for row in rows[1:]], ["hit"] * 3)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()
