@@ -182,6 +182,7 @@ AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_CALLABLE = "gateway.site.errors.locked_out"
+AXES_SENSITIVE_PARAMETERS = ["username"]  # Kept from the log, since people type passwords there.
 AXES_VERBOSE = False
 
 TIME_ZONE = "UTC"

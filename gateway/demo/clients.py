@@ -14,9 +14,9 @@ from gateway.demo.configuration import LARGE, SMALL
 from gateway.demo.provider import MISHAP_HEADER, Mishap
 from models_config.interfaces import Interface
 
-OPENING_CONVERSATIONS = 60
-OPENING_PAUSE_SECONDS = 0.06
-PAUSE_SECONDS = 2.5
+OPENING_CONVERSATIONS = 26
+OPENING_PAUSE_SECONDS = 0.15
+PAUSE_SECONDS = 2
 TRAFFIC_SECONDS = 3600
 MOST_AT_ONCE = 30
 MISHAP_TURN = 2
@@ -66,7 +66,7 @@ class Conversation:
     async def _ask_about_manual(self, gateway: ClientSession) -> None:
         """A run of questions on one document, which is too much for a single upstream."""
         self._model, self._instructions = LARGE, f"{self._id} {_MANUAL}"
-        for _ in range(30):
+        for _ in range(50):
             self._messages = [{"role": "user", "content": self._new_text(1, 5)}]
             await self._send(gateway, {})
 

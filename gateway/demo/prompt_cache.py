@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from models_config.interfaces import Interface
@@ -33,9 +34,9 @@ class Tokens(NamedTuple):
     written: int
 
 
-def read_prompt(body: dict[str, Any], interface: Interface, history: Prefix) -> Prompt:
+def read_prompt(body: dict[str, Any], interface: Interface, history: Sequence[Prefix] = ()) -> Prompt:
     """Messages caches up to its last marker, and OpenAI's interfaces everything."""
-    prefixes, marked = [history], 1
+    prefixes, marked = [Prefix(), *history], 1
     for node in interface.node_order:
         for element in _listed(body.get(node)):
             is_message = isinstance(element, dict) and element.get("content")

@@ -34,7 +34,7 @@ class SimulatedUpstream:
         self._name = name
         self._model = model
         self._cache = PromptCache(model.cache_seconds)
-        self._stored: OrderedDict[str, Prefix] = OrderedDict()  # The history behind each response id.
+        self._stored: OrderedDict[str, list[Prefix]] = OrderedDict()  # The history behind each response id.
 
     def routes(self) -> list[web.RouteDef]:
         root, messages, responses = f"/{self._name}", Interface.MESSAGES, Interface.RESPONSES
@@ -51,7 +51,7 @@ class SimulatedUpstream:
         previous = body.get("previous_response_id") if interface is Interface.RESPONSES else None
         if previous and previous not in self._stored:
             return _error(404, "not_found_error", f"{self._name} has no such response.")
-        prompt = read_prompt(body, interface, self._stored[previous] if previous else Prefix())
+        prompt = read_prompt(body, interface, self._stored[previous] if previous else ())
         now = time.time()
         mishap = request.headers.get(MISHAP_HEADER)
         if mishap == Mishap.RATE_LIMIT and self._cache.warm_tokens(prompt, now):
@@ -64,13 +64,13 @@ class SimulatedUpstream:
         text = f"Cache {verdict}: {self._name} had {tokens.read} of your {tokens.input} input tokens in its cache."
         reply = REPLIES[interface](uuid.uuid4().hex, int(now), {"model": self._model.name} | body, text, tokens)
         if interface is Interface.RESPONSES:
-            self._stored[reply.whole()["id"]] = prompt.whole.then("assistant", text)
+            self._stored[reply.whole()["id"]] = [prompt.whole, prompt.whole.then("assistant", text)]
             if len(self._stored) > MOST_STORED_RESPONSES:
                 self._stored.popitem(last=False)
         return await _stream(request, reply) if body.get("stream") else web.json_response(reply.whole())
 
     async def _count_tokens(self, interface: Interface, request: web.Request) -> web.Response:
-        count = {"input_tokens": read_prompt(await request.json(), interface, Prefix()).whole.tokens}
+        count = {"input_tokens": read_prompt(await request.json(), interface).whole.tokens}
         return web.json_response(
             count if interface is Interface.MESSAGES else count | {"object": "response.input_tokens"}
         )

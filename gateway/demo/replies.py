@@ -84,7 +84,7 @@ class MessagesReply(Reply):
 
     def events(self) -> Iterator[str]:
         whole = self.whole()
-        begun = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+        begun: Json = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
         yield _event("message_start", message=begun)
         yield _event("content_block_start", index=0, content_block={"type": "text", "text": ""})
         for word in self.words:

@@ -6,7 +6,8 @@ from django.template.response import TemplateResponse
 
 from gateway.site.home.page import home_context
 
-APP_ORDER = ("models_config", "ledger", "cachecore", "auth", "axes")
+APP_ORDER = ("models_config", "ledger", "cachecore", "preview", "auth", "axes")
+APP_NAMES = {"auth": "People"}
 MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
 
 
@@ -23,6 +24,7 @@ class WarmgateSite(AdminSite):
         """In the order of daily use, not of the alphabet."""
         apps = super().get_app_list(request, app_label)
         for app in apps:
+            app["name"] = APP_NAMES.get(app["app_label"], app["name"])
             app["models"].sort(key=lambda model: _rank(model["object_name"], MODEL_ORDER))
         return sorted(apps, key=lambda app: _rank(app["app_label"], APP_ORDER))
 

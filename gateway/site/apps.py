@@ -1,5 +1,6 @@
 from axes import apps as axes_apps
 from django.apps import AppConfig
+from django.contrib import admin
 from django.contrib.admin import apps as admin_apps
 from django.db.models.signals import post_migrate
 
@@ -19,6 +20,12 @@ class AdminConfig(admin_apps.AdminConfig):
     default_site = "gateway.site.admin_site.WarmgateSite"
 
 
-class LoginsConfig(axes_apps.AppConfig):  # type: ignore[misc]
+class LoginsConfig(axes_apps.AppConfig):
     default = False
     verbose_name = "Logins"
+
+    def ready(self) -> None:
+        from axes.models import AccessFailureLog
+
+        super().ready()  # type: ignore[no-untyped-call]
+        admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.

@@ -1,6 +1,5 @@
 """How the home page spells its numbers."""
 
-import math
 from decimal import Decimal
 
 from django.template import Library
@@ -16,8 +15,8 @@ def percent(share: float | None) -> str:
 @register.filter
 def dollars(amount: Decimal | float) -> str:
     """In cents, or to two significant digits where cents would hide it."""
-    size = abs(amount)
-    places = max(2, 1 - math.floor(math.log10(size))) if size else 2
+    size = abs(Decimal(amount))
+    places = max(2, 1 - size.adjusted()) if size else 2
     whole, fraction = f"{size:,.{places}f}".split(".")
     sign = "\N{MINUS SIGN}" if amount < 0 else ""
     return f"{sign}${whole}.{fraction[:2]}{fraction[2:].rstrip('0')}"

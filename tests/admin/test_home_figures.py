@@ -1,0 +1,213 @@
+"""The home page's sums and permissions, from ledger rows written as the proxy writes them."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+from django.contrib.auth.models import Group, Permission, User
+from django.core.cache import caches
+from django_redis import get_redis_connection
+from msgspec.json import encode
+
+from cachecore.fleet import Load, Observation
+from cachecore.health import Health
+from gateway.ledger.rows import Row
+from gateway.ledger.storing import store_rows
+from gateway.site.home import traffic
+from gateway.site.home.periods import PERIODS
+from models_config.file import import_document
+
+pytestmark = pytest.mark.django_db
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+
+
+def record(count=1, ago=0, **fields):
+    fields = {
+        "operation": "chat",
+        "deployment": "big",
+        "upstream": "east",
+        "outcome": "answered",
+        "cause": "hit",
+        "input_tokens": 100,
+        "cache_read_tokens": 80,
+        "cost": Decimal("0.1"),
+        "saved": Decimal("0.2"),
+    } | fields
+    rows = [Row.begin("search", "openaiChatCompletions") for _ in range(count)]
+    for row in rows:
+        row.time -= ago
+        for name, value in fields.items():
+            setattr(row, name, value)
+    store_rows(rows)
+
+
+def record_unanswered(count, outcome):
+    record(count, outcome=outcome, cause="unknown", input_tokens=None, cache_read_tokens=None, cost=None, saved=None)
+
+
+@pytest.fixture
+def home(client):
+    url = {"baseUrl": "http://127.0.0.1:9"}
+    upstreams = [{"id": "east", "weight": 3}, {"id": "west"}, {"id": "spare", "tier": 1}, {"id": "off", "weight": 0}]
+    big, small = ({"upstreams": [url | each for each in listed]} for listed in (upstreams, [{"id": "only"}]))
+    import_document({"models": {"big": big, "small": small}, "keys": {"k" * 40: {"project": "search"}}})
+
+    def get(group="Operator", permission=None, **query):
+        user = User.objects.create_user(f"user-{User.objects.count()}", is_staff=True)
+        user.groups.set(Group.objects.filter(name=group))
+        user.user_permissions.set(Permission.objects.filter(codename=permission))
+        client.force_login(user)
+        page = client.get("/admin/", query)
+        assert page.status_code == 200
+        return page
+
+    return get
+
+
+@pytest.fixture
+def publish(settings, redis_server):
+    """Reports to the fleet hash as a worker does."""
+    settings.CACHES = settings.CACHES | {"entries": settings.CACHES["entries"] | {"LOCATION": redis_server.url}}
+    key = caches["entries"].make_key("fleet")
+    return lambda worker, *seen: get_redis_connection("entries").hset(key, worker, encode(seen))
+
+
+def rows_of(page, deployment="big"):
+    return {row.name: row for each, rows in page.context["tables"] if each.name == deployment for row in rows}
+
+
+@pytest.mark.parametrize("period", PERIODS)
+def test_only_answered_requests_with_counts_make_the_hit_rate(home, period):
+    record(3)
+    record(1, cause="expired", cache_read_tokens=0)
+    record(2, cause="unknown", cache_read_tokens=None)
+    record(4, outcome="broken", cause="new", cache_read_tokens=0)
+    record_unanswered(50, "failed")
+    record_unanswered(60, "refused")
+    record(9, operation="count_tokens", cause="unknown", input_tokens=None, cost=None, saved=None)
+
+    page = home(period=period)
+
+    total = page.context["total"]
+    assert (total.hit_rate, total.cached_share, total.requests) == (0.75, 0.6, 120)
+    assert [(miss.cause, miss.requests) for miss in page.context["misses"]] == [("expired", 1)]
+    assert "60 refused, 50 failed, 4 broken, 2 without cache counts" in page.text
+
+
+@pytest.mark.parametrize("period", PERIODS)
+def test_money_is_summed_exactly_and_includes_broken_streams(home, period):
+    record(2, ago=30)
+    record(1, outcome="broken")
+    total = home(period=period).context["total"]
+    assert (total.cost, total.saved) == (Decimal("0.3"), Decimal("0.6"))
+
+
+def test_each_period_counts_its_own_time(home):
+    for ago in (0, 20 * MINUTE, 5 * HOUR, 3 * DAY, 20 * DAY, 40 * DAY):
+        record(ago=ago)
+    assert [home(period=period).context["total"].requests for period in PERIODS] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("ages", "period"),
+    [([], "24h"), ([10], "5m"), ([20 * MINUTE, 10], "1h"), ([3 * DAY, 5 * HOUR], "24h"), ([3 * DAY], "7d")],
+)
+def test_the_default_period_suits_the_traffic(ages, period):
+    for ago in ages:
+        record(ago=ago)
+    assert traffic.period_that_suits(datetime.now(UTC)).name == period
+
+
+def test_a_deployment_can_be_chosen(home):
+    record(2)
+    record(5, deployment="small", upstream="only")
+    page = home(deployment="small")
+    assert page.context["total"].requests == 5
+    assert [each.name for each, _ in page.context["tables"]] == ["small"]
+
+
+def test_an_unknown_deployment_or_period_falls_back_and_stays_text(home):
+    record(2)
+    page = home(deployment="<b>\0", period="never")
+    assert page.context["total"].requests == 2
+    assert "no deployment named “&lt;b&gt;" in page.text
+
+
+def test_a_short_period_with_too_many_rows_is_cut_and_says_so(home, monkeypatch):
+    monkeypatch.setattr(traffic, "MOST_ROWS", 3)
+    for minutes in range(1, 6):
+        record(ago=minutes * MINUTE)
+    page = home(period="1h")
+    assert page.context["total"].requests == 3
+    assert datetime.now(UTC) - page.context["cut_at"] < timedelta(minutes=4)
+    assert "These figures are of the gateway's latest" in page.text
+    assert home(period="24h").context["total"].requests == 5
+
+
+def test_a_loss_is_drawn_below_zero(home):
+    record(ago=2 * MINUTE, saved=Decimal("-0.0004"))
+    record(saved=Decimal("0.0001"))
+    page = home(period="1h")
+    loss, gain = page.context["saved_chart"].columns
+    assert loss.is_negative
+    assert loss.y == pytest.approx(gain.y + gain.height)
+    assert "<strong>\N{MINUS SIGN}$0.0003</strong>" in page.text
+
+
+def test_without_prices_the_page_says_what_savings_need(home):
+    record(cost=None, saved=None)
+    assert "Savings need prices" in home().text
+
+
+def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
+    now = time.time()
+    publish("one", Observation("big", "east", Load(100, now), Health()))
+    publish(
+        "two",
+        Observation("big", "east", Load(300, now), Health()),
+        Observation("big", "west", Load(600, now), Health(failures=3, ejected_until=now + 99, changed_at=now)),
+        Observation("big", "spare", Load(), Health(cooling_until=now + 99)),
+    )
+    record(1)
+    record(3, upstream="west")
+
+    rows = rows_of(home())
+
+    assert {name: (row.share, round(row.load, 2), row.input_share, row.role) for name, row in rows.items()} == {
+        "east": (0.75, 0.4, 0.25, ""),
+        "west": (0.25, 0.6, 0.75, ""),
+        "spare": (0, 0, 0, "spare"),
+        "off": (0, 0, 0, "disabled"),
+    }
+    assert rows["east"].state.text == "Healthy"
+    assert rows["west"].state.text.startswith("Ejected for")
+    assert rows["spare"].state.text.startswith("Rate limited for")
+    assert rows["off"].state.text == "No recent calls"
+
+
+def test_without_redis_health_is_unknown_and_the_ledger_still_shows(home):
+    record(2)
+    page = home()
+    assert "Redis is not answering" in page.text
+    assert {row.state.text for row in rows_of(page).values()} == {"Unknown"}
+    assert page.context["total"].hits == 2
+
+
+@pytest.mark.parametrize(
+    ("user", "sections"),
+    [
+        ({"group": "Operator"}, {"hit-rate", "saved", "misses", "upstreams"}),
+        ({"group": "Support"}, {"hit-rate", "saved", "misses"}),
+        ({"group": None, "permission": "view_deployment"}, {"upstreams"}),
+        ({"group": None, "permission": "view_cacheentry"}, set()),
+        ({"group": None}, set()),
+    ],
+)
+def test_each_user_sees_only_what_their_permissions_allow(home, user, sections):
+    record(7777, cause="new")
+    text = home(**user).text
+    assert {each for each in ("hit-rate", "saved", "misses", "upstreams") if f'id="{each}"' in text} == sections
+    assert ("7,777" in text) == ("hit-rate" in sections)
+    assert ('"small"' in text) == bool(sections)
+    assert "127.0.0.1:9" not in text
