@@ -18,14 +18,10 @@ class Address:
     response_id: str = ""
     deployment: str | None = None
 
-    def at_provider(self, target: Target) -> str:
-        """Without the client's query."""
-        return _extended(target.url, self._tail()) if target.url else ""
-
     def to_call(self, service: Service, target: Target) -> str:
         adapter = service.adapter
         if adapter is None:
-            url = self.at_provider(target)
+            url = _extended(target.url, self._tail())
         elif adapter.endpoint:
             url = _extended(adapter.endpoint, self._tail())
         else:

@@ -84,7 +84,7 @@ class Call:
         outgoing, lookup, target = self._outgoing, self._lookup, self.route.target
         service, address = lookup.service, outgoing.address
         offer = offer_headers(lookup.prompt, lookup.matches, target.id, time.time()) if service.adapter else []
-        sent_headers = headers.for_upstream(outgoing.headers, service, target, address.at_provider(target), offer)
+        sent_headers = headers.for_upstream(outgoing.headers, service, target, offer)
         self.is_in_flight = True
         try:
             async with asyncio.timeout(deadline - time.time()):

@@ -46,14 +46,14 @@ def forwardable(from_client: Headers, defaults: Mapping[bytes, bytes], *, has_bo
     return headers + [(name, value) for name, value in fallbacks.items() if name not in present]
 
 
-def for_upstream(forwarded: Headers, service: Service, target: Target, provider_url: str, offer: Headers) -> Headers:
+def for_upstream(forwarded: Headers, service: Service, target: Target, offer: Headers) -> Headers:
     own = {b"accept-encoding": b"identity", **dict(offer)}
     if service.adapter:
         own[b"api-key"] = secrets.token_hex(16).encode()  # Adapters insist on one. It grants nothing.
         named = {
             b"x-dial-deployment-id": service.deployment,
             b"x-dial-override-name": service.override_name,
-            b"x-upstream-endpoint": provider_url,
+            b"x-upstream-endpoint": target.url,  # On every route: adapters cut its known end off to get a base URL.
             b"x-upstream-key": target.key,
             b"x-upstream-extra-data": target.extra_data,
         }

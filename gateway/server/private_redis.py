@@ -25,7 +25,7 @@ def private_redis() -> Iterator[str]:
     # Not in the data folder, whose path may be too long for a socket.
     folder = Path(tempfile.mkdtemp(prefix="warmgate-"))
     path = folder / redis_keeper.SOCKET_NAME
-    command = [sys.executable, "-P", "-m", redis_keeper.__name__, str(folder), *filter(None, [program])]
+    command = [sys.executable, "-P", redis_keeper.__file__, str(folder), *filter(None, [program])]
     # In a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as keeper:
         until = time.monotonic() + START_SECONDS

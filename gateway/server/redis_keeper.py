@@ -1,6 +1,6 @@
 """Runs a private Redis in a folder until standard input closes, which it does however the parent ends.
 
-Usage: python -m gateway.server.redis_keeper FOLDER [PROGRAM]. Without a program it serves fakeredis.
+Usage: python redis_keeper.py FOLDER [PROGRAM]. Without a program it serves fakeredis.
 """
 
 import itertools

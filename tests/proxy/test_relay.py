@@ -76,7 +76,7 @@ def test_an_adapter_is_told_the_upstream(deployment, provider):
     (visit,) = deployment.visits
     assert visit.path == "/anthropic/v1/messages/count_tokens"
     assert json.loads(visit.headers["x-upstream-extra-data"]) == {"region": "eu", "pin": "1"}
-    assert visit.headers["x-upstream-endpoint"] == f"{provider.url}/{deployment.name}/A/v1/messages/count_tokens"
+    assert visit.headers["x-upstream-endpoint"] == f"{provider.url}/{deployment.name}/A/v1/messages"
     assert (visit.headers["x-dial-deployment-id"], "authorization" in visit.headers) == (deployment.name, False)
 
 
