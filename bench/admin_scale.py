@@ -8,7 +8,7 @@ import sqlite3
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -19,6 +19,7 @@ from tests.harness.provider import Provider
 from tests.harness.samples import CHAT
 
 MILLION = 1_000_000
+THREAD = ThreadPoolExecutor(1)
 ENTRIES, REQUESTS = "/admin/cachecore/cacheentry/", "/admin/ledger/request/"
 # Ten deployments of equal size, each warm on two upstreams.
 FILL_REDIS = """for n = ARGV[1] + 0, ARGV[1] + 9999 do
@@ -39,6 +40,14 @@ def fill_ledger(path: Path) -> None:
             SELECT {columns} FROM numbers, (SELECT * FROM ledger_request LIMIT 1)""")
 
 
+def latency_during(work: Future, proxy: Deployment) -> str:
+    latencies = []
+    while not latencies or not work.done():
+        latencies.append(proxy.turn(CHAT).raise_for_status().elapsed.total_seconds() * 1000)
+        time.sleep(0.02)
+    return f"median {statistics.median(latencies):.1f} ms, worst {max(latencies):.0f} ms"
+
+
 def measure(admin: httpx.Client, proxy: Deployment, url: str, *, flush: bool = False) -> None:
     def visit() -> tuple[float, str]:
         began, form = time.perf_counter(), {"post": "yes", "csrfmiddlewaretoken": admin.cookies["warmgate_csrf"]}
@@ -47,15 +56,12 @@ def measure(admin: httpx.Client, proxy: Deployment, url: str, *, flush: bool = F
             page = admin.post(page.url, data=form).raise_for_status()
         return time.perf_counter() - began, page.text
 
-    with ThreadPoolExecutor(1) as thread:
-        visiting, latencies = thread.submit(visit), []
-        while not latencies or not visiting.done():
-            latencies.append(proxy.turn(CHAT).raise_for_status().elapsed.total_seconds() * 1000)
-            time.sleep(0.02)
+    visiting = THREAD.submit(visit)
+    latency = latency_during(visiting, proxy)
     seconds, text = visiting.result()
     said = re.search(r'(?:class="success">|id="extent">|id="count">\s*<h2>|<h1>(?=Request ))\s*([^<\n]+)', text)
     print(f"{'POST' if flush else 'GET'} {url}: {seconds:.2f} s. {said[1] if said else ''}")
-    print(f"    proxy meanwhile: median {statistics.median(latencies):.1f} ms, worst {max(latencies):.0f} ms")
+    print(f"    proxy meanwhile: {latency}")
 
 
 def main(folder: Path, provider: Provider, redis: RedisServer) -> None:
@@ -63,9 +69,7 @@ def main(folder: Path, provider: Provider, redis: RedisServer) -> None:
         redis.client.eval(FILL_REDIS, 0, start)
     with Gateway(folder, {"models": {"live": deployment_config(provider, "live")}}, REDIS_URL=redis.url) as gateway:
         proxy = Deployment("live", gateway, provider)
-        idle = [proxy.turn(CHAT).elapsed.total_seconds() * 1000 for _ in range(500)]
-        print(f"proxy alone: median {statistics.median(idle):.1f} ms, worst {max(idle):.0f} ms")
-        time.sleep(2)  # Until the ledger has a row to copy.
+        print("proxy alone:", latency_during(THREAD.submit(time.sleep, 10), proxy))
         fill_ledger(folder / "data" / "warmgate.sqlite3")
         admin = httpx.Client(base_url=gateway.url, follow_redirects=True, timeout=120, trust_env=False)
         admin.get("/admin/login/")

@@ -66,7 +66,8 @@ class CacheEntryAdmin(PagesAdmin):
         walk = Walk(scope, SEARCH_SECONDS)
         context = {"title": f"Flush {describe(scope)}?", "scope": scope, "walk": walk}
         try:
-            context["count"] = walk.count()
+            # After a pause the first keys are flushed already, and would be no fair sample.
+            context["count"] = None if cursor else walk.count()
         except RedisError as error:
             context["trouble"] = trouble_in(error)
         return self.show(request, "flush", context)
@@ -92,7 +93,7 @@ class CacheEntryAdmin(PagesAdmin):
             if walk.cursor:
                 level, ending = messages.WARNING, f"It paused after {FLUSH_SECONDS} s and needs another confirmation."
                 next_page = f"{request.path}?{scope.query}&cursor={walk.cursor}"
-        amount = f"{walk.flushed:,} {'entry' if walk.flushed == 1 else 'entries'}"
+        amount = f"{walk.flushed:,} {'more ' if cursor else ''}{'entry' if walk.flushed == 1 else 'entries'}"
         record.change_message = (
             f"The flush of {what} stopped at {amount}. {ending}" if ending else f"Flushed {what}: {amount}."
         )

@@ -59,6 +59,8 @@ def test_a_long_flush_pauses_and_goes_on_after_another_confirmation(desk, staff_
     for _ in range(50):
         desk.store(deployment="gone")
     client, url = staff_with("view_cacheentry", "flush_cacheentry"), f"{ENTRIES}flush/?deployment=gone"
+    url = client.post(url, {"post": "yes"}).url
+    assert "The rest of a paused flush" in client.get(url).text
     while url != ENTRIES:
         url = client.post(url, {"post": "yes"}).url
     assert set(desk.stored()) == kept
