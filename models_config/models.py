@@ -288,5 +288,5 @@ class ClientKey(models.Model):
 class HistoryEntry(LogEntry):
     class Meta:
         proxy = True
-        verbose_name_plural = "history"
+        verbose_name_plural = "history entries"
         default_permissions = ("view",)

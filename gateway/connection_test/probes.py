@@ -49,7 +49,7 @@ def free_probes(service: Service, target: Target) -> list[Probe]:
     parts = urlsplit(target.url)
     if service.adapter is None and _ROUTE.search(parts.path):
         url = urlunsplit(parts._replace(path=_ROUTE.sub("/models", parts.path)))
-        probes.append(Probe(Kind.MODEL_LIST, "GET", url, _headers(service, target, url, has_body=False)))
+        probes.append(Probe(Kind.MODEL_LIST, "GET", url, _headers(service, target, has_body=False)))
     if service.interface is Interface.MESSAGES:
         probes.append(_post(Kind.TOKEN_COUNT, Operation.COUNT_TOKENS, service, target, {"messages": _MESSAGES}))
     return [*probes, _post(Kind.NO_PROMPT, _OPERATIONS[service.interface], service, target, {})]
@@ -64,13 +64,12 @@ def model_name(service: Service) -> str:
 
 
 def _post(kind: Kind, operation: Operation, service: Service, target: Target, fields: dict[str, Any]) -> Probe:
-    address = Address(operation)
-    headers = _headers(service, target, address.at_provider(target), has_body=True)
+    headers = _headers(service, target, has_body=True)
     body = json.dumps({"model": model_name(service), **fields}).encode()
-    return Probe(kind, "POST", address.to_call(service, target), headers, body)
+    return Probe(kind, "POST", Address(operation).to_call(service, target), headers, body)
 
 
-def _headers(service: Service, target: Target, provider_url: str, *, has_body: bool) -> Headers:
+def _headers(service: Service, target: Target, *, has_body: bool) -> Headers:
     version = {b"anthropic-version": b"2023-06-01"} if service.interface is Interface.MESSAGES else {}
     forwarded = forwardable([], {**version, **service.default_headers}, has_body=has_body)
-    return for_upstream(forwarded, service, target, provider_url, [])
+    return for_upstream(forwarded, service, target, [])

@@ -27,13 +27,17 @@ class Finding(NamedTuple):
 def connection_test(request: HttpRequest, pk: int) -> HttpResponse:
     deployment = get_object_or_404(Deployment.objects.prefetch_related("upstreams"), pk=pk)
     only, real = request.POST.get("upstream", ""), "real" in request.POST
+    findings = _findings(deployment, only, real) if request.method == "POST" else None
+    working = {each.upstream for each in findings or () if each.verdict.state == "works"}
+    failing = {each.upstream for each in findings or () if each.verdict.state == "fails"}
     context = admin.site.each_context(request) | {
         "title": "Test upstreams",
         "subtitle": deployment.name,
         "opts": deployment._meta,
         "original": deployment,
         "only": only,
-        "findings": _findings(deployment, only, real) if request.method == "POST" else None,
+        "findings": findings,
+        "differs_by_interface": bool(working & failing),
     }
     return TemplateResponse(request, "admin/models_config/deployment/connection_test.html", context)
 

@@ -61,7 +61,7 @@ def _version_of(row: models.Model) -> str:
 
 class ConfigAdmin(admin.ModelAdmin[Row]):
     class Media:
-        css = {"all": ["models_config/config.css"]}
+        css = {"all": ["models_config/config.css", "models_config/forms.css"]}
 
     @method_decorator(sensitive_post_parameters())
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -77,7 +77,13 @@ class ConfigAdmin(admin.ModelAdmin[Row]):
         with sole_writer(request):
             return super().delete_view(request, *args, **kwargs)
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        """Roles are checkboxes, without Django's "add" pop-up, which cannot add a box."""
+        if db_field.many_to_many:
+            return db_field.formfield(widget=forms.CheckboxSelectMultiple, **kwargs)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Django would let a URL filter by any column, and so read out a digest letter by letter."""
         return lookup.partition("__")[0] in self.list_filter and super().lookup_allowed(lookup, value, request)
 

@@ -27,7 +27,7 @@ class ExpiryField(forms.SplitDateTimeField):
     """As in the file, a date alone means the start of that day."""
 
     def compress(self, data_list: Any) -> datetime | None:
-        return super().compress([data_list[0], data_list[1] or time()] if data_list else data_list)
+        return super().compress((data_list[0], data_list[1] or time()) if data_list else None)
 
 
 class ClientKeyForm(VersionedForm[ClientKey]):
@@ -39,7 +39,6 @@ class ClientKeyForm(VersionedForm[ClientKey]):
     )
 
     class Meta:
-        widgets = {"roles": forms.CheckboxSelectMultiple}
         help_texts = {"roles": "Optional. Roles set limits, and open deployments that are only for some roles."}
 
     def clean_expires_at(self) -> datetime | None:
@@ -149,7 +148,7 @@ class ClientKeyAdmin(ConfigAdmin[ClientKey]):
         state = "revoked" if row.revoked else "expired" if has_expired else "active"
         return render_to_string("admin/models_config/state.html", {"state": state})
 
-    @admin.display(description="")
+    @admin.display(description="", empty_value="")
     def buttons(self, row: ClientKey) -> str:
         url = reverse("admin:models_config_clientkey_revoke", args=[row.pk])
-        return " " if row.revoked else format_html('<a class="config-button" href="{}">Revoke</a>', url)
+        return "" if row.revoked else format_html('<a class="config-button" href="{}">Revoke</a>', url)

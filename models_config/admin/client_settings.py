@@ -108,7 +108,7 @@ def _codex(key: str, origin: str, _: Interface, model: str) -> list[Snippet]:
         'env_key = "WARMGATE_API_KEY"',
         'wire_api = "responses"',
     ]
-    return [Snippet("In ~/.codex/config.toml", "\n".join(lines)), _shell({"WARMGATE_API_KEY": key}, "codex")]
+    return [Snippet("At the top of ~/.codex/config.toml", "\n".join(lines)), _shell({"WARMGATE_API_KEY": key}, "codex")]
 
 
 def _shell(variables: Mapping[str, str], command: str) -> Snippet:

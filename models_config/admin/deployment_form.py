@@ -72,7 +72,6 @@ class DeploymentForm(VersionedForm[Deployment]):
     )
 
     class Meta:
-        widgets = {"roles": forms.CheckboxSelectMultiple}
         labels = {"restricted": "Only for some roles"}
         help_texts = {
             "name": "What clients send as “model”. It cannot be changed later, since usage and limits refer to it.",

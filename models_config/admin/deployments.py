@@ -31,7 +31,7 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
 class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     model = Upstream
     form = UpstreamForm
-    formset = UpstreamFormSet
+    formset: Any = UpstreamFormSet
     fieldsets = [
         (None, {"fields": ["name", "base_url", "key"]}),
         _folded("Share of the load", "weight", "tier", "draining"),

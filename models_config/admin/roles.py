@@ -1,5 +1,6 @@
 """Roles, with their budgets and their limits on each deployment."""
 
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -13,7 +14,14 @@ from models_config.loading import DEFAULT_ROLE
 from models_config.models import Deployment, Role, RoleLimit
 
 _BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
-_NO_LIMIT = {"widget": forms.NumberInput({"placeholder": "no limit", "min": 0, "class": "config-limit"})}
+
+
+class LimitInput(forms.NumberInput):
+    def __init__(self) -> None:
+        super().__init__({"placeholder": "no limit", "min": 0, "class": "config-limit"})
+
+    def format_value(self, value: Any) -> str | None:
+        return f"{value.normalize():f}" if isinstance(value, Decimal) else super().format_value(value)
 
 
 class RoleLimitForm(forms.ModelForm[RoleLimit]):
@@ -25,9 +33,11 @@ class RoleLimitForm(forms.ModelForm[RoleLimit]):
         if (stored := self.instance.deployment) and stored not in names:
             choices.append((stored, f"{stored} (no such deployment)"))
         self.fields["deployment"].choices = choices  # type: ignore[attr-defined]
+        # Rows are saved one by one, so two that swapped deployments would collide on the way.
+        self.fields["deployment"].disabled = bool(self.instance.pk)
 
 
-class RoleLimitFormSet(forms.BaseInlineFormSet[RoleLimit, Role, RoleLimitForm]):
+class RoleLimitFormSet(forms.BaseInlineFormSet[RoleLimit, Role, forms.ModelForm[RoleLimit]]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.form_kwargs = {"names": list(Deployment.objects.values_list("name", flat=True))}
@@ -42,7 +52,7 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
     formset = RoleLimitFormSet
     verbose_name = "limit"
     verbose_name_plural = "limits by deployment"
-    formfield_overrides = {models.PositiveBigIntegerField: _NO_LIMIT}
+    formfield_overrides = {models.PositiveBigIntegerField: {"widget": LimitInput}}
 
     def get_extra(self, request: HttpRequest, obj: Role | None = None, **kwargs: Any) -> int:
         return 0 if obj and obj.limits.exists() else 1
@@ -50,11 +60,11 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
 
 @admin.register(Role)
 class RoleAdmin(ConfigAdmin[Role]):
-    form = VersionedForm
+    form: Any = VersionedForm
     inlines = [RoleLimitInline]
     list_display = ["name", "budget", "limited_deployments", "key_count"]
     search_fields = ["name"]
-    formfield_overrides = {models.DecimalField: _NO_LIMIT}
+    formfield_overrides = {models.DecimalField: {"widget": LimitInput}}
     fieldsets = [
         (None, {"fields": ["name"]}),
         (
@@ -62,8 +72,9 @@ class RoleAdmin(ConfigAdmin[Role]):
             {
                 "classes": ["config-columns"],
                 "fields": [tuple(_BUDGETS)],
-                "description": "Budgets and limits count for each project. 0 denies access. Of a key's roles, the most "
-                "generous counts. Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
+                "description": "Budgets and limits count for each project, and 0 denies access. Of a key's roles that "
+                "set one, the most generous counts. "
+                "Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
             },
         ),
     ]

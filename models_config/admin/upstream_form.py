@@ -58,7 +58,7 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         self.initial["extra_data"] = _as_from_textarea(self.instance.extra_data)
 
     @property
-    def changed_data(self) -> list[str]:  # type: ignore[override]
+    def changed_data(self) -> list[str]:
         same = _as_from_textarea(self["extra_data"].data or "") == self.initial["extra_data"]
         return [name for name in super().changed_data if not (name == "extra_data" and same)]
 

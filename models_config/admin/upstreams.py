@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
@@ -18,7 +18,7 @@ from models_config import upstream_secrets
 from models_config.admin.base import ConfigAdmin, sole_writer
 from models_config.endpoints import provider_url
 from models_config.interfaces import Interface
-from models_config.models import Upstream
+from models_config.models import Deployment, Upstream
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Summary:
 
     @property
     def state(self) -> str:
-        return "disabled" if self.weight <= 0 else "draining" if self.draining else "active"
+        return "disabled" if self.weight <= 0 else "draining" if self.draining else "enabled"
 
 
 def summary_of(row: Upstream) -> Summary:
@@ -83,9 +83,7 @@ class UpstreamAdmin(ConfigAdmin[Upstream]):
             self._set_draining(request, get_object_or_404(Upstream, pk=pk), draining)
         came_from = request.headers.get("Referer", "")
         is_ours = url_has_allowed_host_and_scheme(came_from, {request.get_host()})
-        return redirect(
-            came_from if is_ours and "/" in came_from else reverse("admin:models_config_upstream_changelist")
-        )
+        return HttpResponseRedirect(came_from if is_ours else reverse("admin:models_config_upstream_changelist"))
 
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
@@ -101,14 +99,15 @@ class UpstreamAdmin(ConfigAdmin[Upstream]):
         if row.draining != draining:
             row.draining = draining
             row.save(update_fields=["draining"])
-            self.log_change(request, row.deployment, f"{'Drained' if draining else 'Resumed'} upstream “{row}”.")
+            deployments = self.admin_site.get_model_admin(Deployment)
+            deployments.log_change(request, row.deployment, f"{'Drained' if draining else 'Resumed'} upstream “{row}”.")
         which = f"“{row}” of “{row.deployment}”"
         if not draining:
             self.message_user(request, f"{which} is no longer draining.")
         elif row.deployment.upstreams.filter(weight__gt=0, draining=False).exists():
             self.message_user(request, f"{which} is draining: it keeps its conversations and takes no new ones.")
         else:
-            warning = f"{which} is draining. No other upstream is active, so draining ones still get new conversations."
+            warning = f"{which} is draining. With no other upstream to take them, it still gets new conversations."
             self.message_user(request, warning, messages.WARNING)
 
     @admin.display(description="host")

@@ -100,7 +100,7 @@ class Migration(migrations.Migration):
             name="HistoryEntry",
             fields=[],
             options={
-                "verbose_name_plural": "history",
+                "verbose_name_plural": "history entries",
                 "proxy": True,
                 "default_permissions": ("view",),
                 "indexes": [],

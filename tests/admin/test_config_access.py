@@ -1,0 +1,148 @@
+"""Client keys, roles, the gateway's settings, and who may open which page."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from django.contrib.sessions.models import Session
+
+from models_config import revision
+from models_config.file import import_document
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+from models_config.snapshot import Limit
+from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
+from tests.models_config.documents import caller, service, with_key, with_model
+
+NEW_KEY = f"{ROOT}/clientkey/add/"
+
+
+@pytest.fixture
+def operator(db):
+    return Visitor("operator", "Operator")
+
+
+@pytest.fixture
+def configured(db):
+    import_document(with_model() | with_key(roles=["eng"]))
+
+
+def key_on(answer):
+    return re.search(r'id="new-key">([^<]+)', answer.text)[1]
+
+
+def test_a_new_key_is_in_one_answer_and_nowhere_else(operator, configured, caplog):
+    caplog.set_level("DEBUG")
+    answer = operator.submit(NEW_KEY, {"project": "billing", "roles": Role.objects.get().pk})
+    key = key_on(answer)
+    assert (caller(key).project, caller(key).roles) == ("billing", {"eng"})
+    assert "no-store" in answer["Cache-Control"]
+    pages = [
+        operator.get(url).text for url in (f"{ROOT}/clientkey/", page_of(ClientKey.objects.get(project="billing")))
+    ]
+    sessions = [session.get_decoded() for session in Session.objects.all()]
+    assert key not in str([answer.headers, answer.cookies, sessions, history(), pages, caplog.text])
+    assert "messages" not in answer.cookies
+
+
+def test_a_new_keys_settings_name_only_what_it_may_call(operator):
+    import_document(with_model(userRoles=["eng"]))
+    answer = operator.submit(NEW_KEY, {"project": "billing"})
+    assert "It can call no deployment yet" in answer.text
+    assert "ANTHROPIC_MODEL=DEPLOYMENT" in answer.text
+
+
+def test_a_new_key_cannot_have_expired(operator):
+    assert "in the past" in errors_in(operator.submit(NEW_KEY, {"project": "p", "expires_at_0": "2020-01-01"}))
+
+
+def test_a_key_expires_at_the_start_of_a_date(operator, configured):
+    operator.save(page_of(ClientKey.objects.get()), {"expires_at_0": "2020-01-31"})
+    assert caller().expires_at == datetime(2020, 1, 31, tzinfo=UTC).timestamp()
+    assert history() == ["Expires from none to 2020-01-31 00:00 UTC."]
+    assert "Expired" in operator.get(f"{ROOT}/clientkey/").text
+
+
+def test_a_key_is_revoked_after_a_confirmation_and_no_edit_brings_it_back(operator, configured):
+    row, before = ClientKey.objects.get(), revision.current()
+    confirmation = operator.fields(page_of(row, "revoke"))
+    assert not caller().revoked
+    operator.submit(page_of(row, "revoke"), fields=confirmation)
+    assert revision.current() > before
+    operator.save(page_of(row), {"label": "old", "revoked": ""})
+    assert caller().revoked
+    assert history() == ["Revoked.", "Label from none to old."]
+
+
+def test_several_keys_are_revoked_from_the_list(operator, configured):
+    ClientKey.objects.create(project="other", digest="0")
+    chosen = {"action": "revoke", "_selected_action": [row.pk for row in ClientKey.objects.all()]}
+    assert "Revoke 2 client keys?" in operator.press(f"{ROOT}/clientkey/", **chosen, index=0).text
+    assert not caller().revoked
+    operator.press(f"{ROOT}/clientkey/", **chosen, confirmed=1)
+    assert ClientKey.objects.filter(revoked=True).count() == 2
+
+
+def test_a_list_is_filtered_only_by_its_own_filters(operator, configured):
+    assert "search: key" in operator.get(f"{ROOT}/clientkey/?project=search&revoked__exact=0").text
+    assert operator.get(f"{ROOT}/clientkey/?digest__startswith=a").status_code == 400
+
+
+def test_a_roles_limits_reach_its_keys(operator, configured):
+    limits = {"cost_day": "12.50", "limits-0-deployment": "m", "limits-0-tokens_minute": 1000}
+    operator.save(page_of(Role.objects.get()), limits)
+    assert caller().cost_limits == (Limit("cost", "day", Decimal("12.5")),)
+    assert caller().deployment_limits == {"m": (Limit("tokens", "minute", 1000),)}
+    assert history() == ["USD per day from none to 12.5. Added role limit “eng on m”."]
+
+
+def test_a_limit_on_a_removed_deployment_survives_an_edit(operator):
+    import_document({"roles": {"eng": {"limits": {"gone": {"minute": 5}}}}})
+    operator.save(page_of(Role.objects.get()), {"cost_day": 1})
+    assert list(RoleLimit.objects.values_list("deployment", "tokens_minute")) == [("gone", 5)]
+
+
+def test_a_role_has_one_row_of_limits_for_a_deployment(operator, configured):
+    twice = {"name": "ops", "limits-TOTAL_FORMS": 2, "limits-0-deployment": "m", "limits-1-deployment": "m"}
+    assert "listed twice" in errors_in(operator.submit(f"{ROOT}/role/add/", twice))
+
+
+def test_deleting_a_role_says_which_keys_lose_it(operator, configured):
+    assert "“search: key" in operator.get(page_of(Role.objects.get(), "delete")).text
+
+
+def test_the_gateways_statuses_are_retried_on_every_deployment(operator, configured):
+    page, before = operator.get(f"{ROOT}/installation/").url, revision.current()
+    operator.save(page, {"retriable_error_codes": "408, 425"})
+    assert {408, 425} <= service().retriable_statuses
+    assert revision.current() == before + 1
+    assert Installation.objects.get().pepper not in operator.get(page).text
+
+
+@pytest.mark.parametrize("group", ["Support", None])
+def test_others_can_neither_open_nor_post_to_any_page(configured, group):
+    visitor, before = Visitor("visitor", group), revision.current()
+    deployment, upstream, key, role = (model.objects.get() for model in (Deployment, Upstream, ClientKey, Role))
+    pages = [
+        *(
+            f"{ROOT}/{name}/"
+            for name in ("deployment", "upstream", "clientkey", "role", "installation", "historyentry")
+        ),
+        *(f"{ROOT}/{name}/add/" for name in ("deployment", "clientkey", "role")),
+        *(page_of(row, tail) for row in (deployment, key, role) for tail in ("change", "history", "delete")),
+        *(page_of(deployment, "test"), page_of(upstream), page_of(key, "revoke"), page_of(Installation.objects.get())),
+    ]
+    assert {url: visitor.get(url).status_code for url in pages} == dict.fromkeys(pages, 403)
+    pages += [page_of(upstream, "drain"), page_of(upstream, "resume")]
+    assert {url: visitor.press(url, confirmed=1).status_code for url in pages} == dict.fromkeys(pages, 403)
+    assert revision.current() == before
+
+
+def test_a_reader_sees_the_pages_and_can_change_nothing(configured):
+    models = (Deployment, Upstream, ClientKey, Role, RoleLimit, Installation)
+    reader = Visitor("reader", permissions=[f"view_{model._meta.model_name}" for model in models])
+    deployment, upstream, key, role = (model.objects.get() for model in (Deployment, Upstream, ClientKey, Role))
+    pages = [page_of(row) for row in (deployment, key, role, Installation.objects.get())]
+    assert [reader.get(url).status_code for url in pages] == [200] * 4
+    pages += [page_of(deployment, "test"), page_of(upstream, "drain"), page_of(key, "revoke")]
+    assert [reader.press(url, confirmed=1).status_code for url in pages] == [403] * 7
