@@ -88,6 +88,7 @@ class Worker:
             chore.cancel()
         await asyncio.wait(chores)
         await self._journal.flush()
+        await self._journal.empty_spool()
         await self.upstreams.close()
         self.inspector.close()
 

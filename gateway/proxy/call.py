@@ -32,7 +32,7 @@ class Call:
     def __init__(self, outgoing: Outgoing, lookup: Lookup, route: Route, log: list[Attempt]) -> None:
         self.route = route
         self.answer: Answer | None = None
-        self.is_in_flight = False  # An upstream may be working on the request, and billing for it.
+        self.may_be_billed = False  # By the latest attempt.
         self._outgoing = outgoing
         self._lookup = lookup
         self._log = log
@@ -53,11 +53,11 @@ class Call:
             except UpstreamError as error:
                 answer, failure, reason = None, error.failure, error.reason
             self.note_failure(failure, reason)
-            self.is_in_flight = failure.fault is Fault.TIMEOUT or failure.fault is Fault.DROPPED
+            self.may_be_billed = failure.fault is Fault.TIMEOUT or failure.fault is Fault.DROPPED
             wait = self.route.retry(failure, time.time(), deadline, chance)
             if wait is None:
                 return await self._give_up(answer, failure, reason)
-            self.is_in_flight = False
+            self.may_be_billed = False
             await self.close()
             self.answer = None
             await asyncio.sleep(wait)
@@ -85,7 +85,7 @@ class Call:
         service, address = lookup.service, outgoing.address
         offer = offer_headers(lookup.prompt, lookup.matches, target.id, time.time()) if service.adapter else []
         sent_headers = headers.for_upstream(outgoing.headers, service, target, offer)
-        self.is_in_flight = True
+        self.may_be_billed = True
         try:
             async with asyncio.timeout(deadline - time.time()):
                 url = address.to_call(service, target)
@@ -121,7 +121,7 @@ class Call:
 
     def _final(self, answer: Answer) -> Answer:
         self._time_attempt()
-        self.is_in_flight = answer.is_good or answer.failed_status is None
+        self.may_be_billed = answer.is_good or answer.failed_status is None
         self._outgoing.body = b""  # It cannot be sent again, and the answer may stream for minutes.
         return answer
 

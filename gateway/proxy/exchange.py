@@ -135,9 +135,9 @@ class Exchange:
         if answer and answer.is_complete and row.first_byte_ms is not None:
             call.note_end(answer)
             row.outcome = Outcome.ANSWERED if answer.is_good else Outcome.FAILED
-        if not (self._operation.runs_model and call.is_in_flight):
-            return
         dialect = answer.dialect if answer else None
+        if not (self._operation.runs_model and (call.may_be_billed or (dialect and dialect.usage_is_final))):
+            return
         usage = dialect.usage if dialect else None
         accounts = self._worker.accounts
         if dialect and usage and dialect.usage_is_final:

@@ -1,7 +1,9 @@
-"""uvicorn's HTTP protocol, with the limits on a request's head that it lacks."""
+"""uvicorn's HTTP protocol, with limits on a request's head, and without its loss of a body after `Upgrade`."""
 
 import asyncio
+import sys
 
+import httptools
 from django.conf import settings
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -14,6 +16,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     _deadline: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None
+    _received = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -24,7 +27,9 @@ class GuardedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self._received = data
         super().data_received(data)
+        self._received = b""
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
@@ -41,8 +46,20 @@ class GuardedProtocol(HttpToolsProtocol):
         self._clear_deadline()
         super().on_headers_complete()
 
-    def _unsupported_upgrade_warning(self) -> None:
-        """The view answers 426, and nothing needs installing."""
+    def _should_upgrade(self) -> bool:
+        """Takes over every offer to upgrade, since the parser would drop its body."""
+        return self.parser.should_upgrade()
+
+    def handle_websocket_upgrade(self) -> None:
+        """Reads the request again as plain HTTP/1.1. Java's client offers HTTP/2 this way with every POST."""
+        upgrade = sys.exception()
+        if not isinstance(upgrade, httptools.HttpParserUpgrade) or self.scope["method"] == "CONNECT":
+            self.transport.close()
+            return
+        lines = [b"%s %s HTTP/1.1" % (self.scope["method"].encode(), self.url)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"connection"]
+        self.parser = httptools.HttpRequestParser(self)
+        super().data_received(b"\r\n".join([*lines, b"", self._received[upgrade.args[0] :]]))
 
     def _set_deadline(self) -> None:
         seconds = PATIENCE_FOR_HEAD * settings.CLIENT_TIMEOUT_SECONDS

@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import msgspec
+from django.db import DataError
 
 from gateway.storage.batch import Batch
 
@@ -31,11 +32,9 @@ class Spool:
 
     def store(self, path: Path) -> None:
         try:
-            batch = msgspec.json.decode(path.read_bytes(), type=Batch)
+            msgspec.json.decode(path.read_bytes(), type=Batch).store(may_be_stored=True)
         except FileNotFoundError:  # Another worker was first.
             return
-        except ValueError:
-            logger.error("Cannot read the spooled ledger rows in %s", path.rename(path.with_suffix(".unreadable")))
-            return
-        batch.store(may_be_stored=True)
+        except (ValueError, DataError):  # It would fail for ever, and hold up the batches behind it.
+            logger.error("Cannot store the spooled ledger rows in %s", path.rename(path.with_suffix(".refused")))
         path.unlink(missing_ok=True)

@@ -181,3 +181,10 @@ def test_a_subagent_is_no_change_of_its_parents_prefix(deployment):
     deployment.turn(CHAT, 1, parent)
     subagent = deployment.turn(CHAT, 1, parent | {"x-claude-code-agent-id": "a"}, system="Search.")
     assert [cause(deployment, answer) for answer in (subagent, deployment.turn(CHAT, 2, parent))] == ["new", "provider"]
+
+
+def test_a_response_that_fails_before_any_output_is_charged_what_it_reports(deployment):
+    failed = whole(RESPONSES, status="failed", output=[], error={"code": "invalid_prompt"})
+    deployment.script("A", Reply(stream=[sse({"type": "response.failed", "response": failed})]))
+    row = deployment.gateway.row_of(deployment.turn(RESPONSES, stream=True))
+    assert (row["outcome"], row["input_tokens"]) == ("failed", 100)

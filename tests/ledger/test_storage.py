@@ -80,3 +80,12 @@ def test_a_name_stays_text_in_a_spreadsheet_and_a_number_a_number(name):
     Batch([row(project=name, deployment='a,"b"', saved=Decimal("-0.5"))]).store()
     (line,) = usage("--format", "csv")
     assert (line["project"], line["deployment"], line["saved"], line["cost"]) == (f"'{name}", 'a,"b"', "-0.5", "")
+
+
+def test_a_damaged_spool_file_is_kept_aside_and_holds_up_no_other(tmp_path):
+    (tmp_path / "0.json").write_text("{")
+    spool = Spool(tmp_path)
+    spool.put(Batch([row()]))
+    for path in spool.waiting():
+        spool.store(path)
+    assert (len(usage()), [path.name for path in tmp_path.iterdir()]) == (1, ["0.refused"])

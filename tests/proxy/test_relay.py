@@ -1,6 +1,8 @@
 """What crosses the gateway, in each direction, and who may call."""
 
+import contextlib
 import gzip
+import http.client
 import json
 import threading
 
@@ -180,3 +182,13 @@ def test_a_deployment_is_listed_and_served_only_where_it_may_be_called(deploymen
 def test_a_wrong_route_is_explained_in_json(gateway, method, path, headers, status):
     answer = gateway.http.request(method, path, headers=headers)
     assert (answer.status_code, bool(answer.json()["error"]["message"])) == (status, True)
+
+
+def test_an_offer_of_http_2_is_declined_and_the_body_kept(deployment):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    body = deployment.request(CHAT, conversation(CHAT)).content
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", deployment.gateway.port)) as connection:
+        for _ in range(2):
+            connection.request("POST", CHAT.route, body, bearer(KEY) | offer)
+            assert b"Fine." in connection.getresponse().read()
+    assert [(visit.body, "upgrade" in visit.headers) for visit in deployment.visits] == [(body, False)] * 2
