@@ -30,6 +30,7 @@ class Lookup:
     session: Session | None = None
     longest: Match | None = None  # The longest match on an upstream that can hold pins.
     tip: int | None = None  # The position that its answer pinned.
+    contends_for: str | None = None  # The hash of that match, while the request is unanswered.
 
 
 class Router:
@@ -62,7 +63,7 @@ class Router:
         lookup.longest = pool.longest(lookup.matches)
         rivals = 0
         if lookup.longest:
-            digest = lookup.prompt.keys.hash(lookup.longest.position)
+            digest = lookup.contends_for = lookup.prompt.keys.hash(lookup.longest.position)
             rivals = self._unanswered[digest]
             self._unanswered[digest] += 1
         session_upstream = lookup.session.upstream if lookup.session else None
@@ -70,8 +71,9 @@ class Router:
         return Route(lookup.service, placement, policy, lookup.matches, pool.standings, lookup.size, now)
 
     def end(self, lookup: Lookup) -> None:
-        if lookup.longest:
-            digest = lookup.prompt.keys.hash(lookup.longest.position)
+        """The request no longer counts as unanswered. A second call does nothing."""
+        digest, lookup.contends_for = lookup.contends_for, None
+        if digest:
             self._unanswered[digest] -= 1
             if not self._unanswered[digest]:
                 del self._unanswered[digest]
@@ -92,6 +94,7 @@ class Router:
             values.append((lookup.session_key, session, lifetime + LINGER_SECONDS))
         if values:
             await self._store.write(values)
+        self.end(lookup)
 
     async def _pinned_entries(
         self, lookup: Lookup, tip: int, tip_pin: Warmth, now: float

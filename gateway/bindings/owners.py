@@ -11,9 +11,9 @@ import msgspec
 
 from cachecore.redis_link import RedisLink
 from cachecore.store import decode_stored
+from gateway.bindings.ownership import owners_of
 from gateway.bindings.references import OWNER_SECONDS, Owner, Reference
 from gateway.bindings.storing import load_owners
-from gateway.proxy.errors import ProxyError, quoted
 from gateway.storage.journal import Journal
 from gateway.storage.thread import DatabaseThread, DatabaseUnavailableError
 from models_config.snapshot import Target
@@ -46,21 +46,8 @@ class Owners:
                 await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
 
     async def of(self, references: list[Reference], project: str) -> list[Owner]:
-        """The owners that are known, in the references' order. Another project's state looks like unknown state."""
         known, is_certain = await self._find(list(dict.fromkeys(reference.digest for reference in references)))
-        owners, now = [], time.time()
-        for digest, required_id in references:
-            owner = known.get(digest)
-            if owner and owner.expires_at > now:
-                if owner.project != project:
-                    raise _not_found(required_id)
-                owners.append(owner)
-            elif required_id is not None:
-                if is_certain:
-                    raise _not_found(required_id)
-                message = f"Cannot tell where {quoted(required_id)} is stored, because the database is down."
-                raise ProxyError(503, "database_unavailable", message, {"retry-after": "5"})
-        return owners
+        return owners_of(references, known, project, time.time(), is_certain=is_certain)
 
     async def _find(self, digests: list[str]) -> tuple[dict[str, Owner], bool]:
         known = {digest: self._recent[digest] for digest in digests if digest in self._recent}
@@ -91,8 +78,3 @@ class Owners:
         self._recent.update(owners)
         while len(self._recent) > MOST_IN_MEMORY:
             self._recent.popitem(last=False)
-
-
-def _not_found(state_id: str | None) -> ProxyError:
-    what = "Reasoning or encrypted content in 'input'" if state_id is None else f"Response or item {quoted(state_id)}"
-    return ProxyError(404, "not_found", f"{what} was not found for this project.")

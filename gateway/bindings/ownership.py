@@ -1,11 +1,30 @@
-"""From an owner to the upstream that can serve its state today. Pure."""
+"""From a request's references to their owners, and to the upstream that can serve their state today. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gateway.bindings.references import Owner
-from gateway.proxy.errors import ProxyError
+from gateway.bindings.references import Owner, Reference
+from gateway.proxy.errors import ProxyError, quoted
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot, Target
+
+
+def owners_of(
+    references: Sequence[Reference], known: Mapping[str, Owner], project: str, now: float, *, is_certain: bool = True
+) -> list[Owner]:
+    """The owners that are known, in the references' order. Another project's state looks like unknown state."""
+    owners = []
+    for digest, required_id in references:
+        owner = known.get(digest)
+        if owner and owner.expires_at > now:
+            if owner.project != project:
+                raise _not_found(required_id)
+            owners.append(owner)
+        elif required_id is not None:
+            if is_certain:
+                raise _not_found(required_id)
+            message = f"Cannot tell where {quoted(required_id)} is stored, because the database is down."
+            raise ProxyError(503, "database_unavailable", message, {"retry-after": "5"})
+    return owners
 
 
 def find_home(snapshot: Snapshot, service: Service, owners: Sequence[Owner]) -> Target | None:
@@ -37,6 +56,11 @@ def _home(snapshot: Snapshot, service: Service, owner: Owner) -> Target | None:
     accounts = {owner.account, maker.account if maker else owner.account}
     same_account = (target for target in service.targets if target.account and target.account in accounts)
     return max(same_account, key=lambda target: target.enabled, default=None)
+
+
+def _not_found(state_id: str | None) -> ProxyError:
+    what = "Reasoning or encrypted content in 'input'" if state_id is None else f"Response or item {quoted(state_id)}"
+    return ProxyError(404, "not_found", f"{what} was not found for this project.")
 
 
 def _gone(owner: Owner) -> ProxyError:

@@ -13,11 +13,10 @@ from cachecore.fleet import Fleet
 from cachecore.placement import Placement, Pool, place
 from cachecore.prompt import Prompt
 from gateway.bindings.owners import DIGESTS_PER_QUERY
-from gateway.bindings.ownership import find_home
+from gateway.bindings.ownership import find_home, owners_of
 from gateway.bindings.references import Owner, Reference
 from gateway.bindings.storing import load_owners
 from gateway.proxy import admission
-from gateway.proxy.errors import ProxyError, quoted
 from gateway.proxy.headers import SESSION_HEADERS
 from gateway.proxy.inspection import Findings, Inspection
 from gateway.proxy.inspector import Inspector
@@ -98,9 +97,4 @@ def _owners(references: list[Reference], project: str) -> list[Owner]:
     known: dict[str, Owner] = {}
     for start in range(0, len(references), DIGESTS_PER_QUERY):
         known |= load_owners([reference.digest for reference in references[start : start + DIGESTS_PER_QUERY]])
-    live = {digest: owner for digest, owner in known.items() if owner.expires_at > time.time()}
-    for digest, required_id in references:
-        if live[digest].project != project if digest in live else required_id is not None:
-            what = "Encrypted content in 'input'" if required_id is None else f"Response or item {quoted(required_id)}"
-            raise ProxyError(404, "not_found", f"{what} was not found for this project.")
-    return [live[digest] for digest, _ in references if digest in live]
+    return owners_of(references, known, project, time.time())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from cachecore.route import Fault
 from cachecore.silence import SilenceTimeout
@@ -21,8 +22,12 @@ HOLD_SECONDS = 1
 LAST_WORDS_SECONDS = 1
 SHORTEST_SECRET = 8  # A shorter key is a placeholder, and masking it would garble the text.
 
-# Records the dialect's new stored state. It is awaited before the client sees that state.
-KeepState = Callable[[], Awaitable[None]]
+
+class Memory(NamedTuple):
+    """What the gateway must have recorded before the client can act on the answer."""
+
+    pin: Callable[[], Awaitable[None]]  # Awaited once, before the client has the end.
+    keep_state: Callable[[], Awaitable[None]]  # Awaited before the client sees the dialect's new state.
 
 
 class Answer:
@@ -52,7 +57,7 @@ class Answer:
         """Raises UpstreamError."""
         raise NotImplementedError
 
-    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+    async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
         """Raises UpstreamError if the answer breaks off, after ending it as well as the client can be told."""
         raise NotImplementedError
 
@@ -97,10 +102,11 @@ class WholeAnswer(Answer):
             if self.is_good and isinstance(document := json_text.loads(self._held[0]), dict):
                 self.dialect.read_answer(document)
 
-    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+    async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
+        await memory.pin()
         headers = relayable(self.response.raw_headers) + own_headers
         if self.is_complete:
-            await keep_state()
+            await memory.keep_state()
             await client.respond(self.response.status, headers, self._take_held())
             return
         excerpt, held = Excerpt(), self._take_held()
@@ -118,7 +124,7 @@ class WholeAnswer(Answer):
         self.is_complete = True
         if self.is_good:
             self.dialect.read_answer(excerpt.document())
-            await keep_state()
+            await memory.keep_state()
         await client.finish(held)
 
 
@@ -150,10 +156,10 @@ class StreamedAnswer(Answer):
             self._held.append(await self._pending_events())
             size += len(self._held[-1])
 
-    async def relay(self, client: Client, own_headers: Headers, keep_state: KeepState) -> None:
+    async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
         await client.begin(self.response.status, relayable(self.response.raw_headers) + own_headers)
         try:
-            await self._pass_on(client, keep_state)
+            await self._pass_on(client, memory)
         except UpstreamError as error:
             if not self.dialect.has_ended:
                 await self._break_off(client, f"Upstream {self._target.id!r} {error.reason}.")
@@ -171,19 +177,24 @@ class StreamedAnswer(Answer):
             self._pending.exception()  # Nobody needs it now.
         await super().close()
 
-    async def _pass_on(self, client: Client, keep_state: KeepState) -> None:
+    async def _pass_on(self, client: Client, memory: Memory) -> None:
         dialect, feed = self.dialect, self._reader.feed
 
         async def write(events: bytes) -> None:
             if dialect.new_state:
-                await keep_state()
+                await memory.keep_state()
             self._is_writing = True
             await client.write(events if dialect.error_status is None else self._without_key(events))
             self._is_writing = False
 
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
-                await write(self._take_held())
+                if dialect.has_ended or dialect.may_end:
+                    await memory.pin()
+                    await write(self._take_held())
+                else:  # The first output need not wait for Redis.
+                    await write(self._take_held())
+                    await asyncio.shield(memory.pin())  # The prompt is cached, even if the client leaves now.
                 if self._pending:
                     await write(await self._pending_events())
                 async for chunk in self._chunks:

@@ -14,6 +14,10 @@ from gateway.proxy.headers import Headers
 
 MAX_BODY_BYTES = 64 << 20
 SLOWEST_BYTES_PER_SECOND = 4096
+LARGE_BODY_BYTES = 64 << 10
+
+# Lets a few large bodies in at each turn of the loop. A burst would otherwise all be read before any is passed on.
+_large_body_turnstile = asyncio.Semaphore(4)
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
@@ -34,8 +38,12 @@ class Client:
 
     async def read_body(self) -> bytes:
         """Decoded and within the limits. From then on, the client's leaving cancels the calling task."""
-        if int(self.headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+        length = int(self.headers.get(b"content-length", 0))
+        if length > MAX_BODY_BYTES:
             raise _over_limit()
+        if length > LARGE_BODY_BYTES:
+            async with _large_body_turnstile:
+                await asyncio.sleep(0)
         coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
         try:
             body = await self._read(Decompressor.for_header(coding))

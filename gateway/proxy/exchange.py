@@ -11,7 +11,7 @@ from gateway.bindings.references import digest_of, required
 from gateway.ledger.rows import Outcome, Row
 from gateway.proxy import admission
 from gateway.proxy.addressing import Address
-from gateway.proxy.answers import Answer
+from gateway.proxy.answers import Answer, Memory
 from gateway.proxy.call import Call, Outgoing
 from gateway.proxy.client import Client
 from gateway.proxy.errors import ProxyError
@@ -50,14 +50,10 @@ class Exchange:
         lookup = await self._look_up(service, findings, headers, fixed)
         call = Call(outgoing, lookup, router.begin(lookup, fixed, policy), self._row.attempt_log)
         try:
-            try:
-                answer = await call.run(self._worker.upstreams, router.chance)
-                if answer.is_good and self._operation.runs_model:
-                    await router.pin(lookup, call.route.target.id, answer.response.headers)
-            finally:
-                router.end(lookup)
-            await self._relay(call, answer, service)
+            answer = await call.run(self._worker.upstreams, router.chance)
+            await self._relay(call, answer, lookup)
         finally:
+            router.end(lookup)
             self._record(call, lookup, findings)
             await call.close()
         await self._settle(answer, service)
@@ -102,15 +98,19 @@ class Exchange:
         await self._worker.router.look_up(lookup, fixed)
         return lookup
 
-    async def _relay(self, call: Call, answer: Answer, service: Service) -> None:
+    async def _relay(self, call: Call, answer: Answer, lookup: Lookup) -> None:
         route, row = call.route, self._row
+
+        async def pin() -> None:
+            if answer.is_good and self._operation.runs_model:
+                await self._worker.router.pin(lookup, route.target.id, answer.response.headers)
 
         async def keep_state() -> None:
             digests = set(map(digest_of, answer.dialect.new_state)) - self._kept_state
             answer.dialect.new_state.clear()
             if digests and self._operation is not Operation.DELETE_RESPONSE:
                 self._kept_state |= digests
-                await self._worker.owners.remember(digests, row.project, service.deployment, route.target)
+                await self._worker.owners.remember(digests, row.project, row.deployment, route.target)
 
         own_headers = [
             (b"x-warmgate-request-id", row.request_id.encode()),
@@ -120,7 +120,7 @@ class Exchange:
         ]
         row.first_byte_ms = row.elapsed_ms()
         try:
-            await answer.relay(self._client, own_headers, keep_state)
+            await answer.relay(self._client, own_headers, Memory(pin, keep_state))
         except UpstreamError as error:
             call.note_failure(error.failure, error.reason)
             raise ProxyError(502, "upstream_error", f"Upstream {route.target.id!r} {error.reason}.") from None
