@@ -43,7 +43,7 @@ def cpu_ms(stage, gateways, workload, rounds):
 
 def added_delay_ms(stage, gateways, interface, rounds):
     """At p50 and p99, for one client, less the same percentile of calling the provider directly."""
-    stage.pace(2)
+    stage.pace(2, EVENT_PAUSE)
     urls = {"direct": stage.provider.url} | {name: each.url for name, each in serving(gateways, interface).items()}
     samples = {name: [] for name in urls}
     for _ in range(rounds):

@@ -16,7 +16,7 @@ MAX_POSITIONS = 200_000
 
 _DIGEST_BYTES = 32
 _NO_BLOCK = -1
-_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+_encode_sorted = msgspec.msgpack.Encoder(order="deterministic").encode  # Unlike JSON, it copies text as it is.
 
 
 class TooManyPositionsError(ValueError):
@@ -64,6 +64,11 @@ class CacheKeys:
     def hash(self, position: int) -> str:
         return self._digests[position * _DIGEST_BYTES : (position + 1) * _DIGEST_BYTES].hex()
 
+    def hashes_downwards(self, positions: range) -> list[str]:
+        """Of consecutive positions that are given longest first, at a fraction of the cost of `hash` for each."""
+        digests = self._digests[positions[-1] * _DIGEST_BYTES : (positions[0] + 1) * _DIGEST_BYTES]
+        return digests.hex(" ", _DIGEST_BYTES).split()[::-1]
+
     def path(self, position: int) -> PrefixPath:
         node = next(end.node for end in self.node_ends if position < end.positions)
         element, block = self._indices[2 * position : 2 * position + 2]
@@ -104,10 +109,10 @@ class KeyBuilder:
         self._size = 0
 
     def absorb(self, label: str, value: object) -> None:
-        """Makes a value part of every later key. As a JSON array, it cannot run into its neighbours."""
+        """Makes a value part of every later key. As an array, it cannot run into its neighbours."""
         try:
             frame = _encode_sorted((label, value))
-        except UnicodeEncodeError:  # A lone surrogate. Only this frame changes encoder, so earlier keys stay.
+        except (UnicodeEncodeError, OverflowError):  # A lone surrogate or a huge integer. Earlier keys stay.
             frame = json.dumps((label, value), sort_keys=True).encode()
         self._digest.update(frame)
         self._size += len(frame)

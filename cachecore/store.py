@@ -48,7 +48,8 @@ class EntryStore:
         positions, batch_size = range(last, -1, -1), FIRST_BATCH
         while positions:
             batch, positions, batch_size = positions[:batch_size], positions[batch_size:], LATER_BATCH
-            stored = await self._link.read(("MGET", *[self._entries + keys.hash(at) for at in batch], *extra))
+            names = [self._entries + digest for digest in keys.hashes_downwards(batch)]
+            stored = await self._link.read(("MGET", *names, *extra))
             if stored is None:
                 break
             if extra:

@@ -39,9 +39,7 @@ class RequestShape:
     def build_cache_keys(self, node_order: Iterable[Node]) -> CacheKeys:
         for node in node_order:
             if node in self.interface.node_order:
-                for index, element in enumerate(as_list(self.body.get(node))):
-                    if not self.is_outside_prompt(node, element):
-                        self.add_element(node, index, element)
+                self.add_node(node, as_list(self.body.get(node)))
                 self.builder.end_node(node)
         self.read_top_level()
         return self.builder.keys
@@ -52,16 +50,16 @@ class RequestShape:
         options = self.body.get("prompt_cache_options")
         return isinstance(options, dict) and options.get("mode") == "explicit" and not self.has_marker
 
-    def is_outside_prompt(self, node: Node, element: object) -> bool:
-        return node is Node.TOOLS and isinstance(element, dict) and element.get("defer_loading") is True
+    def add_node(self, node: Node, elements: list[Any]) -> None:
+        are_tools = node is Node.TOOLS
+        for index, element in enumerate(elements):
+            if not (are_tools and isinstance(element, dict) and element.get("defer_loading") is True):
+                self.add_position(node, index, None, self.canonical(element))
 
-    def add_element(self, node: Node, index: int, element: Any, block: int | None = None) -> None:
+    def add_position(self, node: Node, index: int, block: int | None, canonical: object) -> None:
+        """It is marked if `canonical` has met a marker since the position before."""
+        self.builder.add_position(node, index, block, canonical, self._marked)
         self._marked = False
-        value = self.canonical_element(node, element)
-        self.builder.add_position(node, index, block, value, self._marked)
-
-    def canonical_element(self, node: Node, element: Any) -> Any:
-        return self.canonical(element)
 
     def read_top_level(self) -> None:
         self.request_lifetime(self.body.get("prompt_cache_retention"))

@@ -17,23 +17,30 @@ class MessagesRequest(RequestShape):
     def lacks_needed_marker(self) -> bool:
         return self.builder.keys.last_breakpoint is None
 
-    def is_outside_prompt(self, node: Node, element: object) -> bool:
-        if node is not Node.SYSTEM:
-            return super().is_outside_prompt(node, element)
-        text = element.get("text") if isinstance(element, dict) else element
-        return isinstance(text, str) and text.startswith(BILLING_HEADER)
-
-    def add_element(self, node: Node, index: int, element: Any, block: int | None = None) -> None:
-        if node is not Node.MESSAGES:
-            super().add_element(node, index, element)
-            return
-        envelope = dict(element) if isinstance(element, dict) else {"content": element}
-        content = envelope.pop("content", None)
-        self.builder.absorb("envelope", self.canonical(envelope))
-        for block, part in enumerate(as_list(content)):
-            super().add_element(node, index, part, block)
+    def add_node(self, node: Node, elements: list[Any]) -> None:
+        if node is Node.SYSTEM:
+            self._add_system(elements)
+        elif node is Node.MESSAGES:
+            self._add_messages(node, elements)
+        else:
+            super().add_node(node, elements)
 
     def read_top_level(self) -> None:
         super().read_top_level()
         if self.body.get("cache_control") is not None:
             self.builder.mark_last_position()
+
+    def _add_system(self, blocks: list[Any]) -> None:
+        for index, block in enumerate(blocks):
+            text = block.get("text") if isinstance(block, dict) else block
+            if not (isinstance(text, str) and text.startswith(BILLING_HEADER)):
+                self.add_position(Node.SYSTEM, index, None, self.canonical(block))
+
+    def _add_messages(self, node: Node, messages: list[Any]) -> None:
+        for index, message in enumerate(messages):
+            envelope = dict(message) if isinstance(message, dict) else {"content": message}
+            content = envelope.pop("content", None)
+            self.builder.absorb("envelope", self.canonical(envelope))
+            self._marked = False  # Only a block can be marked.
+            for block, part in enumerate(as_list(content)):
+                self.add_position(node, index, block, self.canonical(part))

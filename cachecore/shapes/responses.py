@@ -12,9 +12,16 @@ class ResponsesRequest(RequestShape):
     interface = Interface.RESPONSES
     text_types = ("input_text", "text")
 
-    def canonical_element(self, node: Node, element: Any) -> Any:
+    def add_node(self, node: Node, elements: list[Any]) -> None:
+        if node is Node.TOOLS:
+            super().add_node(node, elements)
+            return
+        for index, element in enumerate(elements):
+            self.add_position(node, index, None, self._canonical_item(node, element))
+
+    def _canonical_item(self, node: Node, element: Any) -> Any:
         item = self.canonical(element)
-        if node is Node.TOOLS or type(item) is not dict:
+        if type(item) is not dict:
             return item
         for name in _BOOKKEEPING:
             item.pop(name, None)

@@ -27,8 +27,10 @@ def _cost(usage: Usage, prices: Prices, interface: Interface) -> Decimal:
     overall_ttl = long_ttl if long_written else short_ttl if written else None
 
     def rate(*choices: Rate, ttl: str | None = overall_ttl) -> Decimal:
-        resolved = (_resolve(choice, usage, ttl) for choice in choices)
-        return next((each for each in resolved if each is not None), Decimal(0))
+        for choice in choices:
+            if (resolved := _resolve(choice, usage, ttl)) is not None:
+                return resolved
+        return Decimal(0)
 
     return (
         max((usage.input or 0) - read - written, 0) * rate(prices.prompt)

@@ -6,6 +6,8 @@ from typing import Any
 
 from django.db import connections, models
 
+MOST_PARAMETERS = 999  # In one statement, on the oldest SQLite that Django supports.
+
 _PASSED_AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.FloatField, models.BooleanField)
 
 
@@ -21,10 +23,15 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflic
             values[:] = [datetime.fromtimestamp(value, UTC) for value in values]
         if not isinstance(field, _PASSED_AS_THEY_ARE):
             values[:] = [field.get_db_prep_save(value, connection) for value in values]
-    names = ", ".join(f'"{field.column}"' for field in fields)
+    names, marks = ", ".join(f'"{field.column}"' for field in fields), f"({', '.join(['%s'] * len(fields))})"
+    parameters = [value for row in zip(*columns, strict=True) for value in row]
+    step = MOST_PARAMETERS // len(fields) * len(fields)
     with connection.cursor() as cursor:
-        cursor.executemany(
-            f"INSERT INTO {model._meta.db_table} AS old ({names}) VALUES ({', '.join(['%s'] * len(fields))}) "
-            + (f"ON CONFLICT {on_conflict}" if on_conflict else ""),
-            list(zip(*columns, strict=True)),
-        )
+        for start in range(0, len(parameters), step):  # executemany would contend for the GIL at every row.
+            some = parameters[start : start + step]
+            cursor.execute(
+                f"INSERT INTO {model._meta.db_table} AS old ({names}) "
+                f"VALUES {', '.join([marks] * (len(some) // len(fields)))} "
+                + (f"ON CONFLICT {on_conflict}" if on_conflict else ""),
+                some,
+            )
