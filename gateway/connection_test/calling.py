@@ -54,7 +54,7 @@ async def _send(client: UpstreamClient, probe: Probe, service: Service) -> tuple
 
 async def _json_of(response: UpstreamResponse) -> Any:
     body = bytearray()
-    async for chunk in response.chunks():
+    while chunk := await response.read():
         body += chunk
         if len(body) > MAX_ANSWER_BYTES:
             return None

@@ -37,7 +37,6 @@ class Answer:
         self.is_complete = False  # The upstream's whole answer has been read.
         self._target = target
         self._idle_seconds = idle_seconds
-        self._chunks = response.chunks()
         self._held: list[bytes] = []
 
     @property
@@ -88,7 +87,7 @@ class WholeAnswer(Answer):
     async def open(self) -> None:
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
-                async for chunk in self._chunks:
+                while chunk := await self.response.read():
                     silence.heard()
                     self._held.append(chunk)
                     self._size += len(chunk)
@@ -113,7 +112,7 @@ class WholeAnswer(Answer):
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
                 await client.begin(self.response.status, headers)
-                async for chunk in self._chunks:  # One chunk behind, so that the last waits for `keep_state`.
+                while chunk := await self.response.read():  # One behind, so that the last waits for `keep_state`.
                     excerpt.feed(held)
                     await client.write(held)
                     held = chunk
@@ -134,7 +133,6 @@ class StreamedAnswer(Answer):
     def __init__(self, response: UpstreamResponse, dialect: Dialect, target: Target, idle_seconds: float) -> None:
         super().__init__(response, dialect, target, idle_seconds)
         self._reader = EventReader(dialect)
-        self._pending: asyncio.Future[bytes] | None = None  # A read that outlasted the hold.
         self._is_writing = False
 
     @property
@@ -146,20 +144,18 @@ class StreamedAnswer(Answer):
         return None if self._reader.has_output else self.dialect.error_status
 
     async def open(self) -> None:
-        loop = asyncio.get_running_loop()
-        until, size = loop.time() + HOLD_SECONDS, 0
-        while not (self._reader.has_output or self.dialect.has_ended) and size < MAX_HELD_BYTES and loop.time() < until:
-            # A task, since a timeout around the read itself would end the stream.
-            self._pending = asyncio.ensure_future(anext(self._chunks, b""))
-            if not (await asyncio.wait([self._pending], timeout=until - loop.time()))[0]:
-                return
-            self._held.append(await self._pending_events())
-            size += len(self._held[-1])
+        size = 0
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HOLD_SECONDS):
+                while not (self._reader.has_output or self.dialect.has_ended) and size < MAX_HELD_BYTES:
+                    chunk = await self.response.read()
+                    self._held.append(self._reader.feed(chunk) if chunk else self._last_events())
+                    size += len(self._held[-1])
 
     async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
         await client.begin(self.response.status, relayable(self.response.raw_headers) + own_headers)
         try:
-            await self._pass_on(client, memory)
+            await asyncio.create_task(self._pass_on(client, memory))  # Or each event would resume every caller.
         except UpstreamError as error:
             if not self.dialect.has_ended:
                 await self._break_off(client, f"Upstream {self._target.id!r} {error.reason}.")
@@ -172,13 +168,8 @@ class StreamedAnswer(Answer):
             self.is_complete = self.dialect.has_ended
         await client.finish()
 
-    async def close(self) -> None:
-        if self._pending and not self._pending.cancel():
-            self._pending.exception()  # Nobody needs it now.
-        await super().close()
-
     async def _pass_on(self, client: Client, memory: Memory) -> None:
-        dialect, feed = self.dialect, self._reader.feed
+        dialect, read, feed = self.dialect, self.response.read, self._reader.feed
 
         async def write(events: bytes) -> None:
             if dialect.new_state:
@@ -195,9 +186,7 @@ class StreamedAnswer(Answer):
                 else:  # The first output need not wait for Redis.
                     await write(self._take_held())
                     await asyncio.shield(memory.pin())  # The prompt is cached, even if the client leaves now.
-                if self._pending:
-                    await write(await self._pending_events())
-                async for chunk in self._chunks:
+                while chunk := await read():
                     silence.heard()
                     if events := feed(chunk):
                         await write(events)
@@ -208,11 +197,6 @@ class StreamedAnswer(Answer):
                 client.has_left = True
                 raise asyncio.CancelledError from None
             raise self._fell_silent() from None
-
-    async def _pending_events(self) -> bytes:
-        pending, self._pending = self._pending, None
-        chunk = await pending if pending else b""
-        return self._reader.feed(chunk) if chunk else self._last_events()
 
     def _last_events(self) -> bytes:
         events = self._reader.end()

@@ -1,7 +1,7 @@
 """The HTTP client. Only this module knows httpx, and aiohttp beneath it."""
 
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import cast
 
@@ -9,7 +9,7 @@ import aiohttp
 import httpx
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from httpx_aiohttp import AiohttpTransport
+from httpx_aiohttp.transport import AiohttpResponseStream, AiohttpTransport
 
 from cachecore.route import Failure, Fault
 from gateway.proxy.compression import CorruptDataError, Decompressor, UnknownCodingError
@@ -37,18 +37,17 @@ class UpstreamResponse:
         self.status = response.status_code
         self.raw_headers: Headers = [(name.lower(), value) for name, value in response.headers.raw]
         self.headers = dict(self.raw_headers)
-        self._stream = cast("httpx.AsyncByteStream", response.stream)
+        self._stream = cast("AiohttpResponseStream", response.stream)
+        # Iterating the stream costs more for each event, and a timeout around that would end it.
+        self._read_raw = self._stream._aiohttp_response.content.readany
+        self._coding = self.headers.get(b"content-encoding", b"")
+        self._decompressor: Decompressor | None = None
+        self._pieces: Iterator[bytes] = iter(())
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        """The decoded body. Raises UpstreamError."""
+    async def read(self) -> bytes:
+        """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
         try:
-            decompressor = Decompressor.for_header(self.headers.get(b"content-encoding", b""))
-            async for chunk in self._stream:
-                if decompressor:
-                    for piece in filter(None, decompressor.feed(chunk)):
-                        yield piece
-                else:
-                    yield chunk
+            return await (self._read_decoded() if self._coding else self._read_raw())
         except (UnknownCodingError, CorruptDataError):
             raise UpstreamError(Fault.DROPPED, "sent an answer that cannot be decoded") from None
         except _TRANSPORT_ERRORS:
@@ -57,6 +56,12 @@ class UpstreamResponse:
     async def close(self) -> None:
         """Ends the call. The connection is reused only if the answer was read to its end."""
         await self._stream.aclose()
+
+    async def _read_decoded(self) -> bytes:
+        decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
+        while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
+            self._pieces = filter(None, decompressor.feed(chunk) if decompressor else [chunk])
+        return piece
 
 
 class UpstreamClient:
