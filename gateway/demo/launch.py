@@ -9,10 +9,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from gateway.demo.configuration import document
 
+IMPORT_ROOT = Path(__file__).parents[2]
 # They belong to the real installation.
 IGNORED_SETTINGS = (
     "DATABASE_URL",
@@ -52,10 +54,10 @@ def isolated_demo() -> Iterator[Demo]:
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, descriptor = listener.getsockname()[1], listener.fileno()
-        command = [sys.executable, "-P", "-m", "gateway.demo.simulator", folder, str(descriptor)]
+        command = [sys.executable, "-m", "gateway.demo.simulator", folder, str(descriptor)]
         # In a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
         simulator = subprocess.Popen(
-            command, stdin=subprocess.PIPE, text=True, pass_fds=[descriptor], start_new_session=True
+            command, stdin=subprocess.PIPE, text=True, cwd=IMPORT_ROOT, pass_fds=[descriptor], start_new_session=True
         )
     with simulator:
         assert simulator.stdin

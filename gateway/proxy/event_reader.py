@@ -19,7 +19,7 @@ class EventReader:
     def feed(self, chunk: bytes) -> bytes:
         """Returns what the client may have now."""
         is_whole = self._framer.is_between_events and chunk.endswith(b"\n\n")
-        if self.has_output and is_whole and not self._dialect.notable.search(chunk):
+        if self.has_output and is_whole and not self._dialect.is_notable(chunk):
             self.events += chunk.count(b"\n\n")
         else:
             chunk = b"".join([frame.data for frame in self._framer.feed(chunk) if self._passes(frame)])
@@ -42,7 +42,7 @@ class EventReader:
         if not (frame.is_start and frame.is_end):
             self._read_piece(frame)
             return True
-        if self.has_output and not self._dialect.notable.search(frame.data):
+        if self.has_output and not self._dialect.is_notable(frame.data):
             return True
         kind = self._read_event(frame.data)
         self.has_output |= kind is EventKind.OUTPUT and self._dialect.error_status is None

@@ -30,7 +30,7 @@ class Inspector:
                 MOST_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent
             )
             try:
-                return await asyncio.wrap_future(pool.submit(inspect, body, task))
+                return await asyncio.wrap_future(pool.submit(_inspect_apart, body, task))
             except BrokenExecutor:
                 if self._pool is pool:
                     self._pool = None
@@ -41,10 +41,17 @@ class Inspector:
             self._pool.shutdown(cancel_futures=True)
 
 
+def _inspect_apart(body: bytes, task: Inspection) -> Findings:
+    gc.disable()  # Parsed JSON has no cycles, and collecting millions of new objects doubles the time.
+    try:
+        return inspect(body, task)
+    finally:
+        gc.enable()
+
+
 def _serve_parent() -> None:
     """Lives exactly as long as the worker, even one that is killed or is draining after Ctrl-C."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.disable()  # Parsed JSON has no cycles, and collecting millions of new objects doubles the time.
 
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -6,11 +6,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import anthropic
 import openai
 import pytest
+import redis
 
 from cachecore.causes import Cause
 from gateway.demo.configuration import LARGE
@@ -157,12 +159,15 @@ def test_messages_are_cached_only_up_to_a_marker_for_the_anthropic_sdk(demo, str
     assert second.cache_read_input_tokens + second.input_tokens == unmarked.input_tokens
 
 
-def test_it_ends_whole_however_it_is_stopped_and_then_starts_afresh(tmp_path):
-    with Demo(tmp_path, "--workers", "2") as demo:
+def test_it_ends_whole_however_it_is_stopped_and_then_starts_afresh(tmp_path, needs_redis):
+    with tempfile.TemporaryDirectory() as temporary, Demo(tmp_path, "--workers", "2", TMPDIR=temporary) as demo:
         for number in (signal.SIGKILL, signal.SIGINT):
             assert_a_miss_and_then_a_hit(demo)
             folder, started = Path(demo.printed("Data folder:")), descendants(demo.child.pid, living_processes())
             assert len(started) >= 4  # Two workers, the simulator and Redis.
+            (address,) = Path(temporary).glob("*/redis.sock")
+            with redis.Redis(unix_socket_path=str(address)) as client:  # A worker connects once it has started.
+                wait_for(lambda client=client: len(client.client_list()) >= 3)
 
             demo.stop(number)
 

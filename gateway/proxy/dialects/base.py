@@ -33,8 +33,7 @@ class EventKind(Enum):
 
 
 class Dialect:
-    # Once output has begun, only chunks that match are parsed. Quotes inside generated text are escaped and never do.
-    notable: ClassVar[re.Pattern[bytes]]
+    notable: ClassVar[re.Pattern[bytes]]  # Quotes inside generated text are escaped, and never match.
 
     def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
         self.operation = operation
@@ -58,6 +57,10 @@ class Dialect:
     def references(body: dict[str, Any]) -> list[Reference]:
         """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
         return []
+
+    def is_notable(self, events: bytes) -> bool:
+        """Once output has begun, only these are parsed."""
+        return self.notable.search(events) is not None
 
     def read_answer(self, answer: dict[str, Any]) -> None:
         """Takes a whole, unstreamed answer."""

@@ -8,7 +8,11 @@ from gateway.proxy.sse import format_event
 
 
 class ChatDialect(Dialect):
-    notable = re.compile(rb'"(?:usage"\s*:\s*\{|finish_reason"\s*:\s*"|error")|\[DONE\]')
+    notable = re.compile(rb'"(?:usage"\s*:\s*\{|finish_reason"\s*:\s*"|error")')
+
+    def is_notable(self, events: bytes) -> bool:
+        # Not one pattern: without a fixed first character, the search takes three times as long.
+        return self.notable.search(events) is not None or events.find(b"[DONE]") >= 0
 
     def read_answer(self, answer: dict[str, Any]) -> None:
         self.note_openai_usage(answer, "prompt_tokens", "completion_tokens")
