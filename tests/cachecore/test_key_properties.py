@@ -14,7 +14,7 @@ field_names = st.sampled_from(
     ["a", "content", "cache_control", "custom_fields", "id", "status", "type", "text", "role"]
 )
 data = st.recursive(
-    st.none() | st.booleans() | st.integers() | texts,
+    st.none() | st.booleans() | st.integers() | st.integers(2**64, 2**70) | texts,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(field_names, inner, max_size=3),
     max_leaves=8,
 )

@@ -41,6 +41,12 @@ def test_money_is_exact_in_rows_and_in_totals():
     assert totals == [("2027-01-05", 4, 7, "1234.600000000000000000002"), ("2027-01-06", 1, 0, "0")]
 
 
+def test_a_batch_too_large_for_one_statement_is_stored_whole():
+    Batch([row(project=f"p{number}", input_tokens=number) for number in range(200)]).store()
+    for stored in (usage(), usage("--daily")):
+        assert {each["project"]: each["input_tokens"] for each in stored} == {f"p{n}": n for n in range(200)}
+
+
 def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
     batch, spool = Batch([row(cost=Decimal(1))]), Spool(tmp_path)
     batch.store()

@@ -1,5 +1,6 @@
 """A conversation returns to its upstream. B is a spare tier, so only a pin can lead there."""
 
+import threading
 import time
 
 import pytest
@@ -7,13 +8,23 @@ import pytest
 from models_config.interfaces import Interface
 from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.provider import Reply, confirming
-from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation
+from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation, events
 
 each_interface = pytest.mark.parametrize("interface", Interface)
 through_adapter = pytest.mark.deployment(adapter=True)
 direct_and_adapter = pytest.mark.parametrize("way", ["direct", pytest.param("adapter", marks=through_adapter)])
 PATH, METADATA = "x-dial-cache-breakpoint-path", "x-dial-cache-extra-metadata"
 CACHE_PRIORITY = {"X-DIAL-CACHE-POLICY": "cache-priority"}
+
+
+@each_interface
+def test_a_stream_that_is_left_at_its_first_output_is_pinned(deployment, interface):
+    deployment.script("B", Reply(stream=[*events(interface, words=list("abcdef"))[:4], threading.Event()]))
+    with deployment.open_stream(interface, force="B") as answer:
+        next(answer.iter_raw())
+    assert deployment.gateway.row_of(answer)["outcome"] == "abandoned"
+    deployment.turn(interface, 2)
+    assert deployment.trail == "BB"
 
 
 @each_interface
