@@ -3,6 +3,7 @@ services:
   warmgate:
     build: .
     command: [serve, --host, 0.0.0.0, --workers, "2"]
+    env_file: .env # Any other setting may go there too.
     environment:
       DATABASE_URL: postgresql://warmgate:${POSTGRES_PASSWORD:?set it in .env}@postgres/warmgate
       REDIS_URL: redis://redis:6379/0

@@ -98,8 +98,8 @@ class CacheKeys:
         for before, now in zip(earlier[:-1], self.node_ends, strict=False):
             if before != now:
                 return now.node
-        tip = earlier[-1]
-        return None if not tip.positions or self.hash(tip.positions - 1) == tip.hash else tip.node
+        tip = earlier[-1] if earlier else None
+        return None if not tip or not tip.positions or self.hash(tip.positions - 1) == tip.hash else tip.node
 
 
 class KeyBuilder:

@@ -43,6 +43,7 @@ class Router:
     async def look_up(self, lookup: Lookup, fixed: Placement | None) -> None:
         """Fills in the matches and the session. `fixed` is a placement that was decided beforehand."""
         if lookup.prompt.last_candidate is None:
+            lookup.session = await self._store.session(lookup.session_key) if lookup.session_key else None
             return
         now = time.time()
         wanted = {fixed.target.id} if fixed else set(self._pool(lookup.service, now).pin_holders)
@@ -89,7 +90,7 @@ class Router:
 
         lookup.tip = tip
         values = [] if tip is None else await self._pinned_entries(lookup, tip, pin, now)
-        if lookup.session_key and prompt.last_candidate is not None:
+        if lookup.session_key:
             session = Session(upstream, prompt.keys.node_ends, lookup.agent)
             values.append((lookup.session_key, session, lifetime + LINGER_SECONDS))
         if values:

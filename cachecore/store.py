@@ -64,6 +64,9 @@ class EntryStore:
                 break
         return matches, session
 
+    async def session(self, key: str) -> Session | None:
+        return decode_stored(_session_decoder, await self._link.read(("GET", self._sessions + key)))
+
     async def read(self, hashes: list[str]) -> list[Entry | None] | None:
         stored = await self._link.read(("MGET", *[self._entries + each for each in hashes]))
         return None if stored is None else [decode_stored(_entry_decoder, value) for value in stored]

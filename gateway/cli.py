@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.metadata import version
 
 USAGE = """\
 usage: warmgate COMMAND [options]
@@ -28,6 +29,10 @@ def main() -> None:
     try:
         if command in ("--help", "-h"):
             print(USAGE)
+        elif command in ("--version", "version"):
+            print(f"warmgate {version('warmgate')}")
+        elif command == "runserver":
+            sys.exit("warmgate: runserver cannot serve the proxy. Use `warmgate serve`.")
         elif command == "serve":
             from gateway.server.command import serve
 

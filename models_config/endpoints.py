@@ -33,7 +33,9 @@ def provider_url(upstream: Upstream, interface: Interface, *, through_adapter: b
 
 def _with_route(base_url: str, interface: Interface) -> str:
     parts = urlsplit(base_url)
-    return urlunsplit(parts._replace(path=parts.path.rstrip("/").removesuffix("/v1") + interface.route))
+    path = parts.path.rstrip("/")
+    typed_end = next((each.route for each in Interface if path.endswith(each.route)), "/v1")
+    return urlunsplit(parts._replace(path=path.removesuffix(typed_end) + interface.route))
 
 
 def _is_for_another_interface(url: str, interface: Interface) -> bool:

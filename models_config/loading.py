@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -12,6 +12,7 @@ from models_config.interfaces import Interface
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
 from models_config.prices import parse_prices
 from models_config.snapshot import BodyRules, Caller, Limit, Measure, Period, Service, Snapshot, Target, Timeouts
+from models_config.upstream_secrets import parsed_json
 
 ALWAYS_RETRIED = frozenset({401, 403, 429, 500, 502, 503, 504, 529})
 DEFAULT_ROLE = "default"
@@ -111,9 +112,7 @@ def _target(upstream: Upstream, interface: Interface, installation: Installation
     options = upstream.interfaces.get(interface, {}) | json.loads(upstream.interface_secrets or "{}").get(interface, {})
     url = provider_url(upstream, interface, through_adapter=not direct)
     key = options.get("key") or upstream.key
-    extra_data = _merged_extra_data(
-        options.get("extraData") or upstream.extra_data, options.get("secretExtraData") or upstream.secret_extra_data
-    )
+    secret_data = options.get("secretExtraData") or upstream.secret_extra_data
     # Without a URL or a key, nothing says that two upstreams are the same account.
     default_account = [urlsplit(url)[:3], key] if url or key else [upstream.deployment.name, upstream.name]
     account = json.dumps(upstream.account or default_account).encode()
@@ -125,9 +124,18 @@ def _target(upstream: Upstream, interface: Interface, installation: Installation
         url=url,
         key=key,
         auth_header=upstream.auth_header.lower(),
-        extra_data=extra_data,
+        extra_data=_merged_extra_data(options.get("extraData") or upstream.extra_data, secret_data),
+        extra_secrets=tuple(_texts_in(parsed_json(secret_data) or secret_data)),
         account=hmac.digest(installation.pepper.encode(), b"account\0" + account, "sha256").hex()[:32],
     )
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)
+    elif value and isinstance(value, str):
+        yield value
 
 
 def _merged_extra_data(plain: str, secret: str) -> str:

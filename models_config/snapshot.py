@@ -24,6 +24,7 @@ class Target:
     key: str = field(default="", repr=False)
     auth_header: str = ""
     extra_data: str = field(default="", repr=False)
+    extra_secrets: tuple[str, ...] = field(default=(), repr=False)  # The texts in `secretExtraData`.
     account: str = ""  # A digest; equal for upstreams that share stored responses.
 
     @property

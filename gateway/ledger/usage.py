@@ -26,6 +26,10 @@ class Usage:
         return self.cache_read / self.input if self.input else 0
 
     @property
+    def is_whole(self) -> bool:
+        return self.input is not None and self.output is not None
+
+    @property
     def total(self) -> int:
         return (self.input or 0) + (self.output or 0)
 

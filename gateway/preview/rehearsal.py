@@ -71,7 +71,7 @@ def rehearse(admitted: Admitted, catalog: Catalog) -> Rehearsal:
     positions = {} if last is None else {keys.hash(position): position for position in range(last, -1, -1)}
     stored = catalog.read(list(positions))
     matches = [Match(positions[digest], keys.sizes[positions[digest]], entry) for digest, entry in stored.items()]
-    session = catalog.session(admitted.session_key) if admitted.session_key and positions else None
+    session = catalog.session(admitted.session_key) if admitted.session_key else None
     session_upstream = session.upstream if session else None
 
     now, fleet = time.time(), Fleet()

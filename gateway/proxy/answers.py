@@ -10,7 +10,7 @@ from cachecore.silence import SilenceTimeout
 from gateway.proxy import json_text
 from gateway.proxy.client import Client
 from gateway.proxy.dialects.base import Dialect
-from gateway.proxy.errors import ProxyError
+from gateway.proxy.errors import SHORTEST_SECRET, ProxyError
 from gateway.proxy.event_reader import EventReader
 from gateway.proxy.excerpt import Excerpt
 from gateway.proxy.headers import Headers, relayable
@@ -20,13 +20,12 @@ from models_config.snapshot import Target
 
 HOLD_SECONDS = 1
 LAST_WORDS_SECONDS = 1
-SHORTEST_SECRET = 8  # A shorter key is a placeholder, and masking it would garble the text.
 
 
 class Memory(NamedTuple):
     """What the gateway must have recorded before the client can act on the answer."""
 
-    pin: Callable[[], Awaitable[None]]  # Awaited once, before the client has the end.
+    pin: Callable[[], Awaitable[None]]  # Awaited at most once, before the client has the end.
     keep_state: Callable[[], Awaitable[None]]  # Awaited before the client sees the dialect's new state.
 
 
@@ -68,8 +67,10 @@ class Answer:
         return held if self.is_good else self._without_key(held)
 
     def _without_key(self, error_text: bytes) -> bytes:
-        key = self._target.key.encode()
-        return error_text.replace(key, b"[key]") if len(key) >= SHORTEST_SECRET else error_text
+        for secret in (self._target.key, *self._target.extra_secrets):
+            if len(secret) >= SHORTEST_SECRET:
+                error_text = error_text.replace(secret.encode(), b"[key]")
+        return error_text
 
     def _fell_silent(self) -> UpstreamError:
         return UpstreamError(Fault.TIMEOUT, f"was silent for {self._idle_seconds:g} s")
@@ -91,7 +92,7 @@ class WholeAnswer(Answer):
                     silence.heard()
                     self._held.append(chunk)
                     self._size += len(chunk)
-                    if self._size > MAX_HELD_BYTES:
+                    if self._size > self.dialect.most_held_bytes:
                         return
         except TimeoutError:
             raise self._fell_silent() from None
@@ -100,6 +101,8 @@ class WholeAnswer(Answer):
         with contextlib.suppress(ValueError):
             if self.is_good and isinstance(document := json_text.loads(self._held[0]), dict):
                 self.dialect.read_answer(document)
+                if self.dialect.operation.runs_model and document.get("error"):
+                    self.dialect.note_error(document["error"])
 
     async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
         await memory.pin()
@@ -148,8 +151,7 @@ class StreamedAnswer(Answer):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(HOLD_SECONDS):
                 while not (self._reader.has_output or self.dialect.has_ended) and size < MAX_HELD_BYTES:
-                    chunk = await self.response.read()
-                    self._held.append(self._reader.feed(chunk) if chunk else self._last_events())
+                    self._held.append(await self._next_events())
                     size += len(self._held[-1])
 
     async def relay(self, client: Client, own_headers: Headers, memory: Memory) -> None:
@@ -180,11 +182,16 @@ class StreamedAnswer(Answer):
 
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
+                events = self._take_held()
+                while not (self._reader.has_output or dialect.has_ended):  # It may yet fail, and deserve no pin.
+                    await write(events)
+                    events = await self._next_events()
+                    silence.heard()
                 if dialect.has_ended or dialect.may_end:
                     await memory.pin()
-                    await write(self._take_held())
+                    await write(events)
                 else:  # The first output need not wait for Redis.
-                    await write(self._take_held())
+                    await write(events)
                     await asyncio.shield(memory.pin())  # The prompt is cached, even if the client leaves now.
                 while chunk := await read():
                     silence.heard()
@@ -197,6 +204,10 @@ class StreamedAnswer(Answer):
                 client.has_left = True
                 raise asyncio.CancelledError from None
             raise self._fell_silent() from None
+
+    async def _next_events(self) -> bytes:
+        chunk = await self.response.read()
+        return self._reader.feed(chunk) if chunk else self._last_events()
 
     def _last_events(self) -> bytes:
         events = self._reader.end()

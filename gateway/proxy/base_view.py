@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from rest_framework.views import APIView
 
 from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row
-from gateway.proxy.auth import ClientKeyAuthentication
+from gateway.proxy.auth import ClientKeyAuthentication, presented_keys
 from gateway.proxy.dialects import DIALECTS
 from gateway.proxy.errors import ProxyError, quoted
 from gateway.proxy.request import ProxyRequest
@@ -85,7 +85,7 @@ class ProxyView(APIView):
             row.outcome = row.outcome or Outcome.ABANDONED
             return None
         if isinstance(failure, ProxyError):
-            error = failure
+            error = failure.without(presented_keys(client.headers))
         elif isinstance(failure, asyncio.CancelledError):
             error = ProxyError(503, "shutting_down", "The gateway stopped before the answer was complete.")
         else:

@@ -1,6 +1,7 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 QUOTED_LENGTH = 200
+SHORTEST_SECRET = 8  # A shorter key is a placeholder, and masking it would garble the text.
 
 
 class ProxyError(Exception):
@@ -9,6 +10,14 @@ class ProxyError(Exception):
     def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(status, code, message, headers)
         self.status, self.code, self.message, self.headers = status, code, message, headers or {}
+
+    def without(self, keys: Iterable[str]) -> "ProxyError":
+        """For a client that put its key in another field, which the message then quotes."""
+        message = self.message
+        for key in keys:
+            if len(key) >= SHORTEST_SECRET:
+                message = message.replace(quoted(key).removesuffix("...")[1:-1], "[key]")
+        return ProxyError(self.status, self.code, message, self.headers)
 
 
 def quoted(value: str | bytes) -> str:

@@ -53,10 +53,11 @@ class Exchange:
             answer = await call.run(self._worker.upstreams, router.chance)
             await self._relay(call, answer, lookup)
         finally:
+            self._client.stop_watching()
             router.end(lookup)
             self._record(call, lookup, findings)
             await call.close()
-        await self._settle(answer, service)
+            await self._settle(call.answer, service)
 
     async def _read(self) -> tuple[Findings, Outgoing]:
         body, address = await self._client.read_body(), self._address
@@ -93,7 +94,7 @@ class Exchange:
     ) -> Lookup:
         project = self._caller.project
         session = admission.session_key(self._snapshot.pepper, service.deployment, project, findings.cache_key, headers)
-        size = self._row.request_bytes if self._operation.runs_model else 0
+        size, session = (self._row.request_bytes, session) if self._operation.runs_model else (0, None)
         lookup = Lookup(service, project, findings.prompt, size, session, zlib.crc32(headers.get(AGENT_HEADER, b"")))
         await self._worker.router.look_up(lookup, fixed)
         return lookup
@@ -150,7 +151,7 @@ class Exchange:
             lookup, route.kind, row.upstream or "", read_share, findings.continues_stored, row.time
         )
 
-    async def _settle(self, answer: Answer, service: Service) -> None:
+    async def _settle(self, answer: Answer | None, service: Service) -> None:
         """A response whose usage never came is charged by the first later request that shows it."""
-        if self._address.response_id and answer.dialect.usage:
+        if self._address.response_id and answer and answer.dialect.usage and answer.dialect.usage_is_final:
             await self._worker.accounts.settle(self._row, service, answer.dialect.usage, self._address.response_id)

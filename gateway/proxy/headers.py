@@ -2,6 +2,7 @@
 
 import email.utils
 import math
+import re
 import secrets
 from collections.abc import Mapping
 
@@ -28,6 +29,7 @@ _NOT_FROM_CLIENT = (
 )
 # A client that followed `location` would take its key to another host.
 _NOT_RELAYED = _PER_CONNECTION | {b"set-cookie", METADATA_HEADER, b"date", b"alt-svc", b"location"}
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")  # The HTTP server would refuse the whole answer for one.
 
 
 def forwardable(from_client: Headers, defaults: Mapping[bytes, bytes], *, has_body: bool) -> Headers:
@@ -69,7 +71,7 @@ def relayable(from_upstream: Headers) -> Headers:
     return [
         (name, value)
         for name, value in from_upstream
-        if name not in dropped and not name.startswith((b"x-warmgate-", b"x-upstream-"))
+        if name not in dropped and not name.startswith((b"x-warmgate-", b"x-upstream-")) and not _CONTROL.search(value)
     ]
 
 

@@ -19,10 +19,6 @@ from models_config.snapshot import BodyRules
 _DECISIVE = frozenset({"model", "previous_response_id", "conversation", "thread", "input", "stream", "stream_options"})
 
 
-class TooHeavyError(Exception):
-    """The body has more values than the caller has time for."""
-
-
 @dataclass(frozen=True, slots=True)
 class Inspection:
     """What is needed to inspect a body."""
@@ -45,8 +41,9 @@ class Findings:
     hides_usage: bool = False
 
 
-def inspect(body: bytes, task: Inspection, most_values: float = float("inf")) -> Findings:
-    document = _parse(body, most_values)
+def inspect(body: bytes, task: Inspection, *, hurried: bool = False) -> Findings:
+    """If `hurried`, it raises TooHeavyError in place of slow work."""
+    document = _parse(body, hurried)
     deployment = task.deployment_in_url or document.get("model")
     if not deployment or not isinstance(deployment, str):
         raise malformed("'model' is required, and must be a string that names a deployment.")
@@ -56,13 +53,14 @@ def inspect(body: bytes, task: Inspection, most_values: float = float("inf")) ->
         return findings
 
     operation = task.operation
-    original = json_text.members(body)
+    original = json_text.members(body, hurried=hurried)
     parts = _without_doubles(original)
     if rules.model is not None and document.get("model") != rules.model:
         parts = json_text.with_member(parts, "model", json.dumps(rules.model).encode())
+        document["model"] = rules.model  # Or a default would add another.
     if operation.runs_model and operation is not Operation.COMPACT:  # The others refuse most parameters.
-        parts = json_text.with_defaults(parts, document, rules.defaults)
-    if rules.request_stream_usage and (asking := _asking_for_usage(parts, document)):
+        parts = json_text.with_defaults(parts, document, rules.defaults, hurried=hurried)
+    if rules.request_stream_usage and (asking := _asking_for_usage(parts, document, hurried)):
         parts, findings.hides_usage = asking, True
     if parts is not original:
         findings.rewritten = json_text.join(parts)
@@ -81,11 +79,11 @@ def inspect(body: bytes, task: Inspection, most_values: float = float("inf")) ->
     return findings
 
 
-def _parse(body: bytes, most_values: float) -> dict[str, Any]:
+def _parse(body: bytes, hurried: bool) -> dict[str, Any]:
     if body.startswith(b"\xef\xbb\xbf"):
         raise malformed("The body starts with a byte-order mark, which JSON does not allow.")
     try:
-        document = json_text.loads(body)
+        document = json_text.loads(body, hurried=hurried)
         values = json_text.count_values(document)
     except json_text.TooDeepError:
         raise malformed(f"The body is nested more than {json_text.MAX_DEPTH} levels deep.") from None
@@ -93,8 +91,8 @@ def _parse(body: bytes, most_values: float) -> dict[str, Any]:
         raise malformed(f"The body is not valid JSON: {error}.") from None
     if not isinstance(document, dict):
         raise malformed("The body must be a JSON object.")
-    if values > most_values:
-        raise TooHeavyError
+    if hurried and values > json_text.MOST_VALUES_IN_A_HURRY:
+        raise json_text.TooHeavyError
     return document
 
 
@@ -108,13 +106,13 @@ def _without_doubles(parts: list[Member]) -> list[Member]:
     return parts if len(kept) == len(parts) else kept
 
 
-def _asking_for_usage(parts: list[Member], document: dict[str, Any]) -> list[Member] | None:
+def _asking_for_usage(parts: list[Member], document: dict[str, Any], hurried: bool) -> list[Member] | None:
     """None if nothing needs to change."""
     options = document.get("stream_options")
     if document.get("stream") is not True or not isinstance(options, dict | None):
         return None
     if options and options.get("include_usage"):
         return None
-    inner = json_text.members(json_text.value_of(parts, "stream_options")) if options else []
+    inner = json_text.members(json_text.value_of(parts, "stream_options"), hurried=hurried) if options else []
     asking = json_text.join(json_text.with_member(inner, "include_usage", b"true"))
     return json_text.with_member(parts, "stream_options", asking)

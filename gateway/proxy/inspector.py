@@ -10,10 +10,11 @@ import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from gateway.proxy.errors import ProxyError
-from gateway.proxy.inspection import Findings, Inspection, TooHeavyError, inspect
+from gateway.proxy.inspection import Findings, Inspection, inspect
+from gateway.proxy.json_text import TooHeavyError
 
-MOST_BYTES_ON_LOOP = 2 << 20
-MOST_VALUES_ON_LOOP = 40_000
+MOST_BYTES_ON_LOOP = 1 << 20
+NEVER_HEAVY_BYTES = 16 << 10
 MOST_PROCESSES = 2
 
 
@@ -22,15 +23,17 @@ class Inspector:
         self._pool: ProcessPoolExecutor | None = None  # Started by the first heavy body.
 
     async def inspect(self, body: bytes, task: Inspection) -> Findings:
+        if len(body) <= NEVER_HEAVY_BYTES:
+            return inspect(body, task)
         if len(body) <= MOST_BYTES_ON_LOOP:
             with contextlib.suppress(TooHeavyError):
-                return inspect(body, task, MOST_VALUES_ON_LOOP)
+                return _inspect_without_gc(body, task, hurried=True)
         for _ in range(2):  # The process may have died while it was idle.
             pool = self._pool = self._pool or ProcessPoolExecutor(
                 MOST_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent
             )
             try:
-                return await asyncio.wrap_future(pool.submit(_inspect_apart, body, task))
+                return await asyncio.wrap_future(pool.submit(_inspect_without_gc, body, task, hurried=False))
             except BrokenExecutor:
                 if self._pool is pool:
                     self._pool = None
@@ -41,10 +44,10 @@ class Inspector:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _inspect_apart(body: bytes, task: Inspection) -> Findings:
-    gc.disable()  # Parsed JSON has no cycles, and collecting millions of new objects doubles the time.
+def _inspect_without_gc(body: bytes, task: Inspection, *, hurried: bool) -> Findings:
+    gc.disable()  # Parsed JSON has no cycles, and collecting among its many new objects can take longer than parsing.
     try:
-        return inspect(body, task)
+        return inspect(body, task, hurried=hurried)
     finally:
         gc.enable()
 

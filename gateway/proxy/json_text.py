@@ -4,6 +4,7 @@ msgspec does the work. It refuses lone surrogates and numbers beyond Python's ra
 """
 
 import gc
+import itertools
 import json
 import math
 import re
@@ -13,12 +14,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 MAX_DEPTH = 256
+MOST_VALUES_IN_A_HURRY = 40_000
+MOST_MEMBERS_IN_A_HURRY = 1000
 
 _SPACE = re.compile(r"[ \t\r\n]*[{:,]?[ \t\r\n]*")
 
 
 class TooDeepError(ValueError):
     pass
+
+
+class TooHeavyError(Exception):
+    """The text needs slow work, for which a hurried caller has no time."""
 
 
 class Member(NamedTuple):
@@ -29,7 +36,7 @@ class Member(NamedTuple):
 class _Name:
     """Equal only to itself, so that a dict keeps a name that occurs twice."""
 
-    def __init__(self, _: type, text: str) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
 
 
@@ -49,15 +56,17 @@ def _refuse_constant(name: str) -> None:
 
 
 _lenient = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=_refuse_constant)
-_member_decoder = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=_Name)
+_Members = dict[_Name, msgspec.Raw]
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes, *, hurried: bool = False) -> Any:
     """Raises ValueError, with a message that quotes none of the text."""
     try:
         try:
             return msgspec.json.decode(data)
         except msgspec.DecodeError:
+            if hurried:
+                raise TooHeavyError from None
             return _lenient.decode(data.decode())
     except RecursionError:
         raise TooDeepError from None
@@ -78,10 +87,18 @@ def count_values(document: object) -> int:
     return count
 
 
-def members(data: bytes) -> list[Member]:
+def members(data: bytes, *, hurried: bool = False) -> list[Member]:
     """Of a valid JSON object, in order, repeated names included."""
+    numbers = itertools.count(1)
+
+    def read_name(_: type, text: str) -> _Name:
+        if hurried and next(numbers) > MOST_MEMBERS_IN_A_HURRY:  # A parsed document hides how often a name came.
+            raise TooHeavyError
+        return _Name(text)
+
     try:
-        return [Member(name.text, value) for name, value in _member_decoder.decode(data).items()]
+        found = msgspec.json.decode(data, type=_Members, dec_hook=read_name)
+        return [Member(name.text, value) for name, value in found.items()]
     except msgspec.DecodeError:
         return list(_scan_members(data.decode()))
 
@@ -99,15 +116,17 @@ def with_member(parts: list[Member], name: str, value: bytes) -> list[Member]:
     return [*parts, Member(name, value)]
 
 
-def with_defaults(parts: list[Member], document: dict[str, Any], defaults: Mapping[str, Any]) -> list[Member]:
+def with_defaults(
+    parts: list[Member], document: dict[str, Any], defaults: Mapping[str, Any], *, hurried: bool = False
+) -> list[Member]:
     """Fills in what is missing, at any depth, in the members and in their parsed `document` alike."""
     for name, default in defaults.items():
         if name not in document:
             encoded = json.dumps(default).encode()
             document[name], parts = json.loads(encoded), [*parts, Member(name, encoded)]
         elif isinstance(default, dict) and isinstance(document[name], dict):
-            inner = members(value_of(parts, name))
-            if (filled := with_defaults(inner, document[name], default)) is not inner:
+            inner = members(value_of(parts, name), hurried=hurried)
+            if (filled := with_defaults(inner, document[name], default, hurried=hurried)) is not inner:
                 parts = with_member(parts, name, join(filled))
     return parts
 

@@ -42,6 +42,7 @@ class UpstreamResponse:
         self._read_raw = self._stream._aiohttp_response.content.readany
         self._coding = self.headers.get(b"content-encoding", b"")
         self._decompressor: Decompressor | None = None
+        self._has_body = False
         self._pieces: Iterator[bytes] = iter(())
 
     async def read(self) -> bytes:
@@ -59,8 +60,12 @@ class UpstreamResponse:
 
     async def _read_decoded(self) -> bytes:
         decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
+        if decompressor is None:
+            return await self._read_raw()
         while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
-            self._pieces = filter(None, decompressor.feed(chunk) if decompressor else [chunk])
+            self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True
+        if self._has_body and not piece:
+            decompressor.finish()
         return piece
 
 

@@ -80,7 +80,10 @@ class ConfigAdmin(admin.ModelAdmin[Row]):
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         """Roles are checkboxes, without Django's "add" pop-up, which cannot add a box."""
         if db_field.many_to_many:
-            return db_field.formfield(widget=forms.CheckboxSelectMultiple, **kwargs)
+            field = db_field.formfield(widget=forms.CheckboxSelectMultiple, **kwargs)
+            if not field.queryset.exists():
+                field.help_text = f"There are no roles yet. {field.help_text}"
+            return field
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:

@@ -105,10 +105,10 @@ def _codex(key: str, origin: str, _: Interface, model: str) -> list[Snippet]:
         "[model_providers.warmgate]",
         'name = "Warmgate"',
         f"base_url = {_literal(f'{origin}/openai/v1')}",
-        'env_key = "WARMGATE_API_KEY"',
+        'env_key = "WARMGATE_KEY"',
         'wire_api = "responses"',
     ]
-    return [Snippet("At the top of ~/.codex/config.toml", "\n".join(lines)), _shell({"WARMGATE_API_KEY": key}, "codex")]
+    return [Snippet("At the top of ~/.codex/config.toml", "\n".join(lines)), _shell({"WARMGATE_KEY": key}, "codex")]
 
 
 def _shell(variables: Mapping[str, str], command: str) -> Snippet:

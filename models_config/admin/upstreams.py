@@ -49,7 +49,6 @@ def summary_of(row: Upstream) -> Summary:
 @admin.register(Upstream)
 class UpstreamAdmin(ConfigAdmin[Upstream]):
     list_display = ["name", "deployment", "host", "weight", "tier", "state"]
-    list_filter = ["draining", "deployment"]
     list_select_related = ["deployment"]
     ordering = ["deployment__name", "tier", "pk"]
     search_fields = ["name", "deployment__name", "account"]

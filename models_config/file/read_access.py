@@ -39,7 +39,7 @@ def read_role(name: str, value: Value) -> RoleDraft:
 
 
 def read_key(written: str, value: Value) -> KeyDraft:
-    key = written.strip()
+    key = Value(written.strip(), value.place, value.report).key()
     if not re.fullmatch("[!-~]+", key):
         value.fail("a client key must be printable ASCII text without spaces.")
     fields = value.fields(_KEY_FIELDS, dial_fields.SKIPPED_ON_KEY)

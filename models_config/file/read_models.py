@@ -13,6 +13,7 @@ from models_config.models import Deployment, Upstream
 from models_config.prices import RATE_NAMES, PriceError, parse_prices
 from models_config.upstream_secrets import SECRET_NAMES, Secret
 
+_HIGHEST_USUAL_RATE = 0.005  # 5,000 USD for a million tokens.
 _MODEL_FIELDS = (*columns.MODEL, "type", "interfaces", "features", "timeouts", "pricing", "userRoles", "upstreams")
 
 
@@ -104,6 +105,10 @@ def _read_pricing(value: Value) -> dict[str, Any]:
         parse_prices(pricing)
     except PriceError as error:
         raise ConfigError(f"{value.place}.{error}.") from None
+    for rate in fields.values():
+        if not isinstance(rate.raw, dict) and rate.number() > _HIGHEST_USUAL_RATE:
+            value.report.notes.append(f"{rate.place} is very high: a file's prices are per token, not per million")
+            break
     return pricing
 
 
@@ -131,5 +136,5 @@ def _read_upstream(value: Value) -> UpstreamDraft:
 
 
 def _read_secrets(fields: dict[str, Value], interface: Interface | None) -> dict[Secret, str]:
-    readers = {"key": Value.text, "secretExtraData": columns.read_extra_data}
+    readers = {"key": Value.key, "secretExtraData": columns.read_extra_data}
     return {Secret(name, interface): read(fields[name]) for name, read in readers.items() if name in fields}

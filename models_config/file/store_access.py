@@ -43,6 +43,7 @@ class RoleStore:
             if name not in self._stored:
                 rows.validate(Role(name=name), place)
                 self._put_bare(name)
+                self._report.notes.append(f"{place} names the role {name!r}, which is not defined and has no limits")
         row.roles.set([self._stored[name] for name in names])
         return True
 

@@ -30,6 +30,8 @@ class ModelStore:
             if (each.row.extra_data or each.row.secret_extra_data) and not draft.row.uses_adapter:
                 self._report.notes.append(f"{each.place} has extra data, which only an adapter is sent")
             before = upstreams.pop(each.row.name, None)
+            if not (before or each.secrets or draft.row.uses_adapter) and each.row.base_url.startswith("https:"):
+                self._report.notes.append(f"{each.place} has no key")
             changed = rows.save(each.row, before)
             if stored:
                 rows.record(self._report, _upstream_place(draft, each.row), before, changed)

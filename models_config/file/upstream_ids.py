@@ -26,7 +26,6 @@ _LIKENESSES: tuple[Callable[[Upstream, str], object], ...] = (
     lambda row, key: (_urls(row), row.extra_data),
     lambda row, key: _urls(row),
     lambda row, key: key,
-    lambda row, key: None,
 )
 
 
@@ -44,6 +43,10 @@ def assign_ids(drafts: list[UpstreamDraft], stored: Iterable[Upstream]) -> None:
             if match := next((row for row in free if likeness(row, row.key) == wanted), None):
                 draft.row.name = match.name
                 free.remove(match)
+    # With no key given it is a stored one that has moved. With a new URL and a new key it is another account.
+    keyless = (draft for draft in drafts if not draft.row.name and Secret("key") not in draft.secrets)
+    for draft, row in zip(keyless, free, strict=False):
+        draft.row.name = row.name
     unused = (name for number in itertools.count(1) if (name := f"upstream-{number}") not in taken)
     for draft in drafts:
         draft.row.name = draft.row.name or next(unused)

@@ -13,6 +13,8 @@ from models_config.file.report import ImportReport
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _MAX_EXPONENT = 400
+_THOUSANDS_DOT = re.compile(r"[0-9]{1,3}\.[0-9]{3}")
+_FOREIGN_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|%\w+%|\$\(\w+\)|(\$env:|os\.environ/)\w+")
 
 
 def fold(name: str) -> str:
@@ -51,9 +53,17 @@ class Value:
 
     def integer(self) -> int:
         number = self.number()
+        if _THOUSANDS_DOT.fullmatch(self.raw):
+            self.fail(f"write {self._shown()} without a dot, which may separate thousands or decimals.")
         if number != int(number):
             self.fail(f"expected a whole number, not {self._shown()}.")
         return int(number)
+
+    def key(self) -> str:
+        """Text that is not another tool's way to name a variable, which would be a key that anybody can guess."""
+        if _FOREIGN_VARIABLE.fullmatch(self.text()):
+            self.fail("this looks like the name of a variable. Write it as ${NAME}.")
+        return self.text()
 
     def seconds(self) -> float:
         return float(self.number())

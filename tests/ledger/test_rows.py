@@ -1,5 +1,6 @@
 """What the ledger says of a request, through the real server."""
 
+import threading
 import time
 from decimal import Decimal
 
@@ -123,6 +124,31 @@ def test_a_response_is_charged_once(deployment, background):
     charged = [deployment.gateway.row_of(answer)["input_tokens"] for answer in answers]
     assert sorted(charged, key=bool) == [None, None, 100]
     assert deployment.gateway.row_of(answers[0])["estimated"] is background
+
+
+def test_a_background_response_is_charged_though_its_reader_leaves_at_the_last_event(deployment):
+    queued = whole(RESPONSES, status="queued", usage=None)
+    sent = b"".join(events(RESPONSES, id=queued["id"]))
+    deployment.script("A", Reply(body=queued), Reply(stream=[sent, threading.Event()]))
+    deployment.turn(RESPONSES)
+    with deployment.gateway.http.stream("GET", f"/v1/responses/{queued['id']}?stream=true") as answer:
+        assert any("response.completed" in line for line in answer.iter_lines())
+    assert deployment.gateway.row_of(answer)["input_tokens"] == 100
+
+
+@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("reported", [{"service_tier": "standard"}, {"output_tokens": 5, "completion_tokens": 5}])
+def test_usage_without_both_counts_is_estimated(deployment, interface, reported):
+    deployment.script("A", Reply(body=whole(interface, reported)))
+    row = deployment.gateway.row_of(deployment.turn(interface))
+    assert (row["estimated"], row["input_tokens"], row["output_tokens"]) == (True, None, reported.get("output_tokens"))
+
+
+def test_a_compaction_is_added_to_the_counts(deployment):
+    own = usage(MESSAGES, total=100, cached=40, output=7)
+    steps = [{"type": "compaction", **usage(MESSAGES, total=900, cached=500, output=30)}, {"type": "message", **own}]
+    deployment.script("A", Reply(body=whole(MESSAGES, own | {"iterations": steps})))
+    assert counts(deployment.gateway.row_of(deployment.turn(MESSAGES))) == (1000, 540, None, 37, Decimal("0.001398"))
 
 
 def test_a_miss_is_new_then_unmarked_then_the_providers(deployment):

@@ -12,8 +12,8 @@ def direct_url(interface, **fields):
     return provider_url(Upstream(**fields), interface, through_adapter=False)
 
 
-@pytest.mark.parametrize("tail", ["", "/", "/v1", "/v1/"])
-def test_a_base_url_may_end_in_v1_or_a_slash(tail):
+@pytest.mark.parametrize("tail", ["", "/", "/v1", "/v1/", "/v1/messages", "/v1/chat/completions/"])
+def test_a_base_url_may_end_in_v1_a_route_or_a_slash(tail):
     assert direct_url(MESSAGES, base_url=f"https://host/llm{tail}") == "https://host/llm/v1/messages"
 
 

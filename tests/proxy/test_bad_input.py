@@ -115,3 +115,9 @@ def test_a_client_that_stops_sending_is_dropped(own_gateway):
     assert raw_exchange(deployment.gateway, head(KEY, 100) + b"{").split()[1] == b"408"
     assert raw_exchange(deployment.gateway, b"POST /v1/messages HTTP/1.1\r\nHo") == b""
     assert deployment.send(CHAT, conversation(CHAT)).status_code == 200
+
+
+def test_a_key_in_the_wrong_field_is_not_quoted(deployment):
+    for answer in (deployment.send(CHAT, {"model": KEY}), deployment.turn(CHAT, force=KEY)):
+        assert "'[key]'" in answer.text
+        assert "'[key]'" in deployment.gateway.row_of(answer)["error"]

@@ -11,7 +11,7 @@ from gateway.proxy.errors import ProxyError
 from gateway.proxy.event_reader import EventReader
 from gateway.proxy.sse import Framer, parse_event
 from models_config.interfaces import Interface, Operation
-from tests.harness.samples import CHAT, RESPONSES, events, usage
+from tests.harness.samples import CHAT, RESPONSES, events, sse, usage
 
 interfaces = st.sampled_from(Interface)
 line_ends = st.sampled_from([b"\n", b"\r\n", b"\r"])
@@ -90,3 +90,27 @@ def test_a_chat_stream_may_end_after_its_finish_reason_but_not_before():
         reader.feed(b"".join(events(CHAT)[:kept]))
         reader.end()
         assert dialect.has_ended is has_ended
+
+
+def chat_chunk(index, finish_reason=None, **more):
+    return sse(
+        {"choices": [{"index": index, "delta": {"content": "a"}, "finish_reason": finish_reason}], **more}, False
+    )
+
+
+def test_a_chat_stream_may_end_only_when_every_choice_has_finished():
+    dialect, reader = reader_for(CHAT)
+    for chunk in (chat_chunk(0), chat_chunk(1), chat_chunk(0, "stop")):
+        reader.feed(chunk)
+        assert not dialect.may_end
+    reader.feed(chat_chunk(1, "stop"))
+    assert dialect.may_end
+
+
+def test_running_counts_are_final_only_at_the_end():
+    for end in (chat_chunk(0, "stop"), b"data: [DONE]\n\n"):
+        dialect, reader = reader_for(CHAT)
+        reader.feed(chat_chunk(0, usage=usage(CHAT)))
+        assert (dialect.usage.input, dialect.usage_is_final) == (100, False)
+        reader.feed(end)
+        assert dialect.usage_is_final

@@ -43,3 +43,15 @@ def test_depth_is_limited_exactly(innermost):
     assert json_text.count_values(nested(256)) >= 256
     with pytest.raises(json_text.TooDeepError):
         json_text.count_values(nested(257))
+
+
+@pytest.mark.parametrize(
+    "data", [b'{"a":"\\ud800"}', b"{" + b'"a":1,' * 1000 + b'"a":1}'], ids=["surrogate", "repeats"]
+)
+def test_a_hurried_caller_is_spared_slow_work(data):
+    def read(**options):
+        return json_text.loads(data, **options), json_text.members(data, **options)
+
+    with pytest.raises(json_text.TooHeavyError):
+        read(hurried=True)
+    assert read()[0] == json.loads(data)

@@ -9,6 +9,7 @@ import threading
 import httpx
 import pytest
 
+from gateway.proxy.headers import relayable
 from models_config.interfaces import Interface
 from tests.harness.gateway import KEY, OTHER_KEY, bearer
 from tests.harness.provider import KEY_PREFIX, Reply
@@ -127,8 +128,24 @@ def test_an_answer_that_comes_compressed_is_decoded(deployment):
     ]
 
 
+def test_a_compressed_answer_that_is_cut_short_is_no_answer(deployment):
+    half = gzip.compress(json.dumps(whole(CHAT)).encode())[:-20]
+    deployment.script("B", Reply(headers={"Content-Encoding": "gzip"}, body=half))
+    assert deployment.turn(CHAT, force="B").status_code == 502
+
+
+def test_a_header_with_a_control_character_is_left_out():
+    assert relayable([(b"x-odd", b"a\x01b"), (b"x-plain", b"a\tb\xe9")]) == [(b"x-plain", b"a\tb\xe9")]
+
+
+@pytest.mark.deployment(overrideName="cheap", defaults={"model": "dear"})
+def test_a_default_cannot_name_another_model(deployment):
+    deployment.gateway.http.post(f"/openai/deployments/{deployment.name}/chat/completions", json={"messages": []})
+    assert deployment.visits[0].body == b'{"messages":[],"model":"cheap"}'
+
+
 def test_an_answer_too_large_to_hold_is_relayed_counted_and_owned(deployment):
-    document = whole(RESPONSES, text="x" * (17 << 20))
+    document = whole(RESPONSES, text="x" * (65 << 20))
     deployment.script("B", Reply(body=document))
     answer = deployment.turn(RESPONSES, force="B")
     deployment.send(RESPONSES, {"previous_response_id": document["id"]})

@@ -50,6 +50,13 @@ def test_a_session_stays_together_without_a_common_prefix(deployment, name):
     assert len(set(deployment.trail)) == 1
 
 
+@pytest.mark.deployment(upstreams={"A": {}, "B": {}, "C": {}}, features={"cacheSupported": True})
+def test_a_session_stays_together_without_a_candidate(deployment):
+    for number in range(1, 7):
+        deployment.turn(MESSAGES, number, {"x-session-id": "s1"})
+    assert len(set(deployment.trail)) == 1
+
+
 def test_an_edit_in_the_middle_finds_home_by_the_ladder(deployment):
     for number in range(5):
         deployment.turn(CHAT, subject=f"harbour {number}")

@@ -124,3 +124,11 @@ def test_owners_outlive_a_restart_with_an_empty_redis_and_are_cleared_when_old(o
     gateway.start()
     assert deployment.send(RESPONSES, ways["previous"]).status_code == 404
     assert wait_for(lambda: gateway.run("shell", "-v0", "-c", "print(Binding.objects.count())") == "0\n")
+
+
+def test_the_items_of_an_answer_with_large_images_are_owned(deployment):
+    item = {"type": "image_generation_call", "id": f"ig_{uuid.uuid4().hex}", "result": "A" * (17 << 20)}
+    deployment.script("B", Reply(body=whole(RESPONSES, output=[item])))
+    deployment.turn(RESPONSES, force="B")
+    deployment.send(RESPONSES, {"input": [{"type": "item_reference", "id": item["id"]}]})
+    assert deployment.trail == "BB"

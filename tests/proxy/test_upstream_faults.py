@@ -80,6 +80,21 @@ def test_a_broken_stream_ends_with_the_interfaces_failure_event(deployment, inte
     assert deployment.gateway.row_of(answer)["outcome"] == "broken"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_200_that_fails_before_any_output_pins_nothing(deployment, stream):
+    error = {"type": "error", "error": {"type": "overloaded_error"}}
+    deployment.script("B", Reply(stream=[events(MESSAGES)[0], 1.3, sse(error)]) if stream else Reply(body=error))
+    assert deployment.gateway.row_of(deployment.turn(MESSAGES, force="B", stream=stream))["outcome"] == "failed"
+    deployment.turn(MESSAGES, 2)
+    assert deployment.trail == "BA"
+
+
+@pytest.mark.deployment(adapter=True, upstreams={"A": {"secretExtraData": {"aws": {"secret": "very-secret-text"}}}})
+def test_an_error_never_shows_secret_extra_data(deployment):
+    deployment.script("A", Reply(400, body={"error": {"message": "Bad: very-secret-text"}}))
+    assert deployment.turn(CHAT).json() == {"error": {"message": "Bad: [key]"}}
+
+
 @pytest.mark.deployment(timeouts={"headers": 0.5})
 def test_no_answer_in_time_is_a_504_and_is_not_sent_again(deployment):
     deployment.script("A", Reply(after=NEVER))

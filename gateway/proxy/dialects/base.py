@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from gateway.bindings.references import Reference
 from gateway.ledger.usage import Usage, count, dig
 from gateway.proxy.errors import ProxyError
+from gateway.proxy.sse import MAX_HELD_BYTES
 from models_config.interfaces import Operation
 
 # Errors inside a 200 stream, by type or code, as the status that they would have had before it.
@@ -34,6 +35,7 @@ class EventKind(Enum):
 
 class Dialect:
     notable: ClassVar[re.Pattern[bytes]]  # Quotes inside generated text are escaped, and never match.
+    most_held_bytes: ClassVar[int] = MAX_HELD_BYTES  # Of an unstreamed answer. A larger one is only excerpted.
 
     def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
         self.operation = operation
@@ -93,7 +95,6 @@ class Dialect:
         if count(usage, input_name) is None and count(usage, output_name) is None:
             return
         details = dig(usage, f"{input_name}_details")
-        self.usage_is_final = True
         self.usage = Usage(
             input=count(usage, input_name),
             cache_read=count(details, "cached_tokens"),
@@ -103,3 +104,4 @@ class Dialect:
             service_tier=answer.get("service_tier"),
             reported=answer["usage"],
         )
+        self.usage_is_final = self.usage.is_whole

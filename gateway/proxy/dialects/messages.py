@@ -1,6 +1,7 @@
 import re
 from typing import Any
 
+from cachecore.shapes.base import as_list
 from gateway.bindings.references import Reference
 from gateway.ledger.usage import Usage, count, dig
 from gateway.proxy.dialects.base import Dialect, EventKind
@@ -54,14 +55,23 @@ class MessagesDialect(Dialect):
             return
         usage = dict(self.usage.reported) if self.usage else {}
         usage |= {name: value for name, value in update.items() if value is not None}
-        fresh, read, written = (count(usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
-        self.usage_is_final = is_final
+        compactions = [each for each in as_list(usage.get("iterations")) if dig(each, "type") == "compaction"]
+
+        def total(*path: str) -> int | None:
+            """A compaction is billed, and is missing from the top-level counts."""
+            counts = [number for each in (usage, *compactions) if (number := count(each, *path)) is not None]
+            return sum(counts) if counts else None
+
+        fresh, read, written = (total(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
+        if fresh is None and total("output_tokens") is None:
+            return
         self.usage = Usage(
             input=None if fresh is None else fresh + (read or 0) + (written or 0),
             cache_read=read,
             cache_write=written,
-            cache_write_long=count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
-            output=count(usage, "output_tokens"),
+            cache_write_long=total("cache_creation", "ephemeral_1h_input_tokens"),
+            output=total("output_tokens"),
             service_tier=usage.get("service_tier"),
             reported=usage,
         )
+        self.usage_is_final = is_final and self.usage.is_whole

@@ -14,6 +14,7 @@ _SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*([0-9]{1,15})')
 
 class ResponsesDialect(Dialect):
     notable = re.compile(rb'"(?:response|item|error)"')
+    most_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
 
     @staticmethod
     def references(body: dict[str, Any]) -> list[Reference]:

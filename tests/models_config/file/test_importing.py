@@ -108,6 +108,11 @@ def test_an_upstream_without_an_id_keeps_its_number_through_edits():
     assert ids_by_key(c | {"key": "rotated"}, {"key": None}) == {"b": "upstream-2", "rotated": "upstream-3"}
 
 
+def test_another_account_does_not_inherit_a_number():
+    assert ids_by_key({"key": "a"}) == {"a": "upstream-1"}
+    assert ids_by_key({"key": "b", "baseUrl": ELSEWHERE}) == {"b": "upstream-2"}
+
+
 def test_a_generated_id_avoids_a_written_one():
     import_document(with_model(upstreams=[upstream(id=None), upstream(id="upstream-1")]))
     assert [target.id for target in service().targets] == ["upstream-2", "upstream-1"]

@@ -175,3 +175,26 @@ def test_a_fault_is_named_by_its_place_and_quotes_no_secret(document, start):
     message = refusal(document)
     assert message.startswith(start)
     assert "cret" not in message.replace("secretExtraData", "")
+
+
+@pytest.mark.parametrize("written", ["$TEAM_KEY", "%TEAM_KEY%", "$(TEAM_KEY)", "$env:TEAM_KEY", "os.environ/TEAM_KEY"])
+def test_a_variable_in_another_tools_spelling_is_not_taken_for_a_key(written):
+    for document in ({"keys": {written: {"project": "search"}}}, with_upstream(key=written)):
+        assert "Write it as ${NAME}" in refusal(document)
+
+
+def test_a_dot_that_may_separate_thousands_is_refused():
+    assert "roles.eng.limits.m.minute: write" in refusal({"roles": {"eng": {"limits": {"m": {"minute": "400.000"}}}}})
+
+
+@pytest.mark.parametrize(
+    ("document", "note"),
+    [
+        (with_key(roles=["engg"]), "names the role 'engg', which is not defined and has no limits"),
+        (with_model(pricing={"prompt": "3", "completion": "15"}), "prices are per token, not per million"),
+        (with_upstream(key=None), "upstreams[0] has no key"),
+    ],
+)
+def test_a_likely_mistake_is_noted(document, note):
+    [given] = import_document(document).notes
+    assert given.endswith(note)
