@@ -153,7 +153,7 @@ def test_a_revoked_key_stays_revoked_even_if_pruned_and_listed_again():
     import_document({"keys": {}}, prune=True)
     report = import_document(with_key(role="eng"))
     assert caller().revoked
-    assert "stays revoked" in report.notes[0]
+    assert "stays revoked" in report.notes[-1]
 
 
 def test_an_expiry_from_the_admin_stays_until_the_file_clears_it():
