@@ -21,12 +21,13 @@ DAY = datetime(2030, 1, 1, tzinfo=UTC)
 COST = Decimal("0.0123457")
 
 
-def fill(env):
+def fill_and_query(name, env):
     """Through the gateway's own writer: 20 projects, 5 deployments, 4 upstreams each, and 3 causes."""
     os.environ.update(env, DJANGO_SETTINGS_MODULE="gateway.settings")
     django.setup()
     from django.db import transaction
 
+    from gateway.ledger.reports import Selection, daily_totals
     from gateway.ledger.rows import Row
     from gateway.ledger.storing import store_rows
 
@@ -46,6 +47,9 @@ def fill(env):
     for start in range(0, ROWS, BATCH):
         with transaction.atomic():
             store_rows([row(number) for number in range(start, start + BATCH)])
+    began = time.perf_counter()
+    totals = list(daily_totals(Selection(since=DAY)))
+    print(f"{name}, the query for the day's {len(totals)} totals: {time.perf_counter() - began:.2f} s", flush=True)
 
 
 def timed(env, output, *words):
@@ -60,11 +64,10 @@ def timed(env, output, *words):
 def measure(name, folder, **settings):
     env, output = environment(folder, **settings), folder / "output"
     timed(env, output, "migrate")
-    filler = multiprocessing.get_context("spawn").Process(target=fill, args=[env])
+    filler = multiprocessing.get_context("spawn").Process(target=fill_and_query, args=[name, env])
     filler.start()
     filler.join()
-    print(f"{name}, an empty day's totals:", timed(env, output, "usage", "--daily", "--until", f"{DAY:%F}"))
-    print(f"{name}, the day's totals:", timed(env, output, "usage", "--daily", "--since", f"{DAY:%F}"))
+    print(f"{name}, the whole command:", timed(env, output, "usage", "--daily", "--since", f"{DAY:%F}"))
     assert sum(Decimal(each["cost"]) for each in json.loads(output.read_text())) == ROWS * COST
     print(f"{name}, every row as CSV:", timed(env, output, "usage", "--format", "csv"), flush=True)
 

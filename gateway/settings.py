@@ -201,16 +201,11 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {
-        "events": {"class": "logging.StreamHandler", "formatter": "plain"},
-        "requests": {"class": "logging.StreamHandler", "stream": "ext://sys.stdout"},
-        "nowhere": {"class": "logging.NullHandler"},
-    },
+    "handlers": {"events": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["events"], "level": "WARNING"},
     "loggers": {
         "cachecore": {"level": "INFO"},
         "gateway": {"level": "INFO"},
-        "gateway.requests": {"handlers": ["requests"] if REQUEST_LOG else ["nowhere"], "propagate": False},
         "psycopg": {"level": "ERROR"},  # It warns of what the database threads report anyway.
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # Any scanner causes it, and its page explains it.

@@ -1,7 +1,8 @@
 """A worker's bookkeeping: admits requests against limits, charges them, and closes their rows."""
 
 import contextlib
-import logging
+import os
+import sys
 import time
 import uuid
 from dataclasses import replace
@@ -9,6 +10,7 @@ from decimal import Decimal
 from functools import partial
 
 import msgspec
+from django.conf import settings
 
 from gateway.bindings.references import digest_of
 from gateway.ledger import metrics
@@ -20,8 +22,6 @@ from gateway.ledger.usage import Usage
 from gateway.storage.journal import Journal
 from gateway.storage.thread import DatabaseThread, DatabaseUnavailableError
 from models_config.snapshot import Caller, Measure, Service, Snapshot
-
-request_log = logging.getLogger("gateway.requests")
 
 SHARE_SECONDS = 0.4
 COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
@@ -80,7 +80,9 @@ class Accounts:
         row.duration_ms = row.elapsed_ms()
         self._journal.next_batch.rows.append(row)
         metrics.observe(row)
-        request_log.info(msgspec.json.encode(row).decode())
+        if settings.REQUEST_LOG and sys.stdout:
+            with contextlib.suppress(OSError):  # A closed pipe or a full disk must not fail the request.
+                os.write(sys.stdout.fileno(), msgspec.json.encode(row) + b"\n")
 
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -18,8 +19,9 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 _registry = CollectorRegistry()
 
 
-def _counter(name: str, description: str, *labels: str) -> Counter:
-    return Counter(f"warmgate_{name}", description, ["deployment", *labels], registry=_registry)
+def _counter(name: str, description: str, *labels: str) -> Callable[..., Counter]:
+    """Finds the counter for the labels' values. The library's own look-up checks them each time."""
+    return cache(Counter(f"warmgate_{name}", description, ["deployment", *labels], registry=_registry).labels)
 
 
 _requests = _counter("requests", "Authenticated requests.", "interface", "upstream", "status", "route", "cause")
@@ -39,7 +41,7 @@ _first_byte = Histogram(
 
 def observe(row: Row) -> None:
     deployment, project = row.deployment, row.project
-    _requests.labels(deployment, row.interface, row.upstream, row.status, row.route, row.cause).inc()
+    _requests(deployment, row.interface, row.upstream, row.status, row.route, row.cause).inc()
     for kind, tokens in (
         ("input", row.input_tokens),
         ("cache_read", row.cache_read_tokens),
@@ -47,11 +49,11 @@ def observe(row: Row) -> None:
         ("output", row.output_tokens),
     ):
         if tokens:
-            _tokens.labels(deployment, project, kind).inc(tokens)
+            _tokens(deployment, project, kind).inc(tokens)
     if row.cost:
-        _cost.labels(deployment, project).inc(float(row.cost))
+        _cost(deployment, project).inc(float(row.cost))
     if row.saved:
-        (_saved if row.saved > 0 else _surcharge).labels(deployment, project).inc(abs(float(row.saved)))
+        (_saved if row.saved > 0 else _surcharge)(deployment, project).inc(abs(float(row.saved)))
     if row.first_byte_ms is not None:
         _first_byte.labels(deployment).observe(row.first_byte_ms / 1000)
 
