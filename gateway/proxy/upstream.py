@@ -1,7 +1,7 @@
 """The HTTP client. Only this module knows httpx, and aiohttp beneath it."""
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from functools import lru_cache
 from typing import cast
 
@@ -39,33 +39,41 @@ class UpstreamResponse:
         self.headers = dict(self.raw_headers)
         self._stream = cast("AiohttpResponseStream", response.stream)
         # Iterating the stream costs more for each event, and a timeout around that would end it.
-        self._read_raw = self._stream._aiohttp_response.content.readany
+        self._content = self._stream._aiohttp_response.content
         self._coding = self.headers.get(b"content-encoding", b"")
         self._decompressor: Decompressor | None = None
         self._has_body = False
         self._pieces: Iterator[bytes] = iter(())
 
-    async def read(self) -> bytes:
+    def read(self) -> Awaitable[bytes]:
         """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
-        try:
-            return await (self._read_decoded() if self._coding else self._read_raw())
-        except (UnknownCodingError, CorruptDataError):
-            raise UpstreamError(Fault.DROPPED, "sent an answer that cannot be decoded") from None
-        except _TRANSPORT_ERRORS:
-            raise UpstreamError(Fault.DROPPED, "broke off its answer") from None
+        return self._read_decoded() if self._coding else self._read_raw()
 
     async def close(self) -> None:
         """Ends the call. The connection is reused only if the answer was read to its end."""
         await self._stream.aclose()
 
+    async def _read_raw(self) -> bytes:
+        try:
+            return await self._content.readany()
+        except _TRANSPORT_ERRORS:
+            # aiohttp reports a break before it gives up what came ahead of it, which may be the usage or the end.
+            if unread := b"".join(self._content._buffer):
+                self._content._buffer.clear()
+                return unread
+            raise UpstreamError(Fault.DROPPED, "broke off its answer") from None
+
     async def _read_decoded(self) -> bytes:
-        decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
-        if decompressor is None:
-            return await self._read_raw()
-        while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
-            self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True
-        if self._has_body and not piece:
-            decompressor.finish()
+        try:
+            decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
+            if decompressor is None:
+                return await self._read_raw()
+            while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
+                self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True
+            if self._has_body and not piece:
+                decompressor.finish()
+        except (UnknownCodingError, CorruptDataError):
+            raise UpstreamError(Fault.DROPPED, "sent an answer that cannot be decoded") from None
         return piece
 
 
