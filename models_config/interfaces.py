@@ -50,6 +50,11 @@ class Interface(StrEnum):
         return _NODE_ORDERS[self]
 
     @property
+    def main_operation(self) -> "Operation":
+        """What a POST to its route does."""
+        return _MAIN_OPERATIONS[self]
+
+    @property
     def default_pin_seconds(self) -> int:
         return 600 if self is Interface.MESSAGES else 1800
 
@@ -98,7 +103,12 @@ class Operation(StrEnum):
         return _TAILS.get(self, "")
 
 
-_RUN_MODEL = frozenset({Operation.CHAT, Operation.CREATE_RESPONSE, Operation.COMPACT, Operation.CREATE_MESSAGE})
+_MAIN_OPERATIONS = {
+    Interface.CHAT: Operation.CHAT,
+    Interface.RESPONSES: Operation.CREATE_RESPONSE,
+    Interface.MESSAGES: Operation.CREATE_MESSAGE,
+}
+_RUN_MODEL = frozenset({*_MAIN_OPERATIONS.values(), Operation.COMPACT})
 _TAILS = {
     Operation.COMPACT: "/compact",
     Operation.COUNT_INPUT_TOKENS: "/input_tokens",

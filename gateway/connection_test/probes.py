@@ -12,11 +12,6 @@ from gateway.proxy.headers import Headers, for_upstream, forwardable
 from models_config.interfaces import Interface, Operation
 from models_config.snapshot import Service, Target
 
-_OPERATIONS = {
-    Interface.CHAT: Operation.CHAT,
-    Interface.RESPONSES: Operation.CREATE_RESPONSE,
-    Interface.MESSAGES: Operation.CREATE_MESSAGE,
-}
 _MESSAGES = [{"role": "user", "content": "Say OK."}]
 _SHORT_REQUESTS: dict[Interface, dict[str, Any]] = {
     Interface.CHAT: {"messages": _MESSAGES, "max_completion_tokens": 16},
@@ -52,11 +47,11 @@ def free_probes(service: Service, target: Target) -> list[Probe]:
         probes.append(Probe(Kind.MODEL_LIST, "GET", url, _headers(service, target, has_body=False)))
     if service.interface is Interface.MESSAGES:
         probes.append(_post(Kind.TOKEN_COUNT, Operation.COUNT_TOKENS, service, target, {"messages": _MESSAGES}))
-    return [*probes, _post(Kind.NO_PROMPT, _OPERATIONS[service.interface], service, target, {})]
+    return [*probes, _post(Kind.NO_PROMPT, service.interface.main_operation, service, target, {})]
 
 
 def real_probe(service: Service, target: Target) -> Probe:
-    return _post(Kind.REAL, _OPERATIONS[service.interface], service, target, _SHORT_REQUESTS[service.interface])
+    return _post(Kind.REAL, service.interface.main_operation, service, target, _SHORT_REQUESTS[service.interface])
 
 
 def model_name(service: Service) -> str:

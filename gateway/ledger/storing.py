@@ -23,7 +23,7 @@ TOKEN_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "out
 MONEY_COLUMNS = ("cost", "saved")
 
 _GROUP = ("hour", "project", "deployment", "upstream", "outcome", "cause")
-_MODEL_RUNS = frozenset(operation.name.lower() for operation in Operation if operation.runs_model)
+MODEL_RUNS = frozenset(operation.name.lower() for operation in Operation if operation.runs_model)
 
 
 def store_rows(rows: list[Row], estimates: Iterable[Estimate] = (), *, may_be_stored: bool = False) -> None:
@@ -81,7 +81,7 @@ def _not_yet_stored(rows: list[Row]) -> list[Row]:
 def _add_to_totals(rows: list[Row]) -> None:
     groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for row in rows:
-        runs_model = row.operation in _MODEL_RUNS
+        runs_model = row.operation in MODEL_RUNS
         if not runs_model and row.input_tokens is None:
             continue
         key = (row.time // 3600 * 3600, row.project, row.deployment, row.upstream, row.outcome, row.cause)

@@ -20,14 +20,8 @@ from gateway.proxy import admission
 from gateway.proxy.headers import SESSION_HEADERS
 from gateway.proxy.inspection import Findings, Inspection
 from gateway.proxy.inspector import Inspector
-from models_config.interfaces import Interface, Operation
+from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot
-
-_OPERATIONS = {
-    Interface.CHAT: Operation.CHAT,
-    Interface.RESPONSES: Operation.CREATE_RESPONSE,
-    Interface.MESSAGES: Operation.CREATE_MESSAGE,
-}
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ def admit(
 ) -> Admitted:
     """Raises the ProxyError that the client would get. Limits are not checked."""
     task = Inspection(
-        _OPERATIONS[interface], deployment or None, snapshot.body_rules[interface], snapshot.pepper, project
+        interface.main_operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project
     )
     findings = _inspect(body, task)
     service = admission.permitted_service(snapshot, _any_key_of(snapshot, project), interface, findings.deployment)

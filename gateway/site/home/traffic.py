@@ -13,12 +13,12 @@ from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.money import MoneySum
 from gateway.ledger.reports import Selection
 from gateway.ledger.rows import Outcome
+from gateway.ledger.storing import MODEL_RUNS
 from gateway.site.home.periods import USUAL_PERIOD, Period, shortest_reaching
-from models_config.interfaces import Operation
 
 MOST_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway's page stays quick.
 FEWEST_SLICES = 6
-_RUNS_MODEL = Q(operation__in=[operation.name.lower() for operation in Operation if operation.runs_model])
+_RUNS_MODEL = Q(operation__in=sorted(MODEL_RUNS))
 
 
 class Group(NamedTuple):
