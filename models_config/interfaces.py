@@ -1,6 +1,8 @@
 """The wire formats that Warmgate serves, and the order in which each one renders a prompt."""
 
 from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self
 
 
 class Node(StrEnum):
@@ -25,96 +27,66 @@ class Node(StrEnum):
 
 
 class Interface(StrEnum):
-    """The values are the names that the configuration file uses."""
+    """One row for each wire format. The values are the names that the configuration file uses."""
 
-    CHAT = "openaiChatCompletions"
-    RESPONSES = "openaiResponses"
-    MESSAGES = "anthropicMessages"
+    label: str
+    clients: str  # Who speaks it, as the admin's form says.
+    route: str  # The path at a provider.
+    prefixed_route: str  # The path at Warmgate and at a DIAL adapter.
+    node_order: tuple[Node, ...]
+    default_pin_seconds: int
 
-    @property
-    def label(self) -> str:
-        return _LABELS[self]
+    CHAT = (
+        "openaiChatCompletions", "Chat completions", "OpenAI",
+        "/openai", "/v1/chat/completions", (Node.TOOLS, Node.MESSAGES), 1800,
+    )  # fmt: skip
+    RESPONSES = (
+        "openaiResponses", "Responses", "OpenAI, Codex",
+        "/openai", "/v1/responses", (Node.TOOLS, Node.INSTRUCTIONS, Node.INPUT), 1800,
+    )  # fmt: skip
+    MESSAGES = (
+        "anthropicMessages", "Messages", "Anthropic, Claude Code",
+        "/anthropic", "/v1/messages", (Node.TOOLS, Node.SYSTEM, Node.MESSAGES), 600,
+    )  # fmt: skip
 
-    @property
-    def route(self) -> str:
-        """The path at a provider."""
-        return _ROUTES[self]
+    def __new__(cls, value: str, *row: Any) -> Self:
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.label, member.clients, prefix, member.route, member.node_order, member.default_pin_seconds = row
+        member.prefixed_route = prefix + member.route
+        return member
 
-    @property
-    def prefixed_route(self) -> str:
-        """The path at Warmgate and at a DIAL adapter."""
-        return ("/anthropic" if self is Interface.MESSAGES else "/openai") + self.route
-
-    @property
-    def node_order(self) -> tuple[Node, ...]:
-        return _NODE_ORDERS[self]
-
-    @property
+    @cached_property
     def main_operation(self) -> "Operation":
         """What a POST to its route does."""
-        return _MAIN_OPERATIONS[self]
-
-    @property
-    def default_pin_seconds(self) -> int:
-        return 600 if self is Interface.MESSAGES else 1800
-
-
-_LABELS = {Interface.CHAT: "Chat completions", Interface.RESPONSES: "Responses", Interface.MESSAGES: "Messages"}
-_ROUTES = {
-    Interface.CHAT: "/v1/chat/completions",
-    Interface.RESPONSES: "/v1/responses",
-    Interface.MESSAGES: "/v1/messages",
-}
-_NODE_ORDERS = {
-    Interface.CHAT: (Node.TOOLS, Node.MESSAGES),
-    Interface.RESPONSES: (Node.TOOLS, Node.INSTRUCTIONS, Node.INPUT),
-    Interface.MESSAGES: (Node.TOOLS, Node.SYSTEM, Node.MESSAGES),
-}
+        return next(operation for operation in Operation if operation.interface is self and not operation.tail)
 
 
 class Operation(StrEnum):
-    """What a client asks of an interface. The values are the keys of DIAL's `overridePaths`, where it has one."""
+    """One row for each thing that a client can ask. The values are the keys of DIAL's `overridePaths`."""
 
-    CHAT = "postAzureOpenaiChatCompletions"
-    CREATE_RESPONSE = "postOpenaiResponses"
-    COMPACT = "postOpenaiResponsesCompact"
-    COUNT_INPUT_TOKENS = "postOpenaiResponsesInputTokens"
-    RETRIEVE_RESPONSE = "getOpenaiResponsesById"
-    DELETE_RESPONSE = "deleteOpenaiResponsesById"
-    CANCEL_RESPONSE = "postOpenaiResponsesCancel"
-    LIST_INPUT_ITEMS = "getOpenaiResponsesInputItems"
-    CREATE_MESSAGE = "postAnthropicMessages"
-    COUNT_TOKENS = "postAnthropicMessagesCountTokens"
+    interface: Interface
+    runs_model: bool  # Only these warm a cache, cost money and count towards limits.
+    tail: str  # What follows the interface's route; `{id}` stands for a response id.
+    ledger_name: str  # The ledger stores it, so it must never change.
 
-    @property
-    def interface(self) -> Interface:
-        if self is Operation.CHAT:
-            return Interface.CHAT
-        return Interface.MESSAGES if self in (Operation.CREATE_MESSAGE, Operation.COUNT_TOKENS) else Interface.RESPONSES
+    CHAT = "postAzureOpenaiChatCompletions", Interface.CHAT, True, "", "chat"
+    CREATE_RESPONSE = "postOpenaiResponses", Interface.RESPONSES, True, "", "create_response"
+    COMPACT = "postOpenaiResponsesCompact", Interface.RESPONSES, True, "/compact", "compact"
+    COUNT_INPUT_TOKENS = (
+        "postOpenaiResponsesInputTokens", Interface.RESPONSES, False, "/input_tokens", "count_input_tokens",
+    )  # fmt: skip
+    RETRIEVE_RESPONSE = "getOpenaiResponsesById", Interface.RESPONSES, False, "/{id}", "retrieve_response"
+    DELETE_RESPONSE = "deleteOpenaiResponsesById", Interface.RESPONSES, False, "/{id}", "delete_response"
+    CANCEL_RESPONSE = "postOpenaiResponsesCancel", Interface.RESPONSES, False, "/{id}/cancel", "cancel_response"
+    LIST_INPUT_ITEMS = (
+        "getOpenaiResponsesInputItems", Interface.RESPONSES, False, "/{id}/input_items", "list_input_items",
+    )  # fmt: skip
+    CREATE_MESSAGE = "postAnthropicMessages", Interface.MESSAGES, True, "", "create_message"
+    COUNT_TOKENS = "postAnthropicMessagesCountTokens", Interface.MESSAGES, False, "/count_tokens", "count_tokens"
 
-    @property
-    def runs_model(self) -> bool:
-        """Only these warm a cache, cost money and count towards limits."""
-        return self in _RUN_MODEL
-
-    @property
-    def tail(self) -> str:
-        """What follows the interface's route; `{id}` stands for a response id."""
-        return _TAILS.get(self, "")
-
-
-_MAIN_OPERATIONS = {
-    Interface.CHAT: Operation.CHAT,
-    Interface.RESPONSES: Operation.CREATE_RESPONSE,
-    Interface.MESSAGES: Operation.CREATE_MESSAGE,
-}
-_RUN_MODEL = frozenset({*_MAIN_OPERATIONS.values(), Operation.COMPACT})
-_TAILS = {
-    Operation.COMPACT: "/compact",
-    Operation.COUNT_INPUT_TOKENS: "/input_tokens",
-    Operation.RETRIEVE_RESPONSE: "/{id}",
-    Operation.DELETE_RESPONSE: "/{id}",
-    Operation.CANCEL_RESPONSE: "/{id}/cancel",
-    Operation.LIST_INPUT_ITEMS: "/{id}/input_items",
-    Operation.COUNT_TOKENS: "/count_tokens",
-}
+    def __new__(cls, value: str, *row: Any) -> Self:
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.interface, member.runs_model, member.tail, member.ledger_name = row
+        return member

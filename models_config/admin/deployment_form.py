@@ -21,11 +21,6 @@ PRICE_FIELDS = {
     "price_cache_write_long": "cacheWriteLong",
 }
 
-_CLIENTS = {
-    Interface.CHAT: "OpenAI",
-    Interface.RESPONSES: "OpenAI, Codex",
-    Interface.MESSAGES: "Anthropic, Claude Code",
-}
 _TREE = {
     "test": {"field": "promptTokens", "operator": ">", "value": 200000},
     "ifTrue": "0.000006",
@@ -36,7 +31,7 @@ _TREE = {
 class DeploymentForm(VersionedForm[Deployment]):
     serves = forms.TypedMultipleChoiceField(
         label="Interfaces",
-        choices=[(each.value, f"{each.label} ({_CLIENTS[each]})") for each in Interface],
+        choices=[(each.value, f"{each.label} ({each.clients})") for each in Interface],
         coerce=Interface,
         widget=forms.CheckboxSelectMultiple,
         help_text="Tick those that the provider speaks. Warmgate does not translate between them.",
