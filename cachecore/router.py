@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from random import Random
 
-from cachecore.adapter_contract import read_confirmation
-from cachecore.entries import LINGER_SECONDS, Entry, Match, Session, Warmth, positions_to_pin
-from cachecore.fleet import Fleet
-from cachecore.placement import Placement, Pool, place
 from cachecore.prompt import Prompt
-from cachecore.route import CachePolicy, Route
-from cachecore.store import EntryStore
+from cachecore.routing.adapter_contract import read_confirmation
+from cachecore.routing.entries import LINGER_SECONDS, Entry, Match, Session, Warmth, positions_to_pin
+from cachecore.routing.fleet import Fleet
+from cachecore.routing.placement import Placement, Pool, place
+from cachecore.routing.plan import CachePolicy, Route
+from cachecore.store.entries import EntryStore
 from models_config.snapshot import Service
 
 

@@ -17,7 +17,7 @@ from django.conf import settings  # noqa: E402
 
 from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
 from gateway.proxy.handler import handle  # noqa: E402
-from gateway.worker import Worker  # noqa: E402
+from gateway.server.worker import Worker  # noqa: E402
 
 PAGE_ROOTS = frozenset({"", "admin", "static", "docs", "openapi.json"})
 

@@ -121,7 +121,7 @@ INSTALLED_APPS = [
     "cachecore",
     "gateway.bindings",
     "gateway.ledger",
-    "gateway.preview",
+    "gateway.site.preview",
     "gateway.site",  # Before auth: see groups.py.
     "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
@@ -188,9 +188,9 @@ AXES_VERBOSE = False
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "gateway.openapi.schema.ProxySchema", "UNAUTHENTICATED_USER": None}
+REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "gateway.site.openapi.schema.ProxySchema", "UNAUTHENTICATED_USER": None}
 SPECTACULAR_SETTINGS = {
-    "DEFAULT_GENERATOR_CLASS": "gateway.openapi.generator.ProxyGenerator",
+    "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.generator.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     # The stock interceptor adds the admin's CSRF token, which the proxy would pass on to a provider.

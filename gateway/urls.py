@@ -5,15 +5,15 @@ from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from gateway.connection_test.view import connection_test
 from gateway.site import errors
+from gateway.site.connection_test.view import connection_test
 
 handler400 = errors.bad_request
 handler403 = errors.forbidden
 handler404 = errors.not_found
 handler500 = errors.server_error
 
-urlpatterns: list[URLPattern | URLResolver] = [path("", include("gateway.openapi.urls"))]
+urlpatterns: list[URLPattern | URLResolver] = [path("", include("gateway.site.openapi.urls"))]
 
 if settings.ADMIN_ENABLED:
     test_page = admin.site.admin_view(connection_test)

@@ -11,12 +11,12 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
 from redis.exceptions import RedisError
 
-from cachecore.admin.catalog import HASH_PATTERN, Catalog, Walk, trouble_in
 from cachecore.admin.forms import ScopeForm
 from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES, PagesAdmin
-from cachecore.admin.scope import Scope
 from cachecore.admin.wording import ShownEntry, describe
 from cachecore.models import CacheEntry
+from cachecore.store.catalog import HASH_PATTERN, Catalog, Walk, trouble_in
+from cachecore.store.scope import Scope
 
 SEARCH_SECONDS = 0.7
 FLUSH_SECONDS = 25  # Below the timeouts that reverse proxies have by default.

@@ -4,8 +4,8 @@ from typing import Any
 from django import forms
 from django.core.exceptions import BadRequest
 
-from cachecore.admin.catalog import HASH_PATTERN
-from cachecore.admin.scope import Scope
+from cachecore.store.catalog import HASH_PATTERN
+from cachecore.store.scope import Scope
 from models_config.interfaces import Interface
 from models_config.models import NAME_LENGTH, ClientKey, Deployment, Upstream
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from cachecore.admin.scope import Scope
-from cachecore.entries import Entry, Warmth
-from cachecore.placement import MOST_MATCHES_OF_OWN_PREFIX
+from cachecore.routing.entries import Entry, Warmth
+from cachecore.routing.placement import MOST_MATCHES_OF_OWN_PREFIX
+from cachecore.store.scope import Scope
 from models_config.interfaces import Interface
 
 _INTERFACE_LABELS = {interface.value: interface.label for interface in Interface}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from random import Random
 
-from cachecore.entries import Entry, Match, Warmth, positions_to_pin
-from cachecore.fleet import Fleet
-from cachecore.placement import Pool, place
+from cachecore.routing.entries import Entry, Match, Warmth, positions_to_pin
+from cachecore.routing.fleet import Fleet
+from cachecore.routing.placement import Pool, place
 from cachecore.simulation.prefixes import Prefix, Request
 from models_config.snapshot import Target
 

@@ -9,13 +9,13 @@ from functools import partial
 
 import msgspec
 
-from cachecore.redis_link import RedisLink
-from cachecore.store import decode_stored
+from cachecore.store.entries import decode_stored
+from cachecore.store.link import RedisLink
 from gateway.bindings.ownership import owners_of
 from gateway.bindings.references import OWNER_SECONDS, Owner, Reference
 from gateway.bindings.storing import load_owners
-from gateway.storage.journal import Journal
-from gateway.storage.thread import DatabaseThread, DatabaseUnavailableError
+from gateway.db.journal import Journal
+from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from models_config.snapshot import Target
 
 REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.

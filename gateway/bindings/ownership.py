@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from gateway.bindings.references import Owner, Reference
-from gateway.proxy.errors import ProxyError, quoted
+from gateway.interfaces.errors import ProxyError, quoted
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot, Target
 

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from gateway.bindings.models import Binding
 from gateway.bindings.references import Owner
-from gateway.storage.sql import insert
+from gateway.db.sql import insert
 
 _REPLACE_OLDER = "(digest) DO UPDATE SET {} WHERE excluded.expires_at > old.expires_at".format(
     ", ".join(f"{name} = excluded.{name}" for name in Owner.__struct_fields__)

@@ -13,14 +13,14 @@ import msgspec
 from django.conf import settings
 
 from gateway.bindings.references import digest_of
+from gateway.db.journal import Journal
+from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
+from gateway.interfaces.usage import Usage
 from gateway.ledger import metrics
 from gateway.ledger.limits import Excess, Tally
 from gateway.ledger.pricing import bill
 from gateway.ledger.rows import Estimate, Row
 from gateway.ledger.storing import claim_unsettled, load_buckets
-from gateway.ledger.usage import Usage
-from gateway.storage.journal import Journal
-from gateway.storage.thread import DatabaseThread, DatabaseUnavailableError
 from models_config.snapshot import Caller, Measure, Service, Snapshot
 
 SHARE_SECONDS = 0.4

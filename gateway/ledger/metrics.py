@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from cachecore.fleet import Fleet
-from cachecore.redis_link import RedisState
+from cachecore.routing.fleet import Fleet
+from cachecore.store.link import RedisState
 from gateway.ledger.rows import Row
 from models_config.snapshot import Snapshot
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
 
-from gateway.ledger.usage import Usage, dig
+from gateway.interfaces.usage import Usage, dig
 from models_config.interfaces import Interface
 from models_config.prices import Prices, Rate, RateTree
 

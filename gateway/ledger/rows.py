@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import msgspec
 
-from cachecore.causes import Cause
+from cachecore.routing.causes import Cause
 
 CLIENT_LEFT = 499  # nginx's status for a client that left before any answer.
 

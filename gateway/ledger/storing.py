@@ -11,11 +11,11 @@ from django.utils import timezone
 from msgspec.structs import asdict
 
 from gateway.bindings.references import OWNER_SECONDS
+from gateway.db.sql import insert
 from gateway.ledger.limits import Bucket, Meter
 from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
 from gateway.ledger.money import money_addition
 from gateway.ledger.rows import Estimate, Row
-from gateway.storage.sql import insert
 from models_config.interfaces import Operation
 
 IDS_PER_QUERY = 900

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from cachecore.keys import scope_seed
-from cachecore.placement import Placement, RouteKind
-from cachecore.route import CachePolicy
+from cachecore.routing.placement import Placement, RouteKind
+from cachecore.routing.plan import CachePolicy
+from gateway.interfaces.errors import ProxyError, malformed, quoted
 from gateway.ledger.limits import Excess
 from gateway.ledger.money import plain
-from gateway.proxy.errors import ProxyError, malformed, quoted
-from gateway.proxy.headers import POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
+from gateway.providers.headers import POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot, Target
 

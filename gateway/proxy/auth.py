@@ -7,7 +7,7 @@ from typing import cast
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
-from gateway.proxy.errors import ProxyError
+from gateway.interfaces.errors import ProxyError
 from gateway.proxy.request import ProxyRequest
 from models_config.encryption import digest_client_key
 from models_config.snapshot import Caller

@@ -9,10 +9,10 @@ from typing import Any, cast
 from django.http import HttpRequest, HttpResponse
 from rest_framework.views import APIView
 
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.errors import ProxyError, quoted
 from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row
 from gateway.proxy.auth import ClientKeyAuthentication, presented_keys
-from gateway.proxy.dialects import DIALECTS
-from gateway.proxy.errors import ProxyError, quoted
 from gateway.proxy.request import ProxyRequest
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller

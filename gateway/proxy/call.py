@@ -5,16 +5,16 @@ import time
 from dataclasses import dataclass
 from random import Random
 
-from cachecore.adapter_contract import offer_headers
-from cachecore.route import Failure, Fault, Route
 from cachecore.router import Lookup
+from cachecore.routing.adapter_contract import offer_headers
+from cachecore.routing.plan import Failure, Fault, Route
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.errors import ProxyError
 from gateway.ledger.rows import Attempt
-from gateway.proxy import headers
-from gateway.proxy.addressing import Address
-from gateway.proxy.answers import Answer, answer_for
-from gateway.proxy.dialects import DIALECTS
-from gateway.proxy.errors import ProxyError
-from gateway.proxy.upstream import UpstreamClient, UpstreamError
+from gateway.providers import headers
+from gateway.providers.base import Address
+from gateway.providers.http import UpstreamClient, UpstreamError
+from gateway.proxy.relay import Answer, answer_for
 
 
 @dataclass(slots=True)

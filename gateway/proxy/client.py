@@ -8,9 +8,9 @@ from typing import Any
 from django.conf import settings
 
 from cachecore.silence import SilenceTimeout
-from gateway.proxy.compression import CorruptDataError, Decompressor, UnknownCodingError
-from gateway.proxy.errors import ProxyError, malformed, quoted, too_large
-from gateway.proxy.headers import Headers
+from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
+from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
+from gateway.providers.headers import Headers
 
 MAX_BODY_BYTES = 64 << 20
 SLOWEST_BYTES_PER_SECOND = 4096

@@ -3,22 +3,22 @@
 import zlib
 from collections.abc import Mapping
 
-from cachecore.causes import explain
-from cachecore.placement import Placement
 from cachecore.router import Lookup
+from cachecore.routing.causes import explain
+from cachecore.routing.placement import Placement
 from gateway.bindings.ownership import find_home, home_of_response
 from gateway.bindings.references import digest_of, required
+from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.parsing import Findings, Inspection
 from gateway.ledger.rows import Outcome, Row
+from gateway.providers.base import Address
+from gateway.providers.headers import AGENT_HEADER, forwardable
+from gateway.providers.http import UpstreamError
 from gateway.proxy import admission
-from gateway.proxy.addressing import Address
-from gateway.proxy.answers import Answer, Memory
 from gateway.proxy.call import Call, Outgoing
 from gateway.proxy.client import Client
-from gateway.proxy.errors import ProxyError
-from gateway.proxy.headers import AGENT_HEADER, forwardable
-from gateway.proxy.inspection import Findings, Inspection
-from gateway.proxy.upstream import UpstreamError
-from gateway.worker import Worker
+from gateway.proxy.relay import Answer, Memory
+from gateway.server.worker import Worker
 from models_config.interfaces import Operation
 from models_config.snapshot import Caller, Service, Target
 

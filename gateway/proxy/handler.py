@@ -4,11 +4,11 @@ from functools import lru_cache
 
 from django.urls import Resolver404, ResolverMatch, resolve
 
+from gateway.interfaces.errors import ProxyError, quoted
 from gateway.proxy.base_view import error_response
 from gateway.proxy.client import Client, Receive, Scope, Send
-from gateway.proxy.errors import ProxyError, quoted
 from gateway.proxy.request import ProxyRequest
-from gateway.worker import Worker
+from gateway.server.worker import Worker
 
 
 async def handle(scope: Scope, receive: Receive, send: Send) -> None:

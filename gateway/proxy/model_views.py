@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl
 from django.http import HttpResponse
 from rest_framework.request import Request
 
+from gateway.interfaces.errors import ProxyError, malformed, quoted
 from gateway.proxy.base_view import ProxyView, json_response
-from gateway.proxy.errors import ProxyError, malformed, quoted
 from models_config.interfaces import Interface
 
 MOST_PER_PAGE = 1000

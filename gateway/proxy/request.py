@@ -1,7 +1,7 @@
 from django.http import HttpRequest
 
 from gateway.proxy.client import Client
-from gateway.worker import Worker
+from gateway.server.worker import Worker
 from models_config.interfaces import Interface
 
 

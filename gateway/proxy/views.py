@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from rest_framework.request import Request
 
-from gateway.proxy.addressing import Address
+from gateway.providers.base import Address
 from gateway.proxy.base_view import ProxyView
 from gateway.proxy.exchange import Exchange
 from models_config.interfaces import Interface, Operation

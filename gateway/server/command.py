@@ -9,7 +9,7 @@ from pathlib import Path
 
 import django
 
-from gateway.demo.launch import isolated_demo
+from gateway.server.demo.launch import isolated_demo
 from gateway.server.private_redis import private_redis
 
 WILDCARD_HOSTS = ("0.0.0.0", "::")
@@ -30,7 +30,7 @@ def serve(arguments: list[str]) -> None:
         django.setup()
         from django.conf import settings
 
-        from gateway.proxy.upstream import UpstreamClient
+        from gateway.providers.http import UpstreamClient
         from gateway.server import listening, preparation
 
         UpstreamClient()  # A bad CA file or proxy URL is reported here, in one line.

@@ -8,7 +8,7 @@ import uuid
 
 import msgspec
 
-from cachecore.entries import Entry, Warmth
+from cachecore.routing.entries import Entry, Warmth
 from tests.admin.conftest import hire_cast
 from tests.harness.gateway import KEY, OTHER_KEY, Deployment, Gateway, deployment_config
 from tests.harness.processes import RedisServer

@@ -10,8 +10,7 @@ from django.core.cache import caches
 from django_redis import get_redis_connection
 from msgspec.json import encode
 
-from cachecore.fleet import Load, Observation
-from cachecore.health import Health
+from cachecore.routing.fleet import Health, Load, Observation
 from gateway.ledger.rows import Row
 from gateway.ledger.storing import store_rows
 from gateway.site.home import traffic

@@ -9,10 +9,10 @@ from django.contrib.auth.models import Permission
 from django.test import Client
 
 from cachecore.admin import entries
-from cachecore.admin.catalog import Walk
-from cachecore.admin.scope import Scope
-from cachecore.causes import Cause
-from cachecore.placement import RouteKind
+from cachecore.routing.causes import Cause
+from cachecore.routing.placement import RouteKind
+from cachecore.store.catalog import Walk
+from cachecore.store.scope import Scope
 from gateway.ledger.admin import paging, story
 from gateway.ledger.models import Request
 from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk, warmth

@@ -1,5 +1,5 @@
-from cachecore.adapter_contract import LONGEST_SECONDS, read_confirmation
-from cachecore.entries import Entry, Warmth, positions_to_pin
+from cachecore.routing.adapter_contract import LONGEST_SECONDS, read_confirmation
+from cachecore.routing.entries import Entry, Warmth, positions_to_pin
 
 EMPTY = Entry("model", "interface", "project", "path")
 

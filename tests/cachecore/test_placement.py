@@ -3,10 +3,9 @@ from random import Random
 
 import pytest
 
-from cachecore.entries import Entry, Match, Warmth
-from cachecore.fleet import Fleet
-from cachecore.health import Health
-from cachecore.placement import Pool, place
+from cachecore.routing.entries import Entry, Match, Warmth
+from cachecore.routing.fleet import Fleet, Health
+from cachecore.routing.placement import Pool, place
 from models_config.snapshot import Target
 
 A, B, SPARE = Target("A"), Target("B"), Target("spare", tier=1)

@@ -3,11 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from cachecore.entries import Entry, Match, Warmth
-from cachecore.fleet import Fleet
-from cachecore.health import Health
-from cachecore.placement import Placement, RouteKind
-from cachecore.route import CachePolicy, Failure, Fault, Route
+from cachecore.routing.entries import Entry, Match, Warmth
+from cachecore.routing.fleet import Fleet, Health
+from cachecore.routing.placement import Placement, RouteKind
+from cachecore.routing.plan import CachePolicy, Failure, Fault, Route
 from models_config.snapshot import Target
 
 TARGETS = (Target("A"), Target("B", tier=1), Target("C", tier=2), Target("off", weight=0))

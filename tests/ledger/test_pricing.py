@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import pytest
 
+from gateway.interfaces.usage import Usage
 from gateway.ledger.pricing import bill
-from gateway.ledger.usage import Usage
 from models_config.prices import parse_prices
 from tests.harness.samples import MESSAGES, RESPONSES
 

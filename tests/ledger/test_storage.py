@@ -10,11 +10,11 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
+from gateway.db.batch import Batch
+from gateway.db.spool import Spool
 from gateway.ledger.limits import Tally
 from gateway.ledger.rows import Row
 from gateway.ledger.storing import load_buckets
-from gateway.storage.batch import Batch
-from gateway.storage.spool import Spool
 
 pytestmark = pytest.mark.django_db
 TINY = Decimal("0.000000000000000000001")

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from gateway.proxy.compression import zstd
+from gateway.providers.compression import zstd
 from models_config.interfaces import Interface
 from tests.harness.gateway import KEY
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation

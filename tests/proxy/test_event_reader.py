@@ -6,10 +6,10 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.proxy.dialects import DIALECTS
-from gateway.proxy.errors import ProxyError
-from gateway.proxy.event_reader import EventReader
-from gateway.proxy.sse import Framer, parse_event
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.event_reader import EventReader
+from gateway.interfaces.sse import Framer, parse_event
 from models_config.interfaces import Interface, Operation
 from tests.harness.samples import CHAT, RESPONSES, events, sse, usage
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.proxy import json_text
+from gateway.interfaces import json_text
 
 texts = st.text(st.characters() | st.sampled_from('"\\{},:\ud800'), max_size=6)
 values = st.recursive(

@@ -9,7 +9,7 @@ import threading
 import httpx
 import pytest
 
-from gateway.proxy.headers import relayable
+from gateway.providers.headers import relayable
 from models_config.interfaces import Interface
 from tests.harness.gateway import KEY, OTHER_KEY, bearer
 from tests.harness.provider import KEY_PREFIX, Reply

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.proxy.upstream import UpstreamClient, UpstreamError
+from gateway.providers.http import UpstreamClient, UpstreamError
 from tests.harness.provider import Reply
 
 EVENT = b"data: last words\n\n"

@@ -2,14 +2,14 @@ import asyncio
 from random import Random
 from types import SimpleNamespace
 
-from cachecore.fleet import Fleet
 from cachecore.keys import KeyBuilder
 from cachecore.prompt import Prompt
-from cachecore.redis_link import RedisLink
-from cachecore.route import CachePolicy
 from cachecore.router import Lookup, Router
+from cachecore.routing.fleet import Fleet
+from cachecore.routing.plan import CachePolicy
 from cachecore.simulation.strategies import OnePin, Warmgate
-from cachecore.store import EntryStore
+from cachecore.store.entries import EntryStore
+from cachecore.store.link import RedisLink
 from models_config.interfaces import Interface, Node
 from models_config.snapshot import Target
 from tests.simulation.traces import chats, read, request_line

@@ -10,7 +10,7 @@ from django.urls import URLPattern
 from cachecore.admin.forms import FilterForm
 from cachecore.admin.pages import PagesAdmin
 from cachecore.admin.wording import interface_label
-from cachecore.causes import Cause
+from cachecore.routing.causes import Cause
 from gateway.ledger.admin import story
 from gateway.ledger.admin.paging import MOST_ROWS_SEARCHED, find_page
 from gateway.ledger.models import Request

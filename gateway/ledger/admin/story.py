@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from cachecore.causes import Cause
-from cachecore.placement import RouteKind
+from cachecore.routing.causes import Cause
+from cachecore.routing.placement import RouteKind
 from gateway.ledger.models import Request
 from gateway.ledger.money import plain
 from gateway.ledger.rows import Outcome

@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from cachecore.causes import Cause
+from cachecore.routing.causes import Cause
 from gateway.site.home.traffic import Figures
 
 MEANINGS = {

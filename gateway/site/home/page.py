@@ -8,7 +8,7 @@ from django.db.models import Prefetch
 from django.http import HttpRequest
 from django.utils import timezone
 
-from cachecore.causes import Cause
+from cachecore.routing.causes import Cause
 from gateway.ledger.rows import Outcome
 from gateway.site.home.charts import Chart, Point, column_chart, round_levels
 from gateway.site.home.first_steps import steps_left

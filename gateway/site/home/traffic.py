@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 
-from cachecore.causes import Cause
+from cachecore.routing.causes import Cause
 from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.money import MoneySum
 from gateway.ledger.reports import Selection

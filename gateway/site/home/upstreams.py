@@ -9,10 +9,9 @@ from django.core.cache import caches
 from django_redis import get_redis_connection
 from redis.exceptions import RedisError
 
-from cachecore.fleet import Fleet, Standings
-from cachecore.fleet_sync import FLEET_KEY, observations_in
-from cachecore.health import Health
-from cachecore.store import CACHE_ALIAS
+from cachecore.routing.fleet import Fleet, Health, Standings
+from cachecore.store.entries import CACHE_ALIAS
+from cachecore.store.fleet import FLEET_KEY, observations_in
 from gateway.site.home.traffic import Figures
 from models_config.models import Deployment, Upstream
 

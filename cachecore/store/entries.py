@@ -1,0 +1,80 @@
+"""Entries and sessions in Redis, as the request path reads and writes them.
+
+They are JSON values under the keys of the django-redis cache `entries`, through which the admin reads them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from cachecore.keys import CacheKeys
+from cachecore.routing.entries import Entry, Match, Session
+from cachecore.store.link import Command, RedisLink
+
+CACHE_ALIAS = "entries"
+ENTRY_PREFIX = "prefix:"
+SESSION_PREFIX = "session:"
+FIRST_BATCH = 128  # More positions than a turn adds, so that a warm conversation costs one round trip.
+LATER_BATCH = 2048
+
+T = TypeVar("T")
+_entry_decoder = msgspec.json.Decoder(Entry)
+_session_decoder = msgspec.json.Decoder(Session)
+
+
+def decode_stored(decoder: "msgspec.json.Decoder[T]", stored: bytes | None) -> T | None:
+    """A value that this version cannot read is as good as absent: Redis is only a cache."""
+    try:
+        return decoder.decode(stored) if stored else None
+    except ValueError:
+        return None
+
+
+class EntryStore:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._entries = link.key_prefix + ENTRY_PREFIX
+        self._sessions = link.key_prefix + SESSION_PREFIX
+
+    async def look_up(
+        self, keys: CacheKeys, last: int, session_key: str | None, suffices: Callable[[Match], bool]
+    ) -> tuple[list[Match], Session | None]:
+        """The entries from position `last` down, longest first, as far as the batch in which one suffices."""
+        matches: list[Match] = []
+        session = None
+        extra = [self._sessions + session_key] if session_key else []
+        positions, batch_size = range(last, -1, -1), FIRST_BATCH
+        while positions:
+            batch, positions, batch_size = positions[:batch_size], positions[batch_size:], LATER_BATCH
+            names = [self._entries + digest for digest in keys.hashes_downwards(batch)]
+            stored = await self._link.read(("MGET", *names, *extra))
+            if stored is None:
+                break
+            if extra:
+                session, extra = decode_stored(_session_decoder, stored.pop()), []
+            found = [
+                Match(at, keys.sizes[at], entry)
+                for at, value in zip(batch, stored, strict=True)
+                if value and (entry := decode_stored(_entry_decoder, value))
+            ]
+            matches += found
+            if any(map(suffices, found)):
+                break
+        return matches, session
+
+    async def session(self, key: str) -> Session | None:
+        return decode_stored(_session_decoder, await self._link.read(("GET", self._sessions + key)))
+
+    async def read(self, hashes: list[str]) -> list[Entry | None] | None:
+        stored = await self._link.read(("MGET", *[self._entries + each for each in hashes]))
+        return None if stored is None else [decode_stored(_entry_decoder, value) for value in stored]
+
+    async def write(self, values: list[tuple[str, Entry | Session, float]]) -> None:
+        """Takes (hash, value, seconds to keep it)."""
+        commands: list[Command] = []
+        for digest, value, seconds in values:
+            key = (self._entries if isinstance(value, Entry) else self._sessions) + digest
+            commands.append(("SET", key, msgspec.json.encode(value), "PX", max(math.ceil(seconds * 1000), 1)))
+        await self._link.write(commands)

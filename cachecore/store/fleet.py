@@ -1,0 +1,46 @@
+"""Shares load and health between workers through one Redis hash, off the request path."""
+
+import time
+import uuid
+from collections.abc import Iterable
+
+import msgspec
+
+from cachecore.routing.fleet import FORGOTTEN_AFTER_SECONDS, Fleet, Observation
+from cachecore.store.entries import decode_stored
+from cachecore.store.link import RedisLink
+
+FLEET_KEY = "fleet"
+SYNC_SECONDS = 0.4
+
+_report_decoder = msgspec.json.Decoder(list[Observation])
+
+
+def observations_in(reports: Iterable[bytes]) -> list[Observation]:
+    return [seen for report in reports for seen in decode_stored(_report_decoder, report) or ()]
+
+
+class FleetSync:
+    def __init__(self, fleet: Fleet, link: RedisLink) -> None:
+        self._fleet = fleet
+        self._link = link
+        self._key = link.key_prefix + FLEET_KEY
+        self._worker = uuid.uuid4().hex.encode()
+
+    async def sync(self) -> None:
+        fields = await self._link.read(("HGETALL", self._key))
+        if fields is None:
+            return
+        now = time.time()
+        reports = dict(zip(fields[::2], fields[1::2], strict=True))
+        published = reports.pop(self._worker, b"[]")
+        by_worker = {worker: observations_in([report]) for worker, report in reports.items()}
+        self._fleet.absorb((seen for report in by_worker.values() for seen in report), now)
+
+        own = msgspec.json.encode(self._fleet.report(now))
+        if own != published:
+            await self._link.write(
+                [("HSET", self._key, self._worker, own), ("EXPIRE", self._key, FORGOTTEN_AFTER_SECONDS)]
+            )
+        if gone := [worker for worker, report in by_worker.items() if all(seen.is_stale(now) for seen in report)]:
+            await self._link.read(("HDEL", self._key, *gone))

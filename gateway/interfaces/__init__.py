@@ -1,0 +1,13 @@
+"""What differs between the interfaces: error shapes, stream events, usage and stored state."""
+
+from gateway.interfaces.base import Dialect
+from gateway.interfaces.chat import ChatDialect
+from gateway.interfaces.messages import MessagesDialect
+from gateway.interfaces.responses import ResponsesDialect
+from models_config.interfaces import Interface
+
+DIALECTS: dict[Interface, type[Dialect]] = {
+    Interface.CHAT: ChatDialect,
+    Interface.MESSAGES: MessagesDialect,
+    Interface.RESPONSES: ResponsesDialect,
+}

@@ -1,0 +1,107 @@
+"""What the proxy must know of an interface. One `Dialect` object reads one answer. Pure."""
+
+import re
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+from gateway.bindings.references import Reference
+from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.sse import MAX_HELD_BYTES
+from gateway.interfaces.usage import Usage, count, dig
+from models_config.interfaces import Operation
+
+# Errors inside a 200 stream, by type or code, as the status that they would have had before it.
+_ERROR_STATUSES = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 400,
+    "content_filter": 400,
+    "request_too_large": 413,
+    "not_found_error": 404,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+
+
+class EventKind(Enum):
+    OPENING = auto()  # Says nothing yet, so another upstream could still take over.
+    OUTPUT = auto()
+    UNASKED = auto()  # There because the gateway asked for it; the client did not.
+
+
+class Dialect:
+    notable: ClassVar[re.Pattern[bytes]]  # Quotes inside generated text are escaped, and never match.
+    most_held_bytes: ClassVar[int] = MAX_HELD_BYTES  # Of an unstreamed answer. A larger one is only excerpted.
+
+    def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
+        self.operation = operation
+        self.hides_usage = hides_usage
+        self.usage: Usage | None = None
+        self.usage_is_final = False
+        self.has_ended = False  # The stream has had its closing event, good or bad.
+        self.may_end = False  # It would be whole if the connection now ended properly.
+        self.error_status: int | None = None
+        self.response_id: str | None = None
+        self.new_state: list[str] = []  # Ids and encrypted content that work only on this upstream.
+
+    @staticmethod
+    def error_body(error: ProxyError) -> dict[str, Any]:
+        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
+            error.status, "server_error" if error.status >= 500 else "invalid_request_error"
+        )
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+    @staticmethod
+    def references(body: dict[str, Any]) -> list[Reference]:
+        """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
+        return []
+
+    def is_notable(self, events: bytes) -> bool:
+        """Once output has begun, only these are parsed."""
+        return self.notable.search(events) is not None
+
+    def read_answer(self, answer: dict[str, Any]) -> None:
+        """Takes a whole, unstreamed answer."""
+        raise NotImplementedError
+
+    def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
+        raise NotImplementedError
+
+    def read_large_event(self, excerpt: dict[str, Any]) -> None:
+        self.read_event(excerpt.get("type", ""), excerpt)
+
+    def read_text_event(self, data: bytes) -> None:
+        """Takes an event whose data is no JSON object."""
+
+    def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
+        raise NotImplementedError
+
+    def note_error(self, error: object) -> None:
+        self.has_ended, self.error_status = True, 500
+        for name in (str(dig(error, "code")), str(dig(error, "type"))):
+            if name in _ERROR_STATUSES or re.fullmatch("[45][0-9][0-9]", name):
+                self.error_status = _ERROR_STATUSES.get(name) or int(name)
+                return
+            if name.startswith(("invalid_", "image_")):
+                self.error_status = 400
+
+    def note_openai_usage(self, answer: dict[str, Any], input_name: str, output_name: str) -> None:
+        """OpenAI's input count includes what was read from the cache and written to it."""
+        usage = answer.get("usage")
+        if count(usage, input_name) is None and count(usage, output_name) is None:
+            return
+        details = dig(usage, f"{input_name}_details")
+        self.usage = Usage(
+            input=count(usage, input_name),
+            cache_read=count(details, "cached_tokens"),
+            cache_write=count(details, "cache_write_tokens"),
+            cache_write_long=count(details, "cache_write_tokens_details", "ttl_12h_tokens"),
+            output=count(usage, output_name),
+            service_tier=answer.get("service_tier"),
+            reported=answer["usage"],
+        )
+        self.usage_is_final = self.usage.is_whole

@@ -1,0 +1,92 @@
+import re
+from typing import Any
+
+from gateway.bindings.references import Reference, optional, required
+from gateway.interfaces.base import Dialect, EventKind
+from gateway.interfaces.errors import ProxyError, malformed
+from gateway.interfaces.sse import format_event
+from models_config.interfaces import Operation
+
+_OPENING = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
+_GOOD_ENDS = ("response.completed", "response.incomplete", "response.cancelled")
+_SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*([0-9]{1,15})')
+
+
+class ResponsesDialect(Dialect):
+    notable = re.compile(rb'"(?:response|item|error)"')
+    most_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
+
+    @staticmethod
+    def references(body: dict[str, Any]) -> list[Reference]:
+        if body.get("conversation") is not None:
+            raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
+        found = []
+        if (previous := body.get("previous_response_id")) is not None:
+            found.append(required(_as_id(previous, "'previous_response_id'")))
+        items = body.get("input")
+        for item in items if isinstance(items, list) else [items]:
+            if not isinstance(item, dict):
+                continue
+            kind, sealed, item_id = item.get("type"), item.get("encrypted_content"), item.get("id")
+            if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
+                found.append(required(_as_id(item_id, "The 'id' of an item reference")))
+            elif sealed and isinstance(sealed, str):
+                found.append(optional(sealed))
+            elif kind == "reasoning" and isinstance(item_id, str) and not item.get("content"):
+                found.append(optional(item_id))  # The provider fetches the reasoning by this id.
+        return found
+
+    def read_answer(self, answer: dict[str, Any]) -> None:
+        self.note_openai_usage(answer, "input_tokens", "output_tokens")
+        if answer.get("status") in ("queued", "in_progress"):
+            self.usage, self.usage_is_final = None, False
+        if isinstance(answer.get("id"), str):
+            self.response_id = answer["id"]
+            self.new_state.append(answer["id"])
+        if isinstance(answer.get("output"), list):
+            for item in answer["output"]:
+                self._note_item(item)
+
+    def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
+        self._note_item(event.get("item"))
+        response = event.get("response")
+        if isinstance(response, dict):
+            self.read_answer(response)
+        if kind in _GOOD_ENDS:
+            self.has_ended = True
+        elif kind == "response.failed":
+            self.note_error(response.get("error") if isinstance(response, dict) else None)
+        elif kind == "error" or (not kind and event.get("error")):
+            self.note_error(event.get("error") or event)
+        return EventKind.OPENING if kind in _OPENING else EventKind.OUTPUT
+
+    def read_large_event(self, excerpt: dict[str, Any]) -> None:
+        kind = excerpt.get("type", "")
+        self.read_event(kind, {"item" if kind.startswith("response.output_item.") else "response": excerpt})
+
+    def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
+        response = {
+            "id": self.response_id or "",
+            "object": "response",
+            "status": "failed",
+            "error": {"code": "server_error", "message": error.message},
+            "output": [],
+        }
+        numbers = _SEQUENCE_NUMBER.findall(last_sent)
+        number = int(numbers[-1]) + 1 if numbers else 0
+        event = {"type": "response.failed", "sequence_number": number, "response": response}
+        return format_event(event, "response.failed")
+
+    def _note_item(self, item: object) -> None:
+        if not isinstance(item, dict):
+            return
+        sealed = item.get("encrypted_content")
+        # Compaction echoes the client's own messages, with ids of its choosing: those must not become its property.
+        if sealed or self.operation is not Operation.COMPACT:
+            self.new_state += [value for value in (item.get("id"), sealed) if value and isinstance(value, str)]
+
+
+def _as_id(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise malformed(f"{what} must be a string.")
+    return value

@@ -1,6 +1,0 @@
-from django.apps import AppConfig
-
-
-class PreviewConfig(AppConfig):
-    name = "gateway.preview"
-    verbose_name = "Troubleshooting"

@@ -1,0 +1,135 @@
+"""The HTTP client. Only this module knows httpx, and aiohttp beneath it."""
+
+import ssl
+from collections.abc import Awaitable, Iterator
+from functools import lru_cache
+from typing import cast
+
+import aiohttp
+import httpx
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from httpx_aiohttp.transport import AiohttpResponseStream, AiohttpTransport
+
+from cachecore.routing.plan import Failure, Fault
+from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
+from gateway.providers.headers import Headers
+
+KEEP_ALIVE_SECONDS = 4  # Under the 5 s of vLLM and llama-server, so that they seldom close a connection first.
+
+_TRANSPORT_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_BAD_URL_ERRORS = (httpx.UnsupportedProtocol, httpx.InvalidURL)
+_parse_url = lru_cache(maxsize=1024)(httpx.URL)
+
+
+class UpstreamError(Exception):
+    """The reason is in our own words: a library's message may hold the URL."""
+
+    def __init__(self, fault: Fault, reason: str) -> None:
+        super().__init__(reason)
+        self.failure, self.reason = Failure(fault), reason
+
+
+class UpstreamResponse:
+    """Keeps no reference to the request, so that its body can be freed while the answer streams."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.status = response.status_code
+        self.raw_headers: Headers = [(name.lower(), value) for name, value in response.headers.raw]
+        self.headers = dict(self.raw_headers)
+        self._stream = cast("AiohttpResponseStream", response.stream)
+        # Iterating the stream costs more for each event, and a timeout around that would end it.
+        self._content = self._stream._aiohttp_response.content
+        self._coding = self.headers.get(b"content-encoding", b"")
+        self._decompressor: Decompressor | None = None
+        self._has_body = False
+        self._pieces: Iterator[bytes] = iter(())
+
+    def read(self) -> Awaitable[bytes]:
+        """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
+        return self._read_decoded() if self._coding else self._read_raw()
+
+    async def close(self) -> None:
+        """Ends the call. The connection is reused only if the answer was read to its end."""
+        await self._stream.aclose()
+
+    async def _read_raw(self) -> bytes:
+        try:
+            return await self._content.readany()
+        except _TRANSPORT_ERRORS:
+            # aiohttp reports a break before it gives up what came ahead of it, which may be the usage or the end.
+            if unread := b"".join(self._content._buffer):
+                self._content._buffer.clear()
+                return unread
+            raise UpstreamError(Fault.DROPPED, "broke off its answer") from None
+
+    async def _read_decoded(self) -> bytes:
+        try:
+            decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
+            if decompressor is None:
+                return await self._read_raw()
+            while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
+                self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True
+            if self._has_body and not piece:
+                decompressor.finish()
+        except (UnknownCodingError, CorruptDataError):
+            raise UpstreamError(Fault.DROPPED, "sent an answer that cannot be decoded") from None
+        return piece
+
+
+class UpstreamClient:
+    """Calls the transport directly: `httpx.AsyncClient` would add a cookie jar that all callers share."""
+
+    def __init__(self) -> None:
+        self._transport = AiohttpTransport(
+            verify=_tls_context(),
+            proxy=_proxy(),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
+        )
+
+    async def send(
+        self, method: str, url: str, headers: Headers, body: bytes, connect_seconds: float
+    ) -> UpstreamResponse:
+        extensions = {"timeout": {"connect": connect_seconds}}
+        try:
+            request = httpx.Request(method, _parse_url(url), headers=headers, content=body, extensions=extensions)
+            response = await self._transport.handle_async_request(request)
+        except (*_TRANSPORT_ERRORS, httpx.InvalidURL) as error:
+            raise _described(error) from None
+        if not 200 <= response.status_code <= 599:
+            await response.aclose()
+            raise UpstreamError(Fault.DROPPED, "sent an invalid status")
+        return UpstreamResponse(response)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+
+def _described(error: Exception) -> UpstreamError:
+    """httpx-aiohttp raises ConnectError for a drop too; only the cause tells whether anything was sent."""
+    cause = error.__cause__
+    if isinstance(cause, aiohttp.ClientSSLError):
+        return UpstreamError(Fault.UNREACHABLE, "failed the TLS handshake or its certificate is not trusted")
+    if isinstance(error, httpx.ProxyError):
+        return UpstreamError(Fault.UNREACHABLE, "could not be reached through the outbound proxy")
+    if isinstance(error, httpx.ConnectTimeout):
+        return UpstreamError(Fault.UNREACHABLE, "did not accept a connection in time")
+    if isinstance(cause, aiohttp.ClientConnectorError) or isinstance(error, _BAD_URL_ERRORS):
+        return UpstreamError(Fault.UNREACHABLE, "could not be reached")
+    return UpstreamError(Fault.DROPPED, "closed the connection without a valid answer")
+
+
+def _tls_context() -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    if settings.UPSTREAM_CA_FILE:
+        try:
+            context.load_verify_locations(settings.UPSTREAM_CA_FILE)
+        except OSError as error:
+            raise ImproperlyConfigured(f"WARMGATE_UPSTREAM_CA_FILE holds no usable certificate: {error}") from None
+    return context
+
+
+def _proxy() -> httpx.Proxy | None:
+    if settings.UPSTREAM_PROXY and not settings.UPSTREAM_PROXY.startswith(("http://", "https://")):
+        raise ImproperlyConfigured("WARMGATE_UPSTREAM_PROXY must start with http:// or https://.")
+    return httpx.Proxy(settings.UPSTREAM_PROXY) if settings.UPSTREAM_PROXY else None

@@ -1,0 +1,64 @@
+"""The demo's part in `serve`."""
+
+import contextlib
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from gateway.server.demo.configuration import document
+
+IMPORT_ROOT = Path(__file__).parents[3]
+# They belong to the real installation.
+IGNORED_SETTINGS = (
+    "DATABASE_URL",
+    "REDIS_URL",
+    "WARMGATE_SECRET_KEY",
+    "WARMGATE_OLD_SECRET_KEYS",
+    "WARMGATE_UPSTREAM_PROXY",
+)
+
+
+@dataclass(frozen=True)
+class Demo:
+    provider_url: str
+    simulator_input: IO[str]
+
+    def begin(self, gateway_url: str) -> None:
+        """Call it after the migrations. The simulator waits for the gateway to serve."""
+        from django.conf import settings
+
+        from models_config.file import import_document
+
+        keys = [f"wg-{secrets.token_hex(16)}" for _ in range(2)]
+        import_document(document(self.provider_url, *keys))
+        if settings.ADMIN_ENABLED and os.environ.get("WARMGATE_ADMIN_PASSWORD"):
+            print("Admin login: admin, with the password in WARMGATE_ADMIN_PASSWORD", flush=True)
+        print(gateway_url, *keys, file=self.simulator_input, flush=True)
+
+
+@contextlib.contextmanager
+def isolated_demo() -> Iterator[Demo]:
+    """Enter it before Django reads the settings: it points them at an empty data folder."""
+    folder = tempfile.mkdtemp(prefix="warmgate-demo-")
+    for name in IGNORED_SETTINGS:
+        os.environ.pop(name, None)
+    os.environ["WARMGATE_DATA_DIR"] = folder
+    os.environ.setdefault("WARMGATE_REQUEST_LOG", "false")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port, descriptor = listener.getsockname()[1], listener.fileno()
+        command = [sys.executable, "-m", "gateway.server.demo.simulator", folder, str(descriptor)]
+        # In a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
+        simulator = subprocess.Popen(
+            command, stdin=subprocess.PIPE, text=True, cwd=IMPORT_ROOT, pass_fds=[descriptor], start_new_session=True
+        )
+    with simulator:
+        assert simulator.stdin
+        yield Demo(f"http://127.0.0.1:{port}", simulator.stdin)

@@ -1,0 +1,117 @@
+"""What one worker process keeps between requests, and its chores."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from random import Random
+
+from django.conf import settings
+from django.core.cache import caches
+
+from cachecore.router import Router
+from cachecore.routing.fleet import Fleet
+from cachecore.store.entries import CACHE_ALIAS, EntryStore
+from cachecore.store.fleet import SYNC_SECONDS, FleetSync
+from cachecore.store.link import RedisLink
+from gateway.bindings.owners import Owners
+from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
+from gateway.db.live_config import LOAD_SECONDS, POLL_SECONDS, LiveConfig
+from gateway.db.pruning import PRUNE_SECONDS, prune
+from gateway.db.spool import Spool
+from gateway.db.thread import DatabaseThread
+from gateway.ledger.accounts import SHARE_SECONDS, Accounts
+from gateway.providers.http import UpstreamClient
+from gateway.proxy.parser import Inspector
+from models_config.loading import load_snapshot
+from models_config.snapshot import Snapshot
+
+logger = logging.getLogger(__name__)
+
+FORGET_SECONDS = 30
+LAST_ROWS_SECONDS = 3  # For requests that were cancelled at the end of the grace period.
+
+
+class Worker:
+    def __init__(self, reads: DatabaseThread, snapshot: Snapshot) -> None:
+        self.is_draining = False
+        self.open_requests = 0
+        self._reads, self._writes = reads, DatabaseThread("writes")
+        self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool"))
+        self.config = LiveConfig(reads, snapshot)
+        self.redis = RedisLink(settings.REDIS_URL, str(caches[CACHE_ALIAS].make_key("")))
+        self.router = Router(EntryStore(self.redis), Fleet(), Random())
+        self.owners = Owners(self.redis, reads, self._journal)
+        self.accounts = Accounts(self._journal, reads)
+        self.inspector = Inspector()
+        self.upstreams = UpstreamClient()
+
+    @property
+    def database_is_up(self) -> bool:
+        return self._reads.is_up and self._writes.is_up
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def running(cls) -> AsyncIterator["Worker"]:
+        reads = DatabaseThread("reads")
+        worker = cls(reads, await reads.run(load_snapshot, LOAD_SECONDS))
+        chores = await worker._start()
+        try:
+            yield worker
+        finally:
+            await worker._stop(chores)
+
+    async def _start(self) -> list[asyncio.Task[None]]:
+        fleet_sync = FleetSync(self.router.fleet, self.redis)
+        chores = [_repeat(self.redis.run, 1), _repeat(self._journal.run, 1)]
+        await self.redis.first_tried.wait()
+        await fleet_sync.sync()
+        await self._journal.empty_spool()
+        await self._share_spending()
+        return [
+            *chores,
+            _repeat(fleet_sync.sync, SYNC_SECONDS),
+            _repeat(self.config.refresh, POLL_SECONDS),
+            _repeat(self._share_spending, SHARE_SECONDS),
+            _repeat(self._journal.empty_spool, SPOOL_CHECK_SECONDS),
+            _repeat(self._forget_old_spending, FORGET_SECONDS),
+            _repeat(partial(prune, self._writes), PRUNE_SECONDS),
+        ]
+
+    async def _stop(self, chores: list[asyncio.Task[None]]) -> None:
+        until = time.monotonic() + LAST_ROWS_SECONDS
+        while self.open_requests and time.monotonic() < until:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait(chores)
+        await self._journal.flush()
+        await self._journal.empty_spool()
+        await self.upstreams.close()
+        self.inspector.close()
+
+    async def _share_spending(self) -> None:
+        await self.accounts.read_other_workers(self.config.snapshot)
+
+    async def _forget_old_spending(self) -> None:
+        self.accounts.tally.forget_expired(time.time())
+
+
+def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> asyncio.Task[None]:
+    """An error costs one round, and is logged once until a round succeeds."""
+
+    async def rounds() -> None:
+        is_failing = False
+        while True:
+            try:
+                await chore()
+                is_failing = False
+            except Exception:
+                if not is_failing:
+                    logger.exception("A background task failed and will be tried again")
+                is_failing = True
+            await asyncio.sleep(pause_seconds)
+
+    return asyncio.create_task(rounds())

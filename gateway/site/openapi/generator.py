@@ -1,0 +1,34 @@
+"""The document around the operations."""
+
+from importlib.metadata import version
+from typing import Any
+
+from drf_spectacular.generators import SchemaGenerator
+
+from gateway.proxy.urls import prefixed
+from gateway.site.openapi.bodies import SCHEMAS
+from gateway.site.openapi.headers import KEY_SCHEMES
+from gateway.site.openapi.operations import AZURE_TAG, MODELS_TAG
+from models_config.interfaces import Interface
+
+INTRODUCTION = """\
+Warmgate sends each conversation back to the upstream whose prompt cache holds it.
+
+Requests and answers are the provider's own. Only the fields that Warmgate reads are listed here; all others pass
+unchanged. Every route also answers without its `/openai` or `/anthropic` prefix.
+"""
+
+
+class ProxyGenerator(SchemaGenerator):
+    """Describes the proxy's routes, which are not in Django's root URLconf."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"patterns": prefixed})  # type: ignore[no-untyped-call]
+
+    def get_schema(self, request: Any = None, public: bool = False) -> Any:
+        document = super().get_schema(request, public)  # type: ignore[no-untyped-call]
+        return document | {
+            "info": {"title": "Warmgate", "version": version("warmgate"), "description": INTRODUCTION},
+            "tags": [{"name": name} for name in (*(each.label for each in Interface), MODELS_TAG, AZURE_TAG)],
+            "components": {"schemas": SCHEMAS, "securitySchemes": KEY_SCHEMES},
+        }

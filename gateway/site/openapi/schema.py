@@ -1,0 +1,102 @@
+"""One route and method as an OpenAPI operation."""
+
+import re
+from typing import Any
+
+from drf_spectacular.openapi import AutoSchema
+
+from gateway.site.openapi import headers
+from gateway.site.openapi.bodies import REQUESTS, Schema, reference
+from gateway.site.openapi.operations import AZURE_TAG, ERRORS, MODEL_LIST, MODELS_TAG, ONE_MODEL, WORDS, Words
+from models_config.interfaces import Interface, Operation
+
+JSON = "application/json"
+_STREAMS = {Operation.CHAT, Operation.CREATE_MESSAGE, Operation.CREATE_RESPONSE, Operation.RETRIEVE_RESPONSE}
+_PAGING = [
+    {"name": name, "in": "query", "schema": {"type": kind}}
+    for name, kind in (("limit", "integer"), ("after_id", "string"), ("before_id", "string"))
+]
+
+
+class ProxySchema(AutoSchema):
+    """The views have no serializers to inspect, since bodies pass as bytes."""
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Schema:
+        found = super().get_operation(*args, **kwargs) or {}
+        own = self._relayed(self._operation) if self._operation else self._models()
+        parameters = found.get("parameters", []) + own.pop("parameters")
+        return found | own | {"parameters": parameters}
+
+    def get_operation_id(self) -> str:
+        return "_".join([self.method.lower(), *re.findall(r"\w+", self.path)])
+
+    def get_summary(self) -> str:
+        return self._words.summary
+
+    def get_description(self) -> str:  # type: ignore[override]
+        return self._words.description
+
+    def get_tags(self) -> list[str]:
+        if self.path.startswith("/openai/responses"):
+            return [AZURE_TAG]
+        return [self._operation.interface.label if self._operation else MODELS_TAG]
+
+    def get_auth(self) -> list[Schema]:
+        return [{name: []} for name in headers.KEY_SCHEMES]
+
+    def get_request_serializer(self) -> None:
+        return None
+
+    def get_response_serializers(self) -> Any:
+        return {}
+
+    @property
+    def _operation(self) -> Operation | None:
+        """None on the model routes, which reach no upstream."""
+        return Operation.DELETE_RESPONSE if self.method == "DELETE" else getattr(self.view, "operation", None)
+
+    @property
+    def _words(self) -> Words:
+        if self._operation:
+            return WORDS[self._operation]
+        return ONE_MODEL if "{" in self.path else MODEL_LIST
+
+    @property
+    def _provider(self) -> str:
+        return "Anthropic" if self.path.startswith("/anthropic/") else "OpenAI"
+
+    def _relayed(self, operation: Operation) -> Schema:
+        interface, has_body = operation.interface, "{id}" not in operation.tail
+        content: Schema = {JSON: {"schema": {"type": "object"}}}
+        if operation in _STREAMS:
+            content["text/event-stream"] = {"schema": {"type": "string"}}
+        impossible = (set() if has_body else {408, 413, 415}) | (set() if interface is Interface.RESPONSES else {409})
+        relayed = {"headers": headers.OF_RELAYED_ANSWER}
+        responses = {
+            "200": relayed | {"description": "The upstream's answer.", "content": content},
+            **{str(status): self._error(status) for status in ERRORS if status not in impossible},
+            "default": relayed | {"description": "An upstream's own error, with its status and body."},
+        }
+        if not has_body:
+            return {"parameters": [], "responses": responses}
+        version = [headers.ANTHROPIC_VERSION] if interface is Interface.MESSAGES else []
+        return {
+            "parameters": [headers.CACHE_POLICY, headers.UPSTREAM_ID, *version],
+            "requestBody": {"required": True, "content": {JSON: REQUESTS[interface]}},
+            "responses": responses,
+        }
+
+    def _models(self) -> Schema:
+        is_list = self._words is MODEL_LIST
+        is_paged = is_list and self._provider == "Anthropic"
+        content = {JSON: {"schema": reference(f"{self._provider}Model{'List' * is_list}")}}
+        statuses = [400] * is_paged + [401] + [404] * (not is_list)
+        found = {"description": "In the provider's shape.", "headers": headers.OF_EVERY_ANSWER, "content": content}
+        responses = {"200": found, **{str(status): self._error(status) for status in statuses}}
+        return {"parameters": _PAGING if is_paged else [], "responses": responses}
+
+    def _error(self, status: int) -> Schema:
+        error = {"description": ERRORS[status], "content": {JSON: {"schema": reference(f"{self._provider}Error")}}}
+        if status == 401:  # It comes before the request has an id.
+            return error
+        return error | {"headers": headers.OF_EVERY_ANSWER | (headers.RETRY_AFTER if status == 429 else {})}
