@@ -19,7 +19,7 @@ from cachecore.store.catalog import HASH_PATTERN, Catalog, Walk, trouble_in
 from cachecore.store.scope import Scope
 
 SEARCH_SECONDS = 0.7
-FLUSH_SECONDS = 25  # Below the timeouts that reverse proxies have by default.
+FLUSH_SECONDS = 25  # This is below the default timeouts of reverse proxies.
 FLUSHES_SHOWN = 10
 
 
@@ -74,7 +74,7 @@ class CacheEntryAdmin(PagesAdmin):
 
     def _flush(self, request: HttpRequest, scope: Scope, cursor: int) -> HttpResponse:
         what = describe(scope)
-        # Written first, so that a flush is on record even if its worker is killed.
+        # The record is written first, so that it exists even if the worker is killed during the flush.
         record = LogEntry.objects.create(
             user_id=request.user.pk or 0,
             content_type=_entry_type(),

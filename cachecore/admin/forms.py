@@ -47,6 +47,6 @@ class ScopeForm(FilterForm):
     cursor = forms.IntegerField(required=False, min_value=0, max_value=2**64 - 1)
 
     def scope_and_cursor(self) -> tuple[Scope, int]:
-        if self.errors:  # To leave out a bad filter would widen a flush.
+        if self.errors:  # Ignoring an invalid filter would make a flush wider than was asked.
             raise BadRequest(f"Invalid {', '.join(self.errors)}.")
         return Scope(*(self.cleaned_data[name] for name in Scope._fields)), self.cleaned_data["cursor"] or 0

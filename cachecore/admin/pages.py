@@ -14,7 +14,7 @@ FLUSH_ENTRIES = "cachecore.flush_cacheentry"
 
 
 class PagesAdmin(admin.ModelAdmin[Any]):
-    permission: str  # Needed for every page.
+    permission: str  # A user needs this permission for every page.
 
     def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return request.user.has_perm(self.permission)

@@ -21,7 +21,7 @@ class WarmgateSite(AdminSite):
         return super().index(request, home_context(request) | (extra_context or {}))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
-        """In the order of daily use, not of the alphabet."""
+        """Sorts the menu so that the pages in daily use come first."""
         apps = super().get_app_list(request, app_label)
         for app in apps:
             app["name"] = APP_NAMES.get(app["app_label"], app["name"])

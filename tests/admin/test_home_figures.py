@@ -134,7 +134,7 @@ def test_an_unknown_deployment_or_period_falls_back_and_stays_text(home):
 
 
 def test_a_short_period_with_too_many_rows_is_cut_and_says_so(home, monkeypatch):
-    monkeypatch.setattr(traffic, "MOST_ROWS", 3)
+    monkeypatch.setattr(traffic, "MAX_ROWS", 3)
     for minutes in range(1, 6):
         record(ago=minutes * MINUTE)
     page = home(period="1h")

@@ -13,7 +13,7 @@ from cachecore.routing.causes import Cause
 from cachecore.routing.placement import RouteKind
 from cachecore.store.catalog import Walk
 from cachecore.store.scope import Scope
-from gateway.ledger.admin import paging, story
+from gateway.ledger.admin import requests, story
 from gateway.ledger.models import Request
 from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk, warmth
 
@@ -127,12 +127,12 @@ def test_pages_of_requests_lose_none_of_one_instant_and_count_nothing(staff_with
 
 @pytest.mark.django_db
 def test_a_rare_filter_searches_one_stretch_at_a_time(monkeypatch):
-    monkeypatch.setattr(paging, "MOST_ROWS_SEARCHED", 20)
+    monkeypatch.setattr(requests, "MAX_ROWS_SEARCHED", 20)
     add_requests(30)
     Request.objects.filter(pk=f"{25:032x}").update(cause="expired")
-    first = paging.find_page({"cause": "expired"}, None)
+    first = requests.find_page({"cause": "expired"}, None)
     assert first == ([], NOON - timedelta(seconds=19))
-    assert paging.find_page({"cause": "expired"}, first.older_than) == ([Request(f"{25:032x}")], None)
+    assert requests.find_page({"cause": "expired"}, first.older_than) == ([Request(f"{25:032x}")], None)
 
 
 def test_every_cause_and_route_has_its_own_words():

@@ -1,8 +1,11 @@
 """The pages that find a request and tell its story."""
 
-from typing import Any
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from django import forms
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
@@ -12,9 +15,31 @@ from cachecore.admin.pages import PagesAdmin
 from cachecore.admin.wording import interface_label
 from cachecore.routing.causes import Cause
 from gateway.ledger.admin import story
-from gateway.ledger.admin.paging import MOST_ROWS_SEARCHED, find_page
 from gateway.ledger.models import Request
 from gateway.ledger.rows import Outcome
+
+PAGE_SIZE = 50
+MAX_ROWS_SEARCHED = 100_000  # Only the time has an index, so a rare filter would read the whole table.
+
+
+class Page(NamedTuple):
+    rows: list[Request]
+    older_than: datetime | None  # Where the next page begins, if there is one.
+
+
+def find_page(wanted: Mapping[str, str], before: datetime | None) -> Page:
+    """Uses no count and no offset, so that its cost does not grow with the ledger."""
+    rows = Request.objects.filter(time__lt=before) if before else Request.objects.all()
+    horizon = _time_of_row(rows, MAX_ROWS_SEARCHED) if wanted else None
+    matching = (rows.filter(time__gte=horizon) if horizon else rows).filter(**wanted)
+    # A page ends at a time and not at a row, so that rows of the same instant stay together.
+    end = _time_of_row(matching, PAGE_SIZE) or horizon
+    has_older = end is not None and rows.filter(time__lt=end).exists()
+    return Page(list(matching.filter(time__gte=end) if end else matching), end if has_older else None)
+
+
+def _time_of_row(rows: QuerySet[Request], number: int) -> datetime | None:
+    return next(iter(rows.values_list("time", flat=True)[number - 1 : number]), None)
 
 
 class RequestFilterForm(FilterForm):
@@ -47,7 +72,7 @@ class RequestAdmin(PagesAdmin):
             context |= {
                 "rows": [(row, story.cached_percent(row), story.dollars(row.cost)) for row in page.rows],
                 "older_than": page.older_than and page.older_than.replace(tzinfo=None).isoformat(" "),
-                "most_searched": MOST_ROWS_SEARCHED,
+                "max_searched": MAX_ROWS_SEARCHED,
             }
         return self.show(request, "list", context)
 

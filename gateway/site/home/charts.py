@@ -8,8 +8,8 @@ from typing import NamedTuple
 WIDTH, HEIGHT = 480, 170
 LEFT, RIGHT, TOP, BOTTOM = 54, 472, 10, 146
 COLUMN_SHARE = 0.78
-MOST_GRID_STEPS = 4
-MOST_TIME_LABELS = 5
+MAX_GRID_STEPS = 4
+MAX_TIME_LABELS = 5
 
 
 class Point(NamedTuple):
@@ -55,11 +55,11 @@ def column_chart(points: Sequence[Point], levels: Sequence[float], spell: Callab
 
     def column(index: int, time: str, value: float, description: str) -> Column:
         width = round(slot * COLUMN_SHARE, 1)
-        height = round(max(abs(y(value) - y(0)), 1), 1)  # So that a zero differs from a gap.
+        height = round(max(abs(y(value) - y(0)), 1), 1)  # A zero is drawn thin, so that it differs from a gap.
         top = y(0) if value < 0 else round(y(0) - height, 1)
         return Column(x(index + (1 - COLUMN_SHARE) / 2), top, width, height, value < 0, f"{time}: {description}")
 
-    stride = math.ceil(len(points) / MOST_TIME_LABELS)
+    stride = math.ceil(len(points) / MAX_TIME_LABELS)
     return Chart(
         [column(index, time, value, text) for index, (time, value, text) in enumerate(points) if value is not None],
         [Tick(y(level), spell(level)) for level in levels],
@@ -72,7 +72,7 @@ def round_levels(values: Sequence[float]) -> list[float]:
     low, high = min(0, *values), max(0, *values)
     if low == high:
         return [0, 1]
-    rough = (high - low) / MOST_GRID_STEPS
+    rough = (high - low) / MAX_GRID_STEPS
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     return [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]

@@ -1,7 +1,7 @@
 """What the home page shows to one user."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.db.models import Prefetch
@@ -9,15 +9,37 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from cachecore.routing.causes import Cause
+from gateway.ledger.models import HourlyTotal
 from gateway.ledger.rows import Outcome
 from gateway.site.home.charts import Chart, Point, column_chart, round_levels
-from gateway.site.home.first_steps import steps_left
-from gateway.site.home.misses import misses_in
 from gateway.site.home.periods import PERIODS, Period
-from gateway.site.home.traffic import MOST_ROWS, Traffic, period_that_suits, read_traffic
+from gateway.site.home.traffic import MAX_ROWS, Figures, Traffic, period_that_suits, read_traffic
 from gateway.site.home.upstreams import read_fleet, upstream_tables
 from gateway.site.templatetags.figures import dollars, percent
-from models_config.models import Deployment, Upstream
+from models_config.models import ClientKey, Deployment, Upstream
+
+MEANINGS = {
+    Cause.NEW: "Most of the prompt had not been seen before, as on a first turn.",
+    Cause.EXPIRED: "The prompt was known, but came back after its cache lifetime.",
+    Cause.CHANGED: "The client changed an early part of the prompt, such as a tool or a date.",
+    Cause.UNMARKED: "The provider caches only up to a marker, and the client sent none.",
+    Cause.FAILOVER: "Its warm upstream failed or was out of service, so another answered.",
+    Cause.SPREAD: "A much-shared prefix was copied to another upstream to even the load.",
+    Cause.PROVIDER: "It went to its warm upstream, and the provider missed all the same.",
+}
+
+
+class Miss(NamedTuple):
+    cause: Cause
+    meaning: str
+    requests: int
+    share: float
+
+
+class FirstSteps(NamedTuple):
+    has_deployment: bool
+    has_key: bool
+    has_answer: bool
 
 
 def home_context(request: HttpRequest) -> dict[str, Any]:
@@ -25,7 +47,7 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
     sees_traffic = may("ledger.view_request")
     sees_upstreams = may("models_config.view_deployment") or may("models_config.change_deployment")
     context: dict[str, Any] = {
-        "steps": steps_left() if may("models_config.add_deployment") else None,
+        "steps": _steps_left() if may("models_config.add_deployment") else None,
         "gateway_url": request.build_absolute_uri("/").rstrip("/"),
     }
     if not (sees_traffic or sees_upstreams):
@@ -49,6 +71,23 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
     return context
 
 
+def _steps_left() -> FirstSteps | None:
+    """Returns None once every step is done."""
+    steps = FirstSteps(
+        Upstream.objects.exists(),
+        ClientKey.objects.exists(),
+        HourlyTotal.objects.filter(outcome=Outcome.ANSWERED).exists(),
+    )
+    return None if all(steps) else steps
+
+
+def _misses_in(figures: Figures) -> list[Miss]:
+    """Returns the causes of misses, the most frequent first."""
+    total = figures.judged - figures.hits
+    counts = sorted(((cause, figures.causes[cause]) for cause in MEANINGS), key=lambda each: -each[1])
+    return [Miss(cause, MEANINGS[cause], count, count / total) for cause, count in counts if count]
+
+
 def _traffic_context(traffic: Traffic, period: Period) -> dict[str, Any]:
     outcomes = traffic.total.outcomes
     return {
@@ -56,10 +95,10 @@ def _traffic_context(traffic: Traffic, period: Period) -> dict[str, Any]:
         "period": period,
         "total": traffic.total,
         "cut_at": traffic.cut_at,
-        "most_rows": MOST_ROWS,
+        "max_rows": MAX_ROWS,
         "unanswered": [(each, outcomes[each]) for each in Outcome if each != Outcome.ANSWERED and outcomes[each]],
         "uncounted": traffic.total.causes[Cause.UNKNOWN],
-        "misses": misses_in(traffic.total),
+        "misses": _misses_in(traffic.total),
         "hit_chart": _hit_chart(traffic, period),
         "saved_chart": _saved_chart(traffic, period),
     }

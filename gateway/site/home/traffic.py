@@ -16,8 +16,8 @@ from gateway.ledger.rows import Outcome
 from gateway.ledger.storing import MODEL_RUNS
 from gateway.site.home.periods import USUAL_PERIOD, Period, shortest_reaching
 
-MOST_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway's page stays quick.
-FEWEST_SLICES = 6
+MAX_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway's page stays quick.
+MIN_SLICES = 6
 _RUNS_MODEL = Q(operation__in=sorted(MODEL_RUNS))
 
 
@@ -36,8 +36,8 @@ class Group(NamedTuple):
 @dataclass
 class Figures:
     outcomes: Counter[str] = field(default_factory=Counter)
-    causes: Counter[str] = field(default_factory=Counter)  # Of answered requests.
-    input_tokens: int = 0  # Of the requests that the hit rate counts.
+    causes: Counter[str] = field(default_factory=Counter)  # Only answered requests are counted here.
+    input_tokens: int = 0  # Tokens are summed over the same requests as the hit rate.
     cache_read_tokens: int = 0
     cost: Decimal = Decimal(0)
     saved: Decimal = Decimal(0)
@@ -88,7 +88,7 @@ class Traffic:
 
 
 def period_that_suits(now: datetime) -> Period:
-    """The shortest that holds the last day's traffic or, after a quiet day, the latest there was."""
+    """Returns the shortest period that holds the last day's traffic or, after a quiet day, the latest there was."""
     first = Request.objects.filter(time__gte=USUAL_PERIOD.start(now)).aggregate(at=Min("time"))["at"]
     moment = first or HourlyTotal.objects.aggregate(at=Max("hour"))["at"]
     return shortest_reaching(moment, now) if moment else USUAL_PERIOD
@@ -116,12 +116,12 @@ def _without_empty_past(period: Period, starts: list[datetime]) -> list[datetime
         else Request.objects.aggregate(at=Min("time"))
     )["at"]
     lived = sum(start + period.step > first for start in starts) if first else 0
-    return starts[-max(lived, FEWEST_SLICES) :]
+    return starts[-max(lived, MIN_SLICES) :]
 
 
 def _cut(start: datetime) -> datetime | None:
     newest_first = Request.objects.filter(time__gte=start).order_by("-time").values_list("time", flat=True)
-    return next(iter(newest_first[MOST_ROWS - 1 : MOST_ROWS]), None)
+    return next(iter(newest_first[MAX_ROWS - 1 : MAX_ROWS]), None)
 
 
 def _groups(period: Period, selection: Selection) -> QuerySet[Any, Any]:

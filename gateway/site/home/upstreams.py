@@ -33,7 +33,7 @@ class UpstreamRow:
 
 
 def read_fleet(now: float) -> Fleet | None:
-    """None if Redis does not answer."""
+    """Returns None if Redis does not answer."""
     try:
         reports = get_redis_connection(CACHE_ALIAS).hvals(caches[CACHE_ALIAS].make_key(FLEET_KEY))
     except RedisError:

@@ -10,7 +10,7 @@ from models_config.loading import load_snapshot
 
 
 def _body(label: str, *, required: bool) -> forms.CharField:
-    # No spell check and no autocomplete: with them a browser may send the prompt away or keep it.
+    # Spell check and autocomplete are off, because they let a browser send the prompt away or keep it.
     widget = forms.Textarea({"rows": 11, "spellcheck": "false", "autocomplete": "off"})
     return forms.CharField(label=label, required=required, widget=widget)
 

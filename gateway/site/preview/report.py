@@ -11,7 +11,7 @@ from gateway.site.preview.rehearsal import Admitted, Rehearsal
 from models_config.snapshot import Target
 
 SHOWN_AT_EACH_END = 25
-MOST_MATCHES_SHOWN = 50
+MAX_MATCHES_SHOWN = 50
 
 
 class Finding(NamedTuple):
@@ -101,11 +101,11 @@ def warnings(admitted: Admitted) -> list[str]:
 
 
 def position_rows(admitted: Admitted, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
-    """Of a long request: both ends, and the positions that have something to show."""
+    """A long request is cut to its two ends and the positions that have something to show."""
     keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
     entries, warm_end = {}, -1
     if rehearsal:
-        for match in rehearsal.matches[:MOST_MATCHES_SHOWN]:
+        for match in rehearsal.matches[:MAX_MATCHES_SHOWN]:
             entries[match.position] = ShownEntry.of(keys.hash(match.position), match.entry, rehearsal.pool.now)
         if longest := rehearsal.pool.longest(rehearsal.matches):
             warm_end = longest.position

@@ -14,7 +14,7 @@ def percent(share: float | None) -> str:
 
 @register.filter
 def dollars(amount: Decimal | float) -> str:
-    """In cents, or to two significant digits where cents would hide it."""
+    """Rounds to cents, or to two significant digits if cents would hide the amount."""
     size = abs(Decimal(amount))
     places = max(2, 1 - size.adjusted()) if size else 2
     whole, fraction = f"{size:,.{places}f}".split(".")
