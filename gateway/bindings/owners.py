@@ -13,13 +13,13 @@ from cachecore.store.entries import decode_stored
 from cachecore.store.link import RedisLink
 from gateway.bindings.ownership import owners_of
 from gateway.bindings.references import OWNER_SECONDS, Owner, Reference
-from gateway.bindings.storing import load_owners
+from gateway.bindings.storing import OWNERS, OwnedState, load_owners
 from gateway.db.journal import Journal
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from models_config.snapshot import Target
 
 REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.
-MOST_IN_MEMORY = 20_000
+MAX_IN_MEMORY = 20_000
 DIGESTS_PER_QUERY = 900
 DATABASE_SECONDS = 3
 WRITE_THROUGH_SECONDS = 0.5
@@ -40,7 +40,7 @@ class Owners:
         owner = Owner(project, deployment, target.id, target.account, time.time() + OWNER_SECONDS)
         owners = dict.fromkeys(digests, owner)
         self._keep_in_memory(owners)
-        self._journal.next_batch.owners.update(owners)
+        self._journal.add(OWNERS, *(OwnedState(digest, owner) for digest in owners))
         if not await self._cache(owners):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
@@ -76,5 +76,5 @@ class Owners:
 
     def _keep_in_memory(self, owners: Mapping[str, Owner]) -> None:
         self._recent.update(owners)
-        while len(self._recent) > MOST_IN_MEMORY:
+        while len(self._recent) > MAX_IN_MEMORY:
             self._recent.popitem(last=False)

@@ -1,12 +1,12 @@
-"""The worker's one writer. Requests add to a batch; it goes to the database, or to disk while that is down."""
+"""The worker's one writer. It gathers records and stores them in batches, on disk while the database is down."""
 
 import asyncio
 import contextlib
 import logging
 from functools import partial
+from types import SimpleNamespace
 
-from gateway.db.batch import Batch
-from gateway.db.spool import Spool
+from gateway.db.spool import Batch, R, Section, Spool, store
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
@@ -20,19 +20,22 @@ class Journal:
     def __init__(self, database: DatabaseThread, spool: Spool) -> None:
         self._database = database
         self._spool = spool
-        self._batch = Batch()
-        self._has_news = asyncio.Event()
+        self._batch = self._empty_batch()
+        self._has_records = asyncio.Event()
         self._writing = asyncio.Lock()
 
+    def add(self, section: Section[R], *records: R) -> None:
+        self._batch[section] += records
+        self._has_records.set()
+
     @property
-    def next_batch(self) -> Batch:
-        """Add to it at once, without an await between."""
-        self._has_news.set()
-        return self._batch
+    def next_batch(self) -> SimpleNamespace:
+        self._has_records.set()
+        return SimpleNamespace(**{section.name: records for section, records in self._batch.items()})
 
     async def run(self) -> None:
         while True:
-            await self._has_news.wait()
+            await self._has_records.wait()
             await asyncio.sleep(GATHER_SECONDS)
             await self.flush()
 
@@ -45,16 +48,19 @@ class Journal:
             for path in self._spool.waiting():
                 await self._database.run(partial(self._spool.store, path), WRITE_SECONDS)
 
+    def _empty_batch(self) -> Batch:
+        return {section: [] for section in self._spool.sections}
+
     async def _write(self) -> None:
         async with self._writing:
-            batch, self._batch = self._batch, Batch()
-            self._has_news.clear()
-            if not batch:
+            batch, self._batch = self._batch, self._empty_batch()
+            self._has_records.clear()
+            if not any(batch.values()):
                 return
             try:
-                await self._database.run(batch.store, WRITE_SECONDS)
+                await self._database.run(partial(store, batch), WRITE_SECONDS)
             except DatabaseUnavailableError:
                 try:
                     await asyncio.to_thread(self._spool.put, batch)
                 except OSError as error:
-                    logger.error("Lost %d ledger rows: no database, and no spool: %s", len(batch.rows), error)
+                    logger.error("Lost %d records: no database, and no spool: %s", sum(map(len, batch.values())), error)

@@ -1,4 +1,4 @@
-"""Batched inserts with a conflict clause that SQLite and PostgreSQL share and the ORM cannot express."""
+"""Bulk statements that work on both SQLite and PostgreSQL. They run in a database thread."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -6,13 +6,14 @@ from typing import Any
 
 from django.db import connections, models
 
-MOST_PARAMETERS = 999  # In one statement, on the oldest SQLite that Django supports.
+MAX_PARAMETERS = 999  # The oldest SQLite that Django supports takes no more in one statement.
+MAX_DELETED_ROWS = 2000
 
 _PASSED_AS_THEY_ARE = (models.CharField, models.TextField, models.IntegerField, models.FloatField, models.BooleanField)
 
 
 def insert(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflict: str | None = "DO NOTHING") -> None:
-    """In `on_conflict` the stored row is `old` and the new one `excluded`. Times are given as Unix seconds."""
+    """Takes times as Unix seconds. In `on_conflict`, the stored row is `old` and the new one is `excluded`."""
     if not rows:
         return
     connection = connections["default"]
@@ -25,7 +26,7 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflic
             values[:] = [field.get_db_prep_save(value, connection) for value in values]
     names, marks = ", ".join(f'"{field.column}"' for field in fields), f"({', '.join(['%s'] * len(fields))})"
     parameters = [value for row in zip(*columns, strict=True) for value in row]
-    step = MOST_PARAMETERS // len(fields) * len(fields)
+    step = MAX_PARAMETERS // len(fields) * len(fields)
     with connection.cursor() as cursor:
         for start in range(0, len(parameters), step):  # executemany would contend for the GIL at every row.
             some = parameters[start : start + step]
@@ -35,3 +36,9 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflic
                 + (f"ON CONFLICT {on_conflict}" if on_conflict else ""),
                 some,
             )
+
+
+def delete_some(rows: models.QuerySet[Any]) -> bool:
+    """Deletes few enough rows that other writes can run soon after, and says whether more may be left."""
+    deleted, _ = rows.model.objects.filter(pk__in=rows.order_by().values("pk")[:MAX_DELETED_ROWS]).delete()
+    return bool(deleted == MAX_DELETED_ROWS)

@@ -28,7 +28,7 @@ class DatabaseThread:
         self._purpose = purpose
         self._is_stuck = False
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        # Not an executor: Python waits for those at exit, and a frozen database may never answer.
+        # Python waits for an executor's threads at exit, which a frozen database would block for ever.
         threading.Thread(target=self._serve, name=f"database {purpose}", daemon=True).start()
 
     async def run(self, job: Callable[[], T], seconds: float) -> T:

@@ -10,6 +10,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+import msgspec
+
 from models_config.snapshot import Caller, Limit, Measure, Period
 
 DAY = 86_400
@@ -19,14 +21,14 @@ _ROLLING_SPANS: dict[Measure, int] = {"tokens": 1, "cost": 1, "requests": 60}
 _ROLLING_SECONDS: dict[Period, int] = {"minute": 60, "hour": 3600}
 
 
-class Meter(NamedTuple):
+class Meter(msgspec.Struct, frozen=True, order=True, gc=False):
     project: str
     deployment: str  # Cost is counted over ALL_DEPLOYMENTS.
     measure: Measure
     span: int  # The seconds that one bucket covers.
 
 
-class Bucket(NamedTuple):
+class Bucket(msgspec.Struct, frozen=True, order=True, gc=False):
     meter: Meter
     start: int
     worker: str

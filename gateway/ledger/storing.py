@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Collection, Iterable
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 import msgspec
+from django.conf import settings
 from django.db import connection, connections
+from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec.structs import asdict
 
 from gateway.bindings.references import OWNER_SECONDS
+from gateway.db.spool import Section
 from gateway.db.sql import insert
 from gateway.ledger.limits import Bucket, Meter
 from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
@@ -26,24 +30,23 @@ _GROUP = ("hour", "project", "deployment", "upstream", "outcome", "cause")
 MODEL_RUNS = frozenset(operation.name.lower() for operation in Operation if operation.runs_model)
 
 
-def store_rows(rows: list[Row], estimates: Iterable[Estimate] = (), *, may_be_stored: bool = False) -> None:
+def store_rows(rows: list[Row]) -> None:
     """Call it in a transaction, so that rows and totals agree."""
-    if may_be_stored:
-        rows = _not_yet_stored(rows)
-        new_ids = {row.request_id for row in rows}
-        estimates = [estimate for estimate in estimates if estimate.request_id in new_ids]
     # A row that two workers store at once must fail here, or its totals would count twice.
     insert(Request, [asdict(row) | {"attempt_log": msgspec.to_builtins(row.attempt_log)} for row in rows], None)
-    insert(UnsettledResponse, [asdict(each) | {"expires_at": each.time + OWNER_SECONDS} for each in estimates])
     _add_to_totals(rows)
+
+
+def store_estimates(estimates: list[Estimate]) -> None:
+    insert(UnsettledResponse, [asdict(each) | {"expires_at": each.time + OWNER_SECONDS} for each in estimates])
 
 
 def store_buckets(buckets: Iterable[Bucket]) -> None:
     """Takes them oldest first."""
-    latest = {bucket[:3]: bucket for bucket in buckets}
+    latest = {(bucket.meter, bucket.start, bucket.worker): bucket for bucket in buckets}
     now = _database_time() if latest else 0
     rows = [
-        bucket.meter._asdict() | bucket._asdict() | {"written_at": now, "expires_at": bucket.expires}
+        asdict(bucket.meter) | asdict(bucket) | {"written_at": now, "expires_at": bucket.expires}
         for bucket in latest.values()
     ]
     insert(
@@ -58,7 +61,7 @@ def load_buckets(projects: Collection[str], written_since: float, own_worker: st
     """The other workers' buckets, and the time from which to ask next."""
     asked_at = _database_time()
     rows = Spend.objects.filter(written_at__gte=written_since, expires_at__gt=timezone.now()).exclude(worker=own_worker)
-    values: Iterable[Any] = rows.values_list(*Meter._fields, *Bucket._fields[1:])
+    values: Iterable[Any] = rows.values_list(*Meter.__struct_fields__, *Bucket.__struct_fields__[1:])
     return [Bucket(Meter(*row[:4]), *row[4:]) for row in values if row[0] in projects], asked_at
 
 
@@ -70,7 +73,13 @@ def claim_unsettled(digest: str) -> Estimate | None:
     return Estimate(digest, row.request_id, row.time.timestamp(), row.tokens, row.cost or Decimal(0))
 
 
-def _not_yet_stored(rows: list[Row]) -> list[Row]:
+def outdated_rows() -> list[QuerySet[Any]]:
+    now = timezone.now()
+    requests = Request.objects.filter(time__lt=now - timedelta(days=settings.LEDGER_RETENTION_DAYS))
+    return [requests, *(model.objects.filter(expires_at__lt=now) for model in (Spend, UnsettledResponse))]
+
+
+def _of_new_requests(rows: list[Any]) -> list[Any]:
     stored: set[str] = set()
     for start in range(0, len(rows), IDS_PER_QUERY):
         ids = [row.request_id for row in rows[start : start + IDS_PER_QUERY]]
@@ -106,3 +115,12 @@ def _database_time() -> float:
     with connection.cursor() as cursor:
         cursor.execute("SELECT extract(epoch FROM clock_timestamp())")
         return float(cursor.fetchone()[0])
+
+
+def _buckets_from_version_1(buckets: list[Any]) -> list[Bucket]:
+    return [Bucket(Meter(*meter), start, worker, Decimal(amount), n) for meter, start, worker, amount, n in buckets]
+
+
+ROWS = Section("rows", Row, store_rows, _of_new_requests)
+ESTIMATES = Section("estimates", Estimate, store_estimates, _of_new_requests)
+BUCKETS = Section("buckets", Bucket, store_buckets, from_version_1=_buckets_from_version_1)

@@ -18,13 +18,12 @@ from cachecore.store.fleet import SYNC_SECONDS, FleetSync
 from cachecore.store.link import RedisLink
 from gateway.bindings.owners import Owners
 from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
-from gateway.db.live_config import LOAD_SECONDS, POLL_SECONDS, LiveConfig
-from gateway.db.pruning import PRUNE_SECONDS, prune
 from gateway.db.spool import Spool
 from gateway.db.thread import DatabaseThread
 from gateway.ledger.accounts import SHARE_SECONDS, Accounts
 from gateway.providers.http import UpstreamClient
 from gateway.proxy.parser import Inspector
+from gateway.server.upkeep import LOAD_SECONDS, POLL_SECONDS, PRUNE_SECONDS, SECTIONS, LiveConfig, prune
 from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
 
@@ -39,7 +38,7 @@ class Worker:
         self.is_draining = False
         self.open_requests = 0
         self._reads, self._writes = reads, DatabaseThread("writes")
-        self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool"))
+        self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
         self.config = LiveConfig(reads, snapshot)
         self.redis = RedisLink(settings.REDIS_URL, str(caches[CACHE_ALIAS].make_key("")))
         self.router = Router(EntryStore(self.redis), Fleet(), Random())

@@ -10,11 +10,13 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
-from gateway.db.batch import Batch
-from gateway.db.spool import Spool
-from gateway.ledger.limits import Tally
-from gateway.ledger.rows import Row
-from gateway.ledger.storing import load_buckets
+from gateway.bindings.references import Owner
+from gateway.bindings.storing import OWNERS, OwnedState, load_owners
+from gateway.db.spool import Spool, store
+from gateway.ledger.limits import Bucket, Meter, Tally
+from gateway.ledger.rows import Estimate, Row
+from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
+from gateway.server.upkeep import SECTIONS
 
 pytestmark = pytest.mark.django_db
 TINY = Decimal("0.000000000000000000001")
@@ -32,25 +34,31 @@ def usage(*options):
 
 
 def test_money_is_exact_in_rows_and_in_totals():
-    Batch([row(cost=Decimal("1234.5"), input_tokens=3), row(cost=TINY)]).store()
-    Batch(
-        [row(cost=Decimal("0.1"), input_tokens=4), row("2027-01-05T23:59Z", cost=TINY), row("2027-01-06T00:00Z")]
-    ).store()
+    store({ROWS: [row(cost=Decimal("1234.5"), input_tokens=3), row(cost=TINY)]})
+    store(
+        {
+            ROWS: [
+                row(cost=Decimal("0.1"), input_tokens=4),
+                row("2027-01-05T23:59Z", cost=TINY),
+                row("2027-01-06T00:00Z"),
+            ]
+        }
+    )
     assert {each["cost"] for each in usage()} == {"1234.5", "0.1", f"{TINY:f}", None}
     totals = [(day["day"], day["requests"], day["input_tokens"], day["cost"]) for day in usage("--daily")]
     assert totals == [("2027-01-05", 4, 7, "1234.600000000000000000002"), ("2027-01-06", 1, 0, "0")]
 
 
 def test_a_batch_too_large_for_one_statement_is_stored_whole():
-    Batch([row(project=f"p{number}", input_tokens=number) for number in range(200)]).store()
+    store({ROWS: [row(project=f"p{number}", input_tokens=number) for number in range(200)]})
     for stored in (usage(), usage("--daily")):
         assert {each["project"]: each["input_tokens"] for each in stored} == {f"p{n}": n for n in range(200)}
 
 
 def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
-    batch, spool = Batch([row(cost=Decimal(1))]), Spool(tmp_path)
-    batch.store()
-    batch.rows.append(row(cost=Decimal(2)))
+    batch, spool = {ROWS: [row(cost=Decimal(1))]}, Spool(tmp_path, SECTIONS)
+    store(batch)
+    batch[ROWS].append(row(cost=Decimal(2)))
     spool.put(batch)
     spool.store(*spool.waiting())
     assert (len(usage()), usage("--daily")[0]["cost"], spool.waiting()) == (2, "3", [])
@@ -59,14 +67,14 @@ def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
 def test_a_late_count_does_not_undo_a_newer_one():
     tally = Tally("one")
     earlier, later = (tally.add("search", "model", "tokens", 5, 4e9) for _ in range(2))
-    Batch(buckets=later).store()
-    Batch(buckets=earlier).store()
+    store({BUCKETS: later})
+    store({BUCKETS: earlier})
     assert sorted(load_buckets({"search"}, 0, "other")[0]) == sorted(later)
 
 
 def test_rows_are_selected_by_time_project_and_deployment():
     rows = [row(), row("2027-01-06T00:00Z"), row(project="billing"), row(deployment="other"), row("2027-01-04T23:59Z")]
-    Batch(rows).store()
+    store({ROWS: rows})
     found = usage("--since=2027-01-05", "--until=2027-01-06T01:00+01:00", "--project=search", "--deployment=model")
     assert [each["request_id"] for each in found] == [rows[0].request_id]
     assert usage("--project=nobody") == []
@@ -83,15 +91,52 @@ def test_a_selection_that_cannot_be_answered_is_refused(options):
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)"])
 def test_a_name_stays_text_in_a_spreadsheet_and_a_number_a_number(name):
-    Batch([row(project=name, deployment='a,"b"', saved=Decimal("-0.5"))]).store()
+    store({ROWS: [row(project=name, deployment='a,"b"', saved=Decimal("-0.5"))]})
     (line,) = usage("--format", "csv")
     assert (line["project"], line["deployment"], line["saved"], line["cost"]) == (f"'{name}", 'a,"b"', "-0.5", "")
 
 
-def test_a_damaged_spool_file_is_kept_aside_and_holds_up_no_other(tmp_path):
-    (tmp_path / "0.json").write_text("{")
-    spool = Spool(tmp_path)
-    spool.put(Batch([row()]))
+@pytest.mark.parametrize(
+    "content", ["{", "[]", '{"version": "2"}', '{"buckets": [[1]]}', '{"version": 2, "rows": [1]}']
+)
+def test_a_damaged_spool_file_is_kept_aside_and_holds_up_no_other(tmp_path, content):
+    (tmp_path / "0.json").write_text(content)
+    spool = Spool(tmp_path, SECTIONS)
+    spool.put({ROWS: [row()]})
     for path in spool.waiting():
         spool.store(path)
     assert (len(usage()), [path.name for path in tmp_path.iterdir()]) == (1, ["0.refused"])
+
+
+OWNER = Owner("search", "model", "east", "account", 4e9)
+ESTIMATE = Estimate("digest", "id", 4e9, 12, Decimal("0.5"))
+BUCKET = Bucket(Meter("search", "", "cost", 86400), 4_000_060_800, "one", Decimal("0.25"), 3)
+VERSION_1 = """{
+  "rows": [{"request_id": "id", "time": 4e9, "project": "search", "interface": "interface", "operation": "chat",
+            "cost": "0.25", "attempt_log": [{"upstream": "east", "status": 200, "problem": "", "ms": 4}]}],
+  "owners": {"digest": {"project": "search", "deployment": "model", "upstream": "east", "account": "account",
+                        "expires_at": 4e9}},
+  "estimates": [{"digest": "digest", "request_id": "id", "time": 4e9, "tokens": 12, "cost": "0.5"}],
+  "buckets": [[["search", "", "cost", 86400], 4000060800, "one", "0.25", 3]]
+}"""
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_spool_file_is_stored_whole_and_a_settled_estimate_does_not_return(tmp_path, version):
+    spool, kept = Spool(tmp_path, SECTIONS), row(cost=Decimal("0.25"))
+    kept.request_id = "id"
+    for unsettled in (ESTIMATE, None):
+        if version == 1:
+            (tmp_path / "0.json").write_text(VERSION_1)
+        else:
+            spool.put({ROWS: [kept], OWNERS: [OwnedState("digest", OWNER)], ESTIMATES: [ESTIMATE], BUCKETS: [BUCKET]})
+        spool.store(*spool.waiting())
+        assert [(each["request_id"], each["cost"]) for each in usage()] == [("id", "0.25")]
+        assert (load_owners(["digest"]), load_buckets({"search"}, 0, "other")[0]) == ({"digest": OWNER}, [BUCKET])
+        assert (claim_unsettled("digest"), list(tmp_path.iterdir())) == (unsettled, [])
+
+
+def test_a_spool_file_of_a_newer_version_is_left_alone(tmp_path):
+    (path := tmp_path / "0.json").write_text('{"version": 3, "rows": "in a new form"}')
+    Spool(tmp_path, SECTIONS).store(path)
+    assert list(tmp_path.iterdir()) == [path]
