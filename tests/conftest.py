@@ -7,11 +7,14 @@ from django.conf import settings
 from django.db import connections
 from hypothesis import settings as hypothesis_settings
 
-from tests.harness.gateway import Deployment, Gateway, deployment_config
+from tests.harness.gateway import ACCESS, KEY, Deployment, Gateway, deployment_config
 from tests.harness.processes import PostgresServer, RedisServer, postgres_programs
 from tests.harness.provider import Provider
 
 ON_POSTGRES = "postgresql" in settings.DATABASES["default"]["ENGINE"]
+# A test with one of these fixtures, or in a module that names one of these imports, depends on Django or a database.
+DJANGO_FIXTURES = {"db", "transactional_db", "client", "rf", "settings", "new_database", "needs_postgres"}
+DJANGO_IMPORTS = ("django", "rest_framework", "tests.harness.gateway")
 
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis_settings.load_profile("seeded")
@@ -19,10 +22,25 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+    parser.addoption(
+        "--only-django", action="store_true", help="leave out tests that touch no Django, database or server"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "deployment(**fields): configures the `deployment` fixture")
+    config.addinivalue_line("markers", "role(limits, **fields): gives `deployment` a project, key and role of its own")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("only_django"):
+        config.hook.pytest_deselected(items=[item for item in items if not _touches_django(item)])
+        items[:] = filter(_touches_django, items)
+
+
+def _touches_django(item):
+    source = item.path.read_text()
+    return not DJANGO_FIXTURES.isdisjoint(item.fixturenames) or any(name in source for name in DJANGO_IMPORTS)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,12 +70,15 @@ def postgres(needs_postgres, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def new_database(request):
+def new_database(request, tmp_path_factory):
     """Gives the settings for a gateway's own empty database, of the kind that this run is for."""
     if not ON_POSTGRES:
         return dict
     server = request.getfixturevalue("postgres")
-    return lambda: {"DATABASE_URL": server.new_database(), "WARMGATE_SECRET_KEY": settings.SECRET_KEY}
+    migrated = {"DATABASE_URL": server.new_database(), "WARMGATE_SECRET_KEY": settings.SECRET_KEY}
+    Gateway(tmp_path_factory.mktemp("template"), **migrated).run("migrate")
+    template = migrated["DATABASE_URL"].rpartition("/")[2]
+    return lambda: migrated | {"DATABASE_URL": server.new_database(template)}
 
 
 @pytest.fixture(scope="session")
@@ -82,12 +103,15 @@ def redis_server(needs_redis, tmp_path):
 @pytest.fixture(scope="session")
 def gateway(request, tmp_path_factory, provider, new_database):
     """One gateway for all tests that do not disturb it. It runs its own Redis: the real one, where there is one."""
-    models = {
-        _name_for(item): _config_for(item, provider)
-        for item in request.session.items
-        if "deployment" in item.fixturenames
-    }
-    with Gateway(tmp_path_factory.mktemp("gateway"), {"models": models}, **new_database()) as server:
+    config = {"models": {}, "keys": dict(ACCESS["keys"]), "roles": dict(ACCESS["roles"])}
+    for item in request.session.items:
+        if "deployment" in item.fixturenames:
+            name = _name_for(item)
+            config["models"][name] = _config_for(item, provider)
+            if role := item.get_closest_marker("role"):
+                config["roles"][name] = role.kwargs | {"limits": {name: role.kwargs.get("limits", {})}}
+                config["keys"][_key_for(item)] = {"project": name, "roles": [name]}
+    with Gateway(tmp_path_factory.mktemp("gateway"), config, **new_database()) as server:
         yield server
     assert "Traceback" not in server.log
     assert " ERROR " not in server.log
@@ -96,7 +120,7 @@ def gateway(request, tmp_path_factory, provider, new_database):
 @pytest.fixture
 def deployment(request, gateway, provider):
     """This test's own deployment on the shared gateway."""
-    return Deployment(_name_for(request.node), gateway, provider)
+    return Deployment(_name_for(request.node), gateway, provider, _key_for(request.node))
 
 
 @pytest.fixture
@@ -115,6 +139,10 @@ def own_gateway(request, tmp_path, provider, new_database):
 
 def _name_for(item):
     return "model-" + hashlib.sha256(item.nodeid.encode()).hexdigest()[:12]
+
+
+def _key_for(item):
+    return f"client-key-of-{_name_for(item)}" if item.get_closest_marker("role") else KEY
 
 
 def _config_for(item, provider):

@@ -3,14 +3,18 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import httpx
 
 from tests.harness import samples
+from tests.harness.accounts import Account
 from tests.harness.processes import Process, unused_port, wait_for
+from tests.harness.template import data_template
 
 WARMGATE = [sys.executable, str(Path(__file__).parents[2] / "manage.py")]
 ADMIN_PASSWORD = "correct-horse-for-tests"
@@ -21,6 +25,15 @@ ACCESS = {
     "roles": {"engineer": {}, "guest": {}},
 }
 PRICES = {"prompt": "0.000002", "completion": "0.00001", "cacheRead": "0.0000002", "cacheWrite": "0.0000025"}
+
+# A gateway with one of these settings makes its own database, so it does not start from the template.
+FIRST_START_SETTINGS = {
+    "DATABASE_URL",
+    "WARMGATE_DATA_DIR",
+    "WARMGATE_SECRET_KEY",
+    "WARMGATE_ADMIN",
+    "WARMGATE_ADMIN_PASSWORD",
+}
 
 
 def bearer(key):
@@ -41,6 +54,8 @@ class Gateway(Process):
         self.folder, self.port = folder, unused_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = environment(folder, **settings)
+        if FIRST_START_SETTINGS.isdisjoint(settings) and not (folder / "data").exists():
+            shutil.copytree(data_template(tuple(WARMGATE), ADMIN_PASSWORD), folder / "data")
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, headers=bearer(KEY), timeout=60, limits=limits, trust_env=False)
         command = [*WARMGATE, "serve", "--port", self.port, *options]
@@ -78,18 +93,21 @@ class Gateway(Process):
         return path
 
 
-def deployment_config(provider, name, upstreams=None, adapter=False, **fields):
+def deployment_config(provider, name, upstreams=None, adapter=False, host="127.0.0.1", **fields):
     """`upstreams` maps ids to their fields. By default B is a spare, so that only a pin or a failure leads there."""
     upstreams = {"A": {}, "B": {"tier": 1}} if upstreams is None else upstreams
     config = {"upstreams": [provider.upstream(name, each, **more) for each, more in upstreams.items()]}
+    for upstream in config["upstreams"]:
+        if upstream["baseUrl"]:
+            upstream["baseUrl"] = upstream["baseUrl"].replace("127.0.0.1", host, 1)
     if adapter:
         config |= {"baseUrl": f"{provider.url}/{name}/adapter", "features": {"autoCachingSupported": True}}
     return config | {"pricing": PRICES} | fields
 
 
 class Deployment:
-    def __init__(self, name, gateway, provider):
-        self.name, self.gateway, self.provider = name, gateway, provider
+    def __init__(self, name, gateway, provider, key=KEY):
+        self.name, self.gateway, self.provider, self.key = name, gateway, provider, key
 
     @property
     def visits(self):
@@ -103,10 +121,17 @@ class Deployment:
     def script(self, upstream, *replies):
         self.provider.scripts[self.name, upstream].extend(replies)
 
+    def follow_rules(self, **options):
+        """Makes each upstream an `Account` with these options, and returns them by id. A script still comes first."""
+        accounts = self.provider.accounts[self.name] = defaultdict(lambda: Account(**options))
+        return accounts
+
     def request(self, interface, body, headers=None, force=None, tail=""):
         """A dict gets this deployment as its model; bytes go as they are."""
         content = body if isinstance(body, bytes) else json.dumps({"model": self.name, **body}).encode()
         headers = {"Content-Type": "application/json", **(headers or {}), **({"X-UPSTREAM-ID": force} if force else {})}
+        if self.key != KEY:
+            headers = bearer(self.key) | headers
         return self.gateway.http.build_request(
             "POST", interface.prefixed_route + tail, content=content, headers=headers
         )

@@ -132,8 +132,8 @@ class PostgresServer(Process):
     def stop(self, number=signal.SIGINT):
         return super().stop(number)
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name = f"warmgate_{uuid.uuid4().hex}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)

@@ -15,6 +15,7 @@ from aiohttp import web
 from tests.harness import samples
 
 KEY_PREFIX = "upstream-key-of-"
+MODEL_RUNS = ("/chat/completions", "/responses", "/messages")
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Provider:
     def __init__(self, tls=None):
         self.visits = defaultdict(list)
         self.scripts = defaultdict(deque)
+        self.accounts = {}  # By deployment and then upstream, where they follow a provider's rules.
         self._tls = tls
         self._loop = asyncio.new_event_loop()
 
@@ -82,6 +84,8 @@ class Provider:
     def choose_reply(self, deployment, visit):
         if script := self.scripts[deployment, visit.upstream]:
             return script.popleft()
+        if deployment in self.accounts and visit.path.partition("?")[0].endswith(MODEL_RUNS):
+            return self.accounts[deployment][visit.upstream].answer(visit.interface, visit.json())
         offered = visit.headers.get("x-dial-cache-breakpoint-path")
         return confirming(offered) if offered else Reply()
 

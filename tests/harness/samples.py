@@ -13,6 +13,11 @@ def block(text, **more):
     return {"type": "text", "text": text, **more}
 
 
+def prose(tokens, subject="kelp"):
+    """Text of so many four-byte tokens, which differs from its first word on for another subject."""
+    return "".join(f"{subject} note {number}. " for number in range(tokens // 2 + 1))[: 4 * tokens]
+
+
 def conversation(interface, turns=1, subject="kelp", system="Answer in one line.", **more):
     """The body of a conversation's request number `turns`, without a model."""
     said = [
