@@ -1,54 +1,50 @@
 """Django's settings, from the environment. docs/operating.md lists the variables."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import django_stubs_ext
 import environ
 from django.core.exceptions import ImproperlyConfigured
-from redis import ConnectionPool, RedisError
 
+from cachecore.store.connections import cache_settings
+from cachecore.store.layout import CACHE_ALIAS
 from gateway.data_dir import configured_data_dir, create_private, generated_secret
 
-django_stubs_ext.monkeypatch()  # Lets admin classes and fields take type arguments.
+django_stubs_ext.monkeypatch()  # This lets admin classes and fields take type arguments.
 
-T = TypeVar("T", int, float)
-
-
-def _text(name: str) -> str:
-    # Not environ.Env, which takes a secret that starts with "$" for the name of another variable.
-    return os.environ.get(name, "")
+# An empty variable counts as unset. "$" is escaped, or a secret that starts with it would name another variable.
+env = environ.Env()
+env.ENVIRON = {name: value.replace("$", r"\$") for name, value in os.environ.items() if value}
+env.escape_proxy = True
 
 
-def _number(name: str, default: T, least: T) -> T:
-    text = _text(name)
-    try:
-        value = type(default)(text) if text else default
-    except ValueError:
-        raise ImproperlyConfigured(f"{name} must be a number, not {text!r}.") from None
-    if not value >= least:
-        raise ImproperlyConfigured(f"{name} must be at least {least}, not {text}.")
-    return value
+def _number(name: str, default: float, minimum: float) -> Any:
+    with contextlib.suppress(ValueError):
+        if (value := type(default)(env.str(name, str(default)))) >= minimum:
+            return value
+    raise ImproperlyConfigured(f"{name} must be a number, at least {minimum}, not {env.str(name)!r}.")
 
 
-def _switch(name: str, default: bool) -> bool:
-    text = _text(name).lower()
-    if text not in ("", "1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ImproperlyConfigured(f"{name} must be true or false, not {text!r}.")
-    return text in ("1", "true", "yes", "on") if text else default
+def _switch(name: str, default: bool) -> Any:
+    """django-environ alone would take a misspelt "true" for false."""
+    if env.str(name, "0").lower() not in (*env.BOOLEAN_TRUE_STRINGS, "0", "false", "no", "off"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {env.str(name)!r}.")
+    return env.bool(name, default)
 
 
 def _list(name: str) -> list[str]:
-    return [item.strip() for item in _text(name).split(",") if item.strip()]
+    return list(filter(None, env.list(name, str.strip, [])))
 
 
 def _database(url: str) -> dict[str, Any]:
     if url and not url.startswith(("postgres://", "postgresql://", "sqlite://")):
         raise ImproperlyConfigured("DATABASE_URL must start with postgresql:// or sqlite://.")
     sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "warmgate.sqlite3")}
-    database: dict[str, Any] = environ.Env.db_url_config(url) if url else sqlite
+    database: dict[str, Any] = env.db_url_config(url) if url else sqlite
     options: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
     if database["ENGINE"] == sqlite["ENGINE"]:
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
@@ -56,35 +52,25 @@ def _database(url: str) -> dict[str, Any]:
     return database | {"OPTIONS": options | database.get("OPTIONS", {})}
 
 
-def _redis_url(url: str) -> str:
-    try:
-        ConnectionPool.from_url(url).make_connection()
-    except (ValueError, TypeError, RedisError):  # Their messages can quote a part of the password.
-        raise ImproperlyConfigured(
-            "REDIS_URL must be like redis://:PASSWORD@HOST:6379/0, or rediss:// for TLS."
-        ) from None
-    return url
-
-
 DATA_DIR = create_private(configured_data_dir())
-DATABASE_URL = _text("DATABASE_URL")
-REDIS_URL = _redis_url(_text("REDIS_URL") or f"unix://{DATA_DIR / 'no-redis'}")  # `serve` always sets one.
-if DATABASE_URL and not _text("WARMGATE_SECRET_KEY"):
+DATABASE_URL = env.str("DATABASE_URL", "")
+REDIS_URL = env.str("REDIS_URL", f"unix://{DATA_DIR / 'no-redis'}")  # `serve` always sets one.
+if DATABASE_URL and not env.str("WARMGATE_SECRET_KEY", ""):
     raise ImproperlyConfigured("DATABASE_URL needs WARMGATE_SECRET_KEY: one long random value, the same on every node.")
 
-SECRET_KEY = _text("WARMGATE_SECRET_KEY") or generated_secret(DATA_DIR / "secret_key")
+SECRET_KEY = env.str("WARMGATE_SECRET_KEY", "") or generated_secret(DATA_DIR / "secret_key")
 SECRET_KEY_FALLBACKS = _list("WARMGATE_OLD_SECRET_KEYS")
 DEBUG = False
 
 ADMIN_ENABLED = _switch("WARMGATE_ADMIN", default=True)
 REQUEST_LOG = _switch("WARMGATE_REQUEST_LOG", default=True)
-METRICS_TOKEN = _text("WARMGATE_METRICS_TOKEN")
-LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, least=1)
-GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, least=0)
-DRAIN_SECONDS = _number("WARMGATE_DRAIN_SECONDS", 0, least=0)
-CLIENT_TIMEOUT_SECONDS = _number("WARMGATE_CLIENT_TIMEOUT_SECONDS", 10.0, least=0.1)
-UPSTREAM_CA_FILE = _text("WARMGATE_UPSTREAM_CA_FILE")
-UPSTREAM_PROXY = _text("WARMGATE_UPSTREAM_PROXY")
+METRICS_TOKEN = env.str("WARMGATE_METRICS_TOKEN", "")
+LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, minimum=1)
+GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, minimum=0)
+DRAIN_SECONDS = _number("WARMGATE_DRAIN_SECONDS", 0, minimum=0)
+CLIENT_TIMEOUT_SECONDS = _number("WARMGATE_CLIENT_TIMEOUT_SECONDS", 10.0, minimum=0.1)
+UPSTREAM_CA_FILE = env.str("WARMGATE_UPSTREAM_CA_FILE", "")
+UPSTREAM_PROXY = env.str("WARMGATE_UPSTREAM_PROXY", "")
 TRUSTED_PROXIES = _list("WARMGATE_TRUSTED_PROXIES") or ["127.0.0.1", "::1"]
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_list("WARMGATE_ALLOWED_HOSTS")]
@@ -103,16 +89,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 CACHES = {
     "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
-    "entries": {
-        "BACKEND": "django_redis.cache.RedisCache",
-        "LOCATION": REDIS_URL,
-        "KEY_PREFIX": "warmgate",
-        "OPTIONS": {
-            "SERIALIZER": "django_redis.serializers.json.JSONSerializer",
-            "SOCKET_CONNECT_TIMEOUT": 2,
-            "SOCKET_TIMEOUT": 2,
-        },
-    },
+    CACHE_ALIAS: cache_settings(REDIS_URL),
 }
 
 INSTALLED_APPS = [
@@ -122,7 +99,7 @@ INSTALLED_APPS = [
     "gateway.bindings",
     "gateway.ledger",
     "gateway.site.preview",
-    "gateway.site",  # Before auth: see groups.py.
+    "gateway.site",  # It must come before auth; groups.py says why.
     "gateway.site.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -134,7 +111,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
-# For the admin alone: the proxy's handler runs no middleware.
+# Only pages run middleware. The proxy's handler runs none.
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
@@ -176,20 +153,26 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 AXES_FAILURE_LIMIT = 5
-AXES_COOLOFF_TIME = 0.25  # Hours.
-# Both together, so that a stranger cannot lock out a user, nor one user everyone behind a proxy.
+AXES_COOLOFF_TIME = 0.25  # The unit is hours.
+# A lockout needs both, so a stranger cannot lock out a user, nor one user everyone behind a proxy.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_CALLABLE = "gateway.site.errors.locked_out"
-AXES_SENSITIVE_PARAMETERS = ["username"]  # Kept from the log, since people type passwords there.
+AXES_SENSITIVE_PARAMETERS = ["username"]  # It is kept out of the log, since people type passwords there.
 AXES_VERBOSE = False
 
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "gateway.site.openapi.schema.ProxySchema", "UNAUTHENTICATED_USER": None}
+REST_FRAMEWORK = {
+    "DEFAULT_SCHEMA_CLASS": "gateway.site.openapi.schema.ProxySchema",
+    "UNAUTHENTICATED_USER": None,
+    "DEFAULT_AUTHENTICATION_CLASSES": [],  # The stock ones would be a second place to try admin passwords.
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"],
+}
 SPECTACULAR_SETTINGS = {
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.AllowAny"],
     "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.generator.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",

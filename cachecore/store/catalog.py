@@ -14,17 +14,17 @@ from redis.exceptions import RedisError, ResponseError
 
 from cachecore.routing.entries import Entry, Session
 from cachecore.routing.fleet import Observation
-from cachecore.store.entries import CACHE_ALIAS, ENTRY_PREFIX, SESSION_PREFIX, decode_stored
-from cachecore.store.fleet import FLEET_KEY, observations_in
+from cachecore.store.fleet import observations_in
+from cachecore.store.layout import CACHE_ALIAS, ENTRY_PREFIX, FLEET_KEY, KEY_PREFIX, SESSION_PREFIX, T
 from cachecore.store.scope import Scope
 
 HASH_PATTERN = "[0-9a-f]{64}"
 PAGE_SIZE = 50
-SMALLEST_BATCH = 20
-LARGEST_BATCH = 400
+MIN_BATCH = 20
+MAX_BATCH = 400
 
-_entry_decoder = msgspec.json.Decoder(Entry)
-_session_decoder = msgspec.json.Decoder(Session)
+StoreError = RedisError
+_ENTRY_KEY = re.compile(f"{KEY_PREFIX}{ENTRY_PREFIX}({HASH_PATTERN})".encode())
 
 
 class Count(NamedTuple):
@@ -32,56 +32,58 @@ class Count(NamedTuple):
     is_exact: bool
 
 
-def trouble_in(error: RedisError) -> str:
-    """In our own words, since the library's hold the address."""
+def trouble_in(error: StoreError) -> str:
+    """The library's own messages are not shown, because they hold the address."""
     if isinstance(error, ResponseError):
         return "Redis refused the command. It may be full or read-only."
     return "Redis is down or does not answer."
 
 
+def _as(kind: type[T], value: object) -> T | None:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return None
+
+
 class Catalog:
-    """Every method may raise RedisError."""
+    """Every method may raise StoreError. The raw client runs only what the cache API has no call for."""
 
     def __init__(self) -> None:
+        self._cache: Any = caches[CACHE_ALIAS]
         self._redis: Any = get_redis_connection(CACHE_ALIAS)
-        self._prefix = str(caches[CACHE_ALIAS].make_key(""))
-        self._entries = self._prefix + ENTRY_PREFIX
-        self._entry_key = re.compile(f"{re.escape(self._entries)}({HASH_PATTERN})".encode())
 
     def read(self, hashes: Sequence[str]) -> dict[str, Entry]:
-        found = {}
-        for start in range(0, len(hashes), LARGEST_BATCH):
-            batch = hashes[start : start + LARGEST_BATCH]
-            for digest, value in zip(batch, self._redis.mget([self._entries + each for each in batch]), strict=True):
-                if entry := decode_stored(_entry_decoder, value):
-                    found[digest] = entry
-        return found
+        stored: dict[str, Any] = {}
+        for start in range(0, len(hashes), MAX_BATCH):
+            stored |= self._cache.get_many([ENTRY_PREFIX + each for each in hashes[start : start + MAX_BATCH]])
+        return {key.removeprefix(ENTRY_PREFIX): entry for key, value in stored.items() if (entry := _as(Entry, value))}
 
     def session(self, key: str) -> Session | None:
-        return decode_stored(_session_decoder, self._redis.get(self._prefix + SESSION_PREFIX + key))
+        return _as(Session, self._cache.get(SESSION_PREFIX + key))
 
     def observations(self) -> list[Observation]:
-        return observations_in(self._redis.hvals(self._prefix + FLEET_KEY))
+        return observations_in(self._redis.hvals(KEY_PREFIX + FLEET_KEY))
 
     def count_keys(self) -> int:
         return int(self._redis.dbsize())
 
     def scan(self, cursor: int, size: int) -> tuple[int, list[str], int]:
-        """The next cursor, the hashes of the entries, and the number of keys of any kind."""
+        """Returns the next cursor, the hashes of the entries, and the number of keys of any kind."""
         cursor, keys = self._redis.scan(cursor, count=size)  # MATCH would hide how far the scan has come.
-        return cursor, [found[1].decode() for found in map(self._entry_key.fullmatch, keys) if found], len(keys)
+        return cursor, [found[1].decode() for found in map(_ENTRY_KEY.fullmatch, keys) if found], len(keys)
 
     def remove(self, hashes: Sequence[str]) -> int:
-        return int(self._redis.unlink(*(self._entries + each for each in hashes))) if hashes else 0
+        return int(self._cache.delete_many([ENTRY_PREFIX + each for each in hashes]))
 
     def remove_upstream(self, entries: dict[str, Entry], upstream: str) -> int:
         """Like a pin, this takes no lock: a race may lose a hint."""
         now, pipeline = time.time(), self._redis.pipeline(transaction=False)
         for digest, entry in entries.items():
             rest = replace(entry, warm=tuple(warmth for warmth in entry.warm if warmth.upstream != upstream))
-            key, value = self._entries + digest, msgspec.json.encode(rest)
+            key, value = KEY_PREFIX + ENTRY_PREFIX + digest, msgspec.json.encode(rest)
             if not rest.warm:
-                pipeline.unlink(key)
+                self._cache.delete(ENTRY_PREFIX + digest, client=pipeline)
             elif any(warmth.metadata for warmth in rest.warm):  # It must not stay for the flushed upstream's time.
                 pipeline.set(key, value, xx=True, px=max(math.ceil((rest.expires - now) * 1000), 1))
             else:
@@ -137,7 +139,7 @@ class Walk:
             return
         while True:
             began = time.thread_time()
-            size = min(SMALLEST_BATCH + self.keys_seen // 4, LARGEST_BATCH)
+            size = min(MIN_BATCH + self.keys_seen // 4, MAX_BATCH)
             self.cursor, hashes, keys = self._catalog.scan(self.cursor, size)
             self.keys_seen += keys
             yield hashes

@@ -1,39 +1,26 @@
-"""Entries and sessions in Redis, as the request path reads and writes them.
-
-They are JSON values under the keys of the django-redis cache `entries`, through which the admin reads them.
-"""
+"""Entries and sessions in Redis, as the request path reads and writes them."""
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import msgspec
 
 from cachecore.keys import CacheKeys
 from cachecore.routing.entries import Entry, Match, Session
-from cachecore.store.link import Command, RedisLink
+from cachecore.store.layout import CACHE_ALIAS as CACHE_ALIAS
+from cachecore.store.layout import ENTRY_PREFIX, SESSION_PREFIX
+from cachecore.store.layout import decode_stored as decode_stored
+from cachecore.store.link import Command, Link
 
-CACHE_ALIAS = "entries"
-ENTRY_PREFIX = "prefix:"
-SESSION_PREFIX = "session:"
-FIRST_BATCH = 128  # More positions than a turn adds, so that a warm conversation costs one round trip.
+FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversation costs one round trip.
 LATER_BATCH = 2048
 
-T = TypeVar("T")
 _entry_decoder = msgspec.json.Decoder(Entry)
 _session_decoder = msgspec.json.Decoder(Session)
 
 
-def decode_stored(decoder: "msgspec.json.Decoder[T]", stored: bytes | None) -> T | None:
-    """A value that this version cannot read is as good as absent: Redis is only a cache."""
-    try:
-        return decoder.decode(stored) if stored else None
-    except ValueError:
-        return None
-
-
 class EntryStore:
-    def __init__(self, link: RedisLink) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
         self._entries = link.key_prefix + ENTRY_PREFIX
         self._sessions = link.key_prefix + SESSION_PREFIX

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import msgspec
 
 from cachecore.routing.fleet import FORGOTTEN_AFTER_SECONDS, Fleet, Observation
-from cachecore.store.entries import decode_stored
-from cachecore.store.link import RedisLink
+from cachecore.store.layout import FLEET_KEY as FLEET_KEY
+from cachecore.store.layout import decode_stored
+from cachecore.store.link import Link
 
-FLEET_KEY = "fleet"
 SYNC_SECONDS = 0.4
 
 _report_decoder = msgspec.json.Decoder(list[Observation])
@@ -21,7 +21,7 @@ def observations_in(reports: Iterable[bytes]) -> list[Observation]:
 
 
 class FleetSync:
-    def __init__(self, fleet: Fleet, link: RedisLink) -> None:
+    def __init__(self, fleet: Fleet, link: Link) -> None:
         self._fleet = fleet
         self._link = link
         self._key = link.key_prefix + FLEET_KEY

@@ -1,4 +1,4 @@
-"""The request path's connection to Redis, on which a fault costs an answer and never much time.
+"""The request path's connection to Redis. When Redis fails, a call gets no reply, but never waits long.
 
 All of a worker's commands share one pipelined connection, so a burst needs no pool. After a failure calls return None
 at once, while `run` reconnects in the background.
@@ -9,23 +9,21 @@ import logging
 import time
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import hiredis
-from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
 from cachecore.silence import SilenceTimeout
+from cachecore.store.connections import TIMEOUT_SECONDS, new_connection
+from cachecore.store.layout import KEY_PREFIX
 
 logger = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 0.25
-CONNECT_SECONDS = 2
-SKIP_SECONDS = 1
-RECOVERY_SECONDS = 5  # Without a refusal, before a Redis at its memory limit counts as well again.
+RECONNECT_SECONDS = 1
+RECOVERY_SECONDS = 5  # A Redis at its memory limit counts as recovered after this long without a refusal.
 
 Command = tuple[bytes | str | int, ...]
 _pack = cast("Callable[[Command], bytes]", hiredis.pack_command)  # Its stub allows only one argument.
@@ -38,19 +36,30 @@ class RedisState(StrEnum):
     DOWN = "down"
 
 
+class Link(Protocol):
+    """What the stores need of a connection. A command names one key, or is an MGET."""
+
+    key_prefix: str
+
+    async def read(self, command: Command) -> Any:
+        """Returns the reply, or None if Redis did not answer."""
+
+    async def write(self, commands: list[Command]) -> bool:
+        """Says whether every command took effect."""
+
+
 class RedisLink:
-    def __init__(self, url: str, key_prefix: str) -> None:
+    def __init__(self, url: str, key_prefix: str = KEY_PREFIX) -> None:
         self.key_prefix = key_prefix
         self.state: RedisState | None = None
         self.first_tried = asyncio.Event()
-        self._connections = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, retry=Retry(NoBackoff(), 0))
+        self._url = url
         self._queued: list[_Call] = []
         self._sent: list[_Call] = []
         self._work = asyncio.Event()
         self._refused_at = 0.0
 
     async def read(self, command: Command) -> Any:
-        """None if Redis did not answer."""
         replies = await self._call([command])
         return replies[0] if replies else None
 
@@ -63,9 +72,9 @@ class RedisLink:
 
     async def run(self) -> None:
         while True:
-            connection = self._connections.make_connection()  # type: ignore[no-untyped-call]
+            connection = new_connection(self._url)
             try:
-                async with asyncio.timeout(CONNECT_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     await connection.send_command("PING")
                     await connection.read_response()
                 self._enter(RedisState.UP)
@@ -81,7 +90,7 @@ class RedisLink:
                 self._sent, self._queued = [], []
                 self._work.clear()
                 await connection.disconnect(nowait=True)
-            await asyncio.sleep(SKIP_SECONDS)
+            await asyncio.sleep(RECONNECT_SECONDS)
 
     async def _call(self, commands: list[Command]) -> list[Any] | None:
         if self.state in (None, RedisState.DOWN):

@@ -15,8 +15,8 @@ from uvicorn.supervisors import Multiprocess
 from gateway.server.protocol import GuardedProtocol
 
 BACKLOG = 4096
-KEEP_ALIVE_SECONDS = 75  # Longer than clients and load balancers keep theirs, so that they are the ones to close.
-MOST_OPEN_FILES = 1 << 20
+KEEP_ALIVE_SECONDS = 75  # Clients and load balancers keep theirs for less, so they are the ones to close.
+MAX_OPEN_FILES = 1 << 20
 WORKER_PING_SECONDS = 60
 
 
@@ -73,6 +73,6 @@ class _Supervisor(Multiprocess):
 def _allow_many_streams() -> None:
     """A stream takes two sockets, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -35,7 +35,7 @@ def _alone() -> Iterator[None]:
     with contextlib.closing(connection), contextlib.ExitStack() as held:
         if connection.vendor == "postgresql":
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_lock(%s)", [LOCK_ID])  # Held until the connection closes.
+                cursor.execute("SELECT pg_advisory_lock(%s)", [LOCK_ID])  # It is held until the connection closes.
         else:
             lock = held.enter_context(Path(f"{connection.settings_dict['NAME']}.lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX)

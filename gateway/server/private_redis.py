@@ -1,19 +1,80 @@
-"""The Redis that `serve` runs when it is given none."""
+"""The Redis that `serve` runs when it is given none.
+
+A keeper process, `python private_redis.py FOLDER [PROGRAM]`, runs it until its standard input closes, which happens
+however the parent ends. Without a program it serves fakeredis.
+"""
 
 import contextlib
+import itertools
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from gateway.server import redis_keeper
-
+SOCKET_NAME = "redis.sock"
+MAX_MEMORY = "512mb"
 START_SECONDS = 30
+RESTART_SECONDS = 0.2
+
+
+def keep_program(folder: Path, program: str, parent_gone: threading.Event) -> None:
+    options = {
+        "port": "0",
+        "unixsocket": str(folder / SOCKET_NAME),
+        "unixsocketperm": "700",
+        "dir": str(folder),
+        "save": "",
+        "maxmemory": MAX_MEMORY,
+        "maxmemory-policy": "allkeys-lru",
+    }
+    command = [program, *(word for name, value in options.items() for word in (f"--{name}", value))]
+    while not parent_gone.is_set():
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+            while not parent_gone.wait(RESTART_SECONDS) and server.poll() is None:
+                pass
+            server.kill()
+
+
+def keep_fake(folder: Path, parent_gone: threading.Event) -> None:
+    from fakeredis import TcpFakeServer
+
+    numbers = itertools.count()
+
+    class PrivateServer(TcpFakeServer):
+        address_family = socket.AF_UNIX  # Any local user could reach a TCP port.
+
+        def get_request(self) -> tuple[socket.socket, Any]:
+            return self.socket.accept()[0], ("local", next(numbers))  # It tells its clients apart by address.
+
+    server = PrivateServer(str(folder / SOCKET_NAME))  # type: ignore[arg-type]
+    threading.Thread(target=server.serve_forever, args=[RESTART_SECONDS], daemon=True).start()
+    parent_gone.wait()
+    server.shutdown()
+
+
+def main(folder: Path, program: str | None) -> None:
+    parent_gone = threading.Event()
+
+    def watch_parent() -> None:
+        sys.stdin.buffer.read()
+        parent_gone.set()
+
+    threading.Thread(target=watch_parent, daemon=True).start()
+    try:
+        if program:
+            keep_program(folder, program, parent_gone)
+        else:
+            keep_fake(folder, parent_gone)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -22,11 +83,11 @@ def private_redis() -> Iterator[str]:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not program:
         print("No redis-server or valkey-server on PATH: using fakeredis, a slower Redis in pure Python.", flush=True)
-    # Not in the data folder, whose path may be too long for a socket.
+    # The data folder's path may be too long for a socket.
     folder = Path(tempfile.mkdtemp(prefix="warmgate-"))
-    path = folder / redis_keeper.SOCKET_NAME
-    command = [sys.executable, "-P", redis_keeper.__file__, str(folder), *filter(None, [program])]
-    # In a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
+    path = folder / SOCKET_NAME
+    command = [sys.executable, "-P", __file__, str(folder), *filter(None, [program])]
+    # It gets a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as keeper:
         until = time.monotonic() + START_SECONDS
         while not path.exists():
@@ -34,3 +95,7 @@ def private_redis() -> Iterator[str]:
                 raise ImproperlyConfigured(f"{program or 'fakeredis'} did not start. Set REDIS_URL to use another.")
             time.sleep(0.01)
         yield f"unix://{path}"
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else None)

@@ -8,7 +8,7 @@ from django.conf import settings
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 256 << 10
-PATIENCE_FOR_HEAD = 3  # Times the client timeout, since some clients connect before they have a request.
+HEAD_TIMEOUT_FACTOR = 3  # A head gets longer than a pause in a body, since some clients connect early.
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -62,7 +62,7 @@ class GuardedProtocol(HttpToolsProtocol):
         super().data_received(b"\r\n".join([*lines, b"", self._received[upgrade.args[0] :]]))
 
     def _set_deadline(self) -> None:
-        seconds = PATIENCE_FOR_HEAD * settings.CLIENT_TIMEOUT_SECONDS
+        seconds = HEAD_TIMEOUT_FACTOR * settings.CLIENT_TIMEOUT_SECONDS
         self._deadline = self._deadline or self.loop.call_later(seconds, self.transport.close)
 
     def _clear_deadline(self) -> None:

@@ -15,7 +15,7 @@ import pytest
 import redis
 
 from cachecore.routing.causes import Cause
-from gateway.server.demo.configuration import LARGE
+from gateway.server.demo.launch import LARGE
 from tests.admin.test_login import cookies_of, get, log_in
 from tests.harness.gateway import Gateway
 from tests.harness.processes import unused_port, wait_for

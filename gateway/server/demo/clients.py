@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import ClientError, ClientSession
 
-from gateway.server.demo.configuration import LARGE, SMALL
+from gateway.server.demo.launch import LARGE, SMALL
 from gateway.server.demo.provider import MISHAP_HEADER, Mishap
 from models_config.interfaces import Interface
 
@@ -18,7 +18,7 @@ OPENING_CONVERSATIONS = 26
 OPENING_PAUSE_SECONDS = 0.15
 PAUSE_SECONDS = 2
 TRAFFIC_SECONDS = 3600
-MOST_AT_ONCE = 30
+MAX_CONVERSATIONS = 30
 MISHAP_TURN = 2
 
 
@@ -38,12 +38,12 @@ _MANUAL = "A simulated manual that many conversations begin with. " * 150
 
 
 class Conversation:
-    def __init__(self, habit: Habit, chance: Random) -> None:
+    def __init__(self, habit: Habit, rng: Random) -> None:
         self._habit = habit
-        self._chance = chance
-        self._id = chance.randbytes(8).hex()
-        self._model = SMALL if habit is Habit.SLOW or chance.random() < 0.25 else LARGE
-        self._interface = Interface.MESSAGES if habit is Habit.SENDS_NO_MARKER else chance.choice(list(Interface))
+        self._rng = rng
+        self._id = rng.randbytes(8).hex()
+        self._model = SMALL if habit is Habit.SLOW or rng.random() < 0.25 else LARGE
+        self._interface = Interface.MESSAGES if habit is Habit.SENDS_NO_MARKER else rng.choice(list(Interface))
         self._instructions = self._new_text(150, 600)
         self._messages: list[dict[str, str]] = []
 
@@ -51,7 +51,7 @@ class Conversation:
         if self._habit is Habit.SHARES_A_MANUAL:
             return await self._ask_about_manual(gateway)
         is_brief = self._habit in (Habit.SLOW, Habit.SENDS_NO_MARKER)
-        for turn in range(2 if is_brief else self._chance.randint(4, 14)):
+        for turn in range(2 if is_brief else self._rng.randint(4, 14)):
             headers = {"X-Session-Id": self._id}
             if turn == MISHAP_TURN and self._habit in _MISHAPS:
                 headers[MISHAP_HEADER] = _MISHAPS[self._habit]
@@ -71,7 +71,7 @@ class Conversation:
             await self._send(gateway, {})
 
     async def _send(self, gateway: ClientSession, headers: dict[str, str]) -> None:
-        body = {"model": self._model.name, "stream": self._chance.random() < 0.5} | self._prompt()
+        body = {"model": self._model.name, "stream": self._rng.random() < 0.5} | self._prompt()
         async with gateway.post(self._interface.prefixed_route, json=body, headers=headers) as answer:
             await answer.read()
 
@@ -83,19 +83,19 @@ class Conversation:
         marker = {} if self._habit is Habit.SENDS_NO_MARKER else {"cache_control": {"type": "ephemeral"}}
         return {"max_tokens": 256, "system": self._instructions, "messages": self._messages} | marker
 
-    def _new_text(self, fewest_sentences: int, most_sentences: int) -> str:
-        sentence = f"This is simulated sentence number {self._chance.getrandbits(48)}. "
-        return sentence * self._chance.randint(fewest_sentences, most_sentences)
+    def _new_text(self, min_sentences: int, max_sentences: int) -> str:
+        sentence = f"This is simulated sentence number {self._rng.getrandbits(48)}. "
+        return sentence * self._rng.randint(min_sentences, max_sentences)
 
 
-async def send_traffic(gateway: ClientSession, chance: Random) -> None:
-    """A rush that fills the charts, then a trickle."""
+async def send_traffic(gateway: ClientSession, rng: Random) -> None:
+    """Starts with a rush that fills the charts, and goes on with a trickle."""
     until = time.monotonic() + TRAFFIC_SECONDS
-    seats = asyncio.Semaphore(MOST_AT_ONCE)
+    seats = asyncio.Semaphore(MAX_CONVERSATIONS)
 
     async def converse(habit: Habit, pause_seconds: float) -> None:
         with contextlib.suppress(ClientError, TimeoutError):
-            await Conversation(habit, chance).hold(gateway, pause_seconds)
+            await Conversation(habit, rng).hold(gateway, pause_seconds)
         seats.release()
 
     async with asyncio.TaskGroup() as conversations:

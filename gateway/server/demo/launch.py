@@ -1,4 +1,4 @@
-"""The demo's part in `serve`."""
+"""The demo's deployments, and its part in `serve`. The prices are made up, in the proportions that providers use."""
 
 import contextlib
 import os
@@ -10,9 +10,46 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
-from gateway.server.demo.configuration import document
+
+class Model(NamedTuple):
+    name: str
+    cache_seconds: int
+    pricing: dict[str, str]
+    upstreams: dict[str, dict[str, int]]
+
+
+LARGE = Model(
+    "simulated-large",
+    1800,
+    {"prompt": "0.000005", "completion": "0.000025", "cacheRead": "0.0000005", "cacheWrite": "0.00000625"},
+    {"simulated-east": {"weight": 2}, "simulated-west": {"weight": 1}, "simulated-spare": {"tier": 1}},
+)
+# Its cache is brief, so that some prompts expire while one watches.
+SMALL = Model(
+    "simulated-small",
+    3,
+    {"prompt": "0.000001", "completion": "0.000005", "cacheRead": "0.0000001", "cacheWrite": "0.00000125"},
+    {"simulated-north": {}, "simulated-south": {}},
+)
+MODELS = (LARGE, SMALL)
+
+
+def document(provider_url: str, user_key: str, traffic_key: str) -> dict[str, Any]:
+    """The result has the form of a configuration file."""
+    models = {
+        model.name: {
+            "pinSeconds": model.cache_seconds,
+            "pricing": model.pricing,
+            "upstreams": [
+                {"id": name, "baseUrl": f"{provider_url}/{name}", **fields} for name, fields in model.upstreams.items()
+            ],
+        }
+        for model in MODELS
+    }
+    return {"models": models, "keys": {user_key: {"project": "demo"}, traffic_key: {"project": "simulated-clients"}}}
+
 
 IMPORT_ROOT = Path(__file__).parents[3]
 # They belong to the real installation.
@@ -55,7 +92,7 @@ def isolated_demo() -> Iterator[Demo]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, descriptor = listener.getsockname()[1], listener.fileno()
         command = [sys.executable, "-m", "gateway.server.demo.simulator", folder, str(descriptor)]
-        # In a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
+        # It gets a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
         simulator = subprocess.Popen(
             command, stdin=subprocess.PIPE, text=True, cwd=IMPORT_ROOT, pass_fds=[descriptor], start_new_session=True
         )

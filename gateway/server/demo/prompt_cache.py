@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from models_config.interfaces import Interface
 
 BYTES_PER_TOKEN = 4
-MOST_PREFIXES = 50_000
+MAX_PREFIXES = 50_000
 
 
 class Prefix(NamedTuple):
@@ -25,7 +25,7 @@ class Prefix(NamedTuple):
 
 class Prompt(NamedTuple):
     whole: Prefix
-    cacheable: list[Prefix]  # Shortest first.
+    cacheable: list[Prefix]  # The shortest comes first.
 
 
 class Tokens(NamedTuple):
@@ -64,7 +64,7 @@ class PromptCache:
         read = self.warm_tokens(prompt, now)
         self.evict(prompt)
         self._expiries.update((prefix.digest, now + self._lifetime) for prefix in prompt.cacheable)
-        while len(self._expiries) > MOST_PREFIXES:
+        while len(self._expiries) > MAX_PREFIXES:
             self._expiries.popitem(last=False)
         return Tokens(prompt.whole.tokens, read, self.warm_tokens(prompt, now) - read)
 

@@ -11,14 +11,14 @@ from typing import Any
 
 from aiohttp import web
 
-from gateway.server.demo.configuration import MODELS, Model
+from gateway.server.demo.launch import MODELS, Model
 from gateway.server.demo.prompt_cache import Prefix, PromptCache, read_prompt
 from gateway.server.demo.replies import REPLIES, Reply
 from models_config.interfaces import Interface
 
 MISHAP_HEADER = "X-Simulate"
 MAX_BODY_BYTES = 65 << 20
-MOST_STORED_RESPONSES = 10_000
+MAX_STORED_RESPONSES = 10_000
 SECONDS_PER_EVENT = 0.004
 
 
@@ -65,7 +65,7 @@ class SimulatedUpstream:
         reply = REPLIES[interface](uuid.uuid4().hex, int(now), {"model": self._model.name} | body, text, tokens)
         if interface is Interface.RESPONSES:
             self._stored[reply.whole()["id"]] = [prompt.whole, prompt.whole.then("assistant", text)]
-            if len(self._stored) > MOST_STORED_RESPONSES:
+            if len(self._stored) > MAX_STORED_RESPONSES:
                 self._stored.popitem(last=False)
         return await _stream(request, reply) if body.get("stream") else web.json_response(reply.whole())
 
@@ -101,6 +101,6 @@ async def _stream(request: web.Request, reply: Reply) -> web.StreamResponse:
 
 
 def _error(status: int, kind: str, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    """In a shape that the clients of all three interfaces read."""
+    """The clients of all three interfaces can read this shape."""
     body = {"type": "error", "error": {"type": kind, "message": message}}
     return web.json_response(body, status=status, headers=headers)

@@ -7,6 +7,8 @@ input.
 
 import asyncio
 import contextlib
+import json
+import shlex
 import shutil
 import socket
 import sys
@@ -16,8 +18,41 @@ from random import Random
 from aiohttp import ClientError, ClientSession, web
 
 from gateway.server.demo.clients import send_traffic
+from gateway.server.demo.launch import LARGE
 from gateway.server.demo.provider import provider_application
-from gateway.server.demo.welcome import welcome
+from models_config.interfaces import Interface
+
+_FIRST_TURN = [
+    {
+        "role": "system",
+        "content": "You are the guide to Warmgate, a gateway that keeps each conversation on its warm cache.",
+    },
+    {"role": "user", "content": "Is my prompt cached?"},
+]
+_SECOND_TURN = [*_FIRST_TURN, {"role": "assistant", "content": "Not yet."}, {"role": "user", "content": "And now?"}]
+
+
+def welcome(url: str, key: str, data_dir: Path) -> str:
+    return f"""
+This is a demo. Its upstreams, clients and prices are simulated, and its data is removed when it stops.
+Data folder: {data_dir}
+Client key: {key}
+
+A conversation's first turn misses the cache:
+
+{_curl(url, key, _FIRST_TURN)}
+
+Its second turn goes to the same upstream, and hits:
+
+{_curl(url, key, _SECOND_TURN)}
+"""
+
+
+def _curl(url: str, key: str, messages: list[dict[str, str]]) -> str:
+    headers = ["-H", f"Authorization: Bearer {key}", "-H", "Content-Type: application/json"]
+    body = json.dumps({"model": LARGE.name, "messages": messages})
+    return shlex.join(["curl", "-i", url + Interface.CHAT.prefixed_route, *headers, "-d", body, "-w", r"\n"])
+
 
 POLL_SECONDS = 0.1
 
