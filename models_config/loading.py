@@ -12,7 +12,7 @@ from models_config.interfaces import Interface
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
 from models_config.prices import parse_prices
 from models_config.snapshot import BodyRules, Caller, Limit, Measure, Period, Service, Snapshot, Target, Timeouts
-from models_config.upstream_secrets import parsed_json
+from models_config.validators import parsed_json
 
 ALWAYS_RETRIED = frozenset({401, 403, 429, 500, 502, 503, 504, 529})
 DEFAULT_ROLE = "default"

@@ -1,19 +1,31 @@
 """What operators configure. The request path never reads these: it reads the snapshot made from them."""
 
+import json
 import secrets
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
 from django.contrib.admin.models import LogEntry
-from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
-from models_config import interface_options, upstream_secrets, validators
+from models_config import validators
 from models_config.encryption import EncryptedTextField, digest_client_key
 from models_config.interfaces import Interface, Node
-from models_config.price_form import canonical_pricing
 
 NAME_LENGTH = 200
+SECRET_NAMES = ("key", "secretExtraData")
+
+
+class Secret(NamedTuple):
+    """Says which of an upstream's secrets is meant. Without an interface it is the upstream's own."""
+
+    name: str
+    interface: Interface | None = None
+
+    def __str__(self) -> str:
+        return f"interfaces.{self.interface}.{self.name}" if self.interface else self.name
 
 
 def _name(label: str, help_text: str, *, unique: bool = False) -> models.CharField[str, str]:
@@ -175,24 +187,9 @@ class Deployment(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def clean(self) -> None:
-        """Also brings the JSON fields into their one stored spelling."""
-        # Django runs no validator on an empty value, whatever its type.
-        for name in ("fields_hashing_order", "retriable_error_codes"):
-            setattr(self, name, getattr(self, name) or [])
-        for name in ("defaults", "responses_defaults", "default_headers"):
-            setattr(self, name, getattr(self, name) or {})
-        self.pricing = canonical_pricing(self.pricing or {})
-        if self.interfaces is not None:
-            self.interfaces = interface_options.clean_for_deployment(self.interfaces, self.base_url)
-            if not (self.interfaces or self.endpoint or self.responses_endpoint):
-                raise ValidationError("interfaces: none is listed. List one, or leave the field out to serve all.")
-
     @property
     def uses_adapter(self) -> bool:
-        # An upstream's validation asks this even when the deployment's own has failed.
-        listed = self.interfaces.values() if isinstance(self.interfaces, dict) else ()
-        per_interface = (options.get("baseUrl") for options in listed if isinstance(options, dict))
+        per_interface = (options.get("baseUrl") for options in (self.interfaces or {}).values())
         return bool(self.base_url or self.endpoint or self.responses_endpoint or any(per_interface))
 
     def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
@@ -248,14 +245,21 @@ class Upstream(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def clean(self) -> None:
-        """Its errors belong to no field, so that a form may leave out or replace any of them."""
-        self.interfaces = interface_options.clean_for_upstream(self.interfaces or {})
-        upstream_secrets.validate(self)
-        per_interface = (options.get("endpoint") for options in self.interfaces.values())
-        has_url = self.base_url or self.endpoint or self.responses_endpoint or any(per_interface)
-        if not has_url and hasattr(self, "deployment") and not self.deployment.uses_adapter:
-            raise ValidationError("An upstream that is called directly needs a base URL or a complete endpoint.")
+    def get_secrets(self) -> dict[Secret, str]:
+        """Those that are set, whichever column holds them."""
+        found = {Secret("key"): self.key, Secret("secretExtraData"): self.secret_extra_data}
+        for interface, options in json.loads(self.interface_secrets or "{}").items():
+            found |= {Secret(name, Interface(interface)): value for name, value in options.items()}
+        return {secret: value for secret, value in found.items() if value}
+
+    def set_secrets(self, values: Mapping[Secret, str]) -> None:
+        """Replaces them all."""
+        self.key, self.secret_extra_data = (values.get(Secret(name), "") for name in SECRET_NAMES)
+        by_interface: dict[str, dict[str, str]] = {}
+        for secret, value in values.items():
+            if secret.interface and value:
+                by_interface.setdefault(secret.interface, {})[secret.name] = value
+        self.interface_secrets = json.dumps(by_interface, sort_keys=True) if by_interface else ""
 
 
 class ClientKey(models.Model):

@@ -1,13 +1,23 @@
-"""A counter that rises in the same transaction as each edit, so that workers can poll one number.
+"""The lock that every edit takes, and a counter that rises with each, so that workers can poll one number.
 
-It follows Django's signals. After `QuerySet.update` or a bulk write, call `bump` yourself.
+The counter follows Django's signals. After `QuerySet.update` or a bulk write, call `bump` yourself.
 """
 
-from django.db import connection
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import connection, transaction
 from django.db.models import F
 from django.db.models.signals import m2m_changed, post_delete, post_save
 
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+
+
+@contextmanager
+def locked() -> Iterator[Installation]:
+    """A transaction that begins by locking one row, so that writers neither interleave nor deadlock."""
+    with transaction.atomic():
+        yield Installation.objects.select_for_update().get()
 
 
 def track_edits() -> None:

@@ -1,14 +1,15 @@
-"""Field rules that the admin and the importer share. No message quotes a URL or a secret."""
+"""Rules for single columns, which the admin and the schema both apply. No message quotes a URL or a secret."""
 
+import json
 import math
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 from django.core.exceptions import ValidationError
 
 from models_config.interfaces import Interface, Node
-from models_config.prices import PriceError, parse_prices
 
 MAX_JSON_DEPTH = 100
 
@@ -112,8 +113,15 @@ def validate_hashing_order(designators: object) -> None:
 
 
 def validate_pricing(pricing: object) -> None:
-    try:
-        parse_prices(pricing)
-    except PriceError as error:
-        raise ValidationError(str(error)) from None
+    """The schema checks the rates themselves."""
     validate_storable(pricing)
+
+
+def parsed_json(text: str) -> Any:
+    """None if it is no JSON that could be stored."""
+    try:
+        value = json.loads(text)
+        validate_storable(value)
+    except (ValueError, RecursionError, ValidationError):
+        return None
+    return value

@@ -1,34 +1,24 @@
 """What all configuration pages share: one writer at a time, no lost update, and a readable history."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from django import forms
 from django.contrib import admin
-from django.db import models, transaction
+from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import salted_hmac
 from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
 
-from models_config.admin.change_messages import describe_change
-from models_config.models import Installation
+from models_config import revision
+from models_config.writing import history
 
 Row = TypeVar("Row", bound=models.Model)
 
-_BOOKKEEPING = ("revision", "imported_digest")
 
-
-@contextmanager
-def sole_writer(request: HttpRequest) -> Iterator[None]:
-    """Takes the row that an import takes first, so that the two neither interleave nor deadlock."""
-    if request.method != "POST":
-        yield
-        return
-    with transaction.atomic():
-        Installation.objects.select_for_update().get()
-        yield
+def sole_writer(request: HttpRequest) -> AbstractContextManager[object]:
+    return revision.locked() if request.method == "POST" else nullcontext()
 
 
 class VersionedForm(forms.ModelForm[Row]):
@@ -38,7 +28,8 @@ class VersionedForm(forms.ModelForm[Row]):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.initial["version"] = _version_of(self.instance) if self.instance.pk else ""
+        self.stored = history.as_stored(self.instance)
+        self.initial["version"] = _version_of(self.stored) if self.stored else ""
 
     def clean(self) -> dict[str, Any]:
         super().clean()
@@ -53,9 +44,8 @@ class VersionedForm(forms.ModelForm[Row]):
 
 def _version_of(row: models.Model) -> str:
     """Keyed, since the state includes secrets."""
-    owned = [getattr(row, link.name).all() for link in row._meta.related_objects if link.one_to_many]
-    rows = [row, *(child for children in owned for child in children)]
-    state = [forms.model_to_dict(each, exclude=_BOOKKEEPING) for each in rows]
+    rows = [row, *(child for link in history.owned_links(row) for child in getattr(row, link.name).all())]
+    state = [forms.model_to_dict(each, exclude=history.BOOKKEEPING) for each in rows]
     return salted_hmac("form version", repr(state), algorithm="sha256").hexdigest()
 
 
@@ -91,7 +81,7 @@ class ConfigAdmin(admin.ModelAdmin[Row]):
         return lookup.partition("__")[0] in self.list_filter and super().lookup_allowed(lookup, value, request)
 
     def construct_change_message(self, request: HttpRequest, form: Any, formsets: Any, add: bool = False) -> Any:
-        return describe_change(form, formsets or [], is_new=add)
+        return history.describe_change(form.stored, form.instance)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """In place of Django's list, which names link tables."""

@@ -3,14 +3,15 @@
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ValidationError
 
-from models_config import interface_options, validators
+from models_config import validators
 from models_config.admin.base import VersionedForm
-from models_config.admin.fields import ObjectField, PriceField, StatusesField, per_million, per_token
+from models_config.admin.fields import ObjectField, PriceField, StatusesField, parse_as
 from models_config.endpoints import adapter_for
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment
+from models_config.prices import RATE_LABELS, per_million, per_token
+from models_config.writing import checks
 
 ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
 PRICE_FIELDS = {
@@ -42,11 +43,11 @@ class DeploymentForm(VersionedForm[Deployment]):
         {"anthropicMessages": {"defaults": {"max_tokens": 4096}}},
         "As in the configuration file: baseUrl, features, defaults, defaultHeaders and overridePaths.",
     )
-    price_input = PriceField("Input price")
-    price_output = PriceField("Output price")
-    price_cache_read = PriceField("Cache read price", "as input")
-    price_cache_write = PriceField("Cache write price", "as input")
-    price_cache_write_long = PriceField("1-hour write price", "as cache write")
+    price_input = PriceField(RATE_LABELS["prompt"])
+    price_output = PriceField(RATE_LABELS["completion"])
+    price_cache_read = PriceField(RATE_LABELS["cacheRead"], "as input")
+    price_cache_write = PriceField(RATE_LABELS["cacheWrite"], "as input")
+    price_cache_write_long = PriceField(RATE_LABELS["cacheWriteLong"], "as cache write")
     price_rules = ObjectField(
         "Price trees",
         {"prompt": _TREE},
@@ -89,6 +90,12 @@ class DeploymentForm(VersionedForm[Deployment]):
         for name in self.fields.keys() & ADAPTER_URLS:
             self.fields[name].validators = [*self.fields[name].validators, validators.validate_url]
 
+    def clean_price_rules(self) -> Any:
+        return parse_as("ModelSection", pricing=self.cleaned_data["price_rules"]).pricing.stored()
+
+    def clean_interface_options(self) -> Any:
+        return parse_as("ModelSection", interfaces=self.cleaned_data["interface_options"]).columns()["interfaces"]
+
     def clean(self) -> dict[str, Any]:
         data = super().clean()
         self._gather_prices(data)
@@ -104,24 +111,14 @@ class DeploymentForm(VersionedForm[Deployment]):
 
     def _gather_prices(self, data: dict[str, Any]) -> None:
         rules = data.get("price_rules", {})
-        try:
-            validators.validate_pricing(rules)
-        except ValidationError as error:
-            self.add_error("price_rules", error)
-            return
         plain = {rate: per_token(data[name]) for name, rate in PRICE_FIELDS.items() if data.get(name)}
         for name, rate in PRICE_FIELDS.items():
             if rate in plain and rate in rules:
                 self.add_error(name, f"A price tree sets this too. Remove “{rate}” there, or leave this empty.")
-        self.instance.pricing = rules | plain
+        self.instance.pricing = parse_as("ModelSection", pricing=rules | plain).pricing.stored()
 
     def _gather_interfaces(self, data: dict[str, Any]) -> None:
-        try:
-            options = interface_options.clean_for_deployment(data["interface_options"], data["base_url"])
-        except ValidationError as error:
-            self.add_error("interface_options", error)
-            return
-        ticked = data["serves"]
+        options, ticked = data["interface_options"], data["serves"]
         edited = Deployment(**{name: data[name] for name in ADAPTER_URLS})
         complete = {Interface.CHAT: edited.endpoint, Interface.RESPONSES: edited.responses_endpoint}
         # Listing an interface would move it from its complete URL to the base URL.
@@ -133,6 +130,8 @@ class DeploymentForm(VersionedForm[Deployment]):
                 self.add_error("serves", f"{each.label} has options or an adapter URL. Remove them, or tick it.")
             elif each in ticked and not _offers(edited, each):
                 self.add_error("serves", f"{each.label} has no adapter URL. Give it one, or untick it.")
+        for problem in checks.deployment_problems(edited):
+            self.add_error("interface_options", str(problem))
         self.instance.interfaces = edited.interfaces
 
 

@@ -12,12 +12,12 @@ from django.utils.html import format_html
 
 from models_config.admin.base import ConfigAdmin
 from models_config.admin.deployment_form import ADAPTER_URLS, PRICE_FIELDS, DeploymentForm
-from models_config.admin.fields import per_million
-from models_config.admin.secret_fields import ask_for_secrets_again
+from models_config.admin.fields import ask_for_secrets_again
 from models_config.admin.upstream_form import UpstreamForm, UpstreamFormSet
 from models_config.admin.upstreams import summary_of
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
+from models_config.prices import per_million
 
 _TIMEOUTS = ("connect_timeout", "header_timeout", "idle_timeout")
 _DEFAULTS = ("defaults", "responses_defaults", "default_headers", "request_stream_usage")

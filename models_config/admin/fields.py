@@ -1,17 +1,27 @@
-"""Form fields for values that people type in another form than the one in which they are stored."""
+"""Form fields for values that people type in another form than the one in which they are stored, and for secrets."""
 
 import json
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 
-from models_config.prices import MAX_RATE
+from models_config.errors import ConfigError
+from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
 from models_config.validators import validate_object, validate_statuses
 
-_PLAIN_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,100})?|\.[0-9]{1,100}")
+
+def parse_as(section: str, masks_names: bool = False, **fields: Any) -> Any:
+    """Reads what was typed into a JSON box as the same fields of a section in a file."""
+    from models_config.schema import sections  # Workers load the admin, and should not wait for pydantic.
+
+    try:
+        return getattr(sections, section).parse(fields, masks_names=masks_names)
+    except ConfigError as error:
+        raise ValidationError([str(problem) for problem in error.problems]) from None
 
 
 class PriceField(forms.CharField):
@@ -25,21 +35,8 @@ class PriceField(forms.CharField):
         return str(super().to_python(value)).removeprefix("$").strip()
 
     def validate(self, value: str) -> None:
-        if value and not (_PLAIN_NUMBER.fullmatch(value) and Decimal(per_token(value)) <= MAX_RATE):
+        if value and not (PLAIN_NUMBER.fullmatch(value) and Decimal(per_token(value)) <= MAX_RATE):
             raise ValidationError("Enter US dollars per million tokens, such as 3 or 0.25.")
-
-
-def per_token(per_million_tokens: str) -> str:
-    return _with_point_moved(per_million_tokens, -6)
-
-
-def per_million(rate: object) -> str | None:
-    """None for a rate that is no plain number, such as a tree."""
-    return _with_point_moved(rate, 6) if isinstance(rate, str) and _PLAIN_NUMBER.fullmatch(rate) else None
-
-
-def _with_point_moved(number: str, places: int) -> str:
-    return f"{Decimal(f'{number}e{places}'):f}"  # Arithmetic would round to 28 digits.
 
 
 class StatusesField(forms.CharField):
@@ -90,3 +87,46 @@ class ObjectField(forms.CharField):
             return json.dumps(initial or {}, sort_keys=True) != json.dumps(self.to_python(data), sort_keys=True)
         except ValidationError:
             return True
+
+
+class SecretInput(forms.PasswordInput):
+    template_name = "models_config/secret_input.html"
+    is_stored = False
+    wants_clearing = False
+
+    def __init__(self) -> None:
+        # Without "new-password", browsers fill in the operator's own login, which would go to the provider.
+        super().__init__({"autocomplete": "new-password", "class": "vTextField"})
+
+    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> Any:
+        self.wants_clearing = f"{name}-clear" in data
+        return data.get(name)
+
+    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
+        attrs = (attrs or {}) | ({"placeholder": "Stored. Leave empty to keep it."} if self.is_stored else {})
+        return super().get_context(name, None, attrs) | {"is_stored": self.is_stored, "clear": self.wants_clearing}
+
+
+class SecretField(forms.CharField):
+    """It cleans to None to keep what is stored, to "" to clear it, or to the new secret."""
+
+    widget: SecretInput
+
+    def __init__(self, label: str, help_text: str, **options: Any) -> None:
+        super().__init__(label=label, required=False, help_text=help_text, widget=SecretInput(), **options)
+
+    def clean(self, value: Any) -> str | None:
+        typed: str = super().clean(value)
+        if typed and self.widget.wants_clearing:
+            raise ValidationError("Either enter a new value or tick “Clear”, not both.")
+        return typed or ("" if self.widget.wants_clearing else None)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return bool(self.to_python(data)) or self.widget.wants_clearing
+
+
+def ask_for_secrets_again(form: forms.BaseForm) -> None:
+    """For a form that is shown again, or the next save would quietly go without what was typed."""
+    for name, field in form.fields.items():
+        if isinstance(field, SecretField) and form[name].data and name not in form.errors:
+            form.add_error(name, "Enter this again. It was not saved, and a secret is never sent back to the browser.")

@@ -1,18 +1,16 @@
-"""The upstreams on a deployment's page, and the rule that a stored secret follows no change of host."""
+"""The upstreams on a deployment's page."""
 
 import copy
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.utils.text import capfirst
 
-from models_config import interface_options, upstream_secrets, validators
-from models_config.admin.fields import ObjectField
-from models_config.admin.secret_fields import SecretField
-from models_config.hosts import secrets_to_enter_again
-from models_config.interfaces import Interface
-from models_config.models import Deployment, Upstream
-from models_config.upstream_secrets import SECRET_NAMES, Secret
+from models_config import validators
+from models_config.admin.fields import ObjectField, SecretField, parse_as
+from models_config.models import Deployment, Secret, Upstream
+from models_config.writing import checks
 
 _OWN_SECRETS = {"key": Secret("key"), "secret_extra_data": Secret("secretExtraData")}
 _SECRETS_EXAMPLE = '{"anthropicMessages": {"key": "…"}}'
@@ -45,7 +43,7 @@ class UpstreamForm(forms.ModelForm[Upstream]):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.stored_secrets = upstream_secrets.read(self.instance)
+        self.stored_secrets = self.instance.get_secrets()
         self.entered_secrets: dict[Secret, str] = {}  # An empty one is cleared.
         for name, field in self.fields.items():
             if isinstance(field, SecretField):
@@ -65,8 +63,11 @@ class UpstreamForm(forms.ModelForm[Upstream]):
     def clean_extra_data(self) -> str:
         return str(self.cleaned_data["extra_data"] if "extra_data" in self.changed_data else self.instance.extra_data)
 
-    def clean_interfaces(self) -> dict[str, Any]:
-        return interface_options.clean_for_upstream(self.cleaned_data["interfaces"])
+    def clean_interfaces(self) -> Any:
+        given = parse_as("UpstreamSection", interfaces=self.cleaned_data["interfaces"])
+        if given.secrets():
+            raise ValidationError("These options are stored as plain text. Put secrets under “Secrets by interface”.")
+        return given.columns()["interfaces"]
 
     def clean_interface_secrets(self) -> str | None:
         typed: str | None = self.cleaned_data["interface_secrets"]
@@ -88,9 +89,17 @@ class UpstreamForm(forms.ModelForm[Upstream]):
     def _post_clean(self) -> None:
         """Django would copy the secret fields to the row as they came, where an empty one means “keep”."""
         typed = {name: self.cleaned_data.pop(name, None) for name in (*_OWN_SECRETS, "interface_secrets")}
-        upstream_secrets.write(self.instance, self.stored_secrets | self.entered_secrets)
+        self.instance.set_secrets(self.stored_secrets | self.entered_secrets)
         super()._post_clean()  # type: ignore[misc]
         self.cleaned_data |= typed
+
+    def check(self, stored: Upstream | None) -> None:
+        """Shows the write service's objections, beside the secret if they concern one."""
+        fields = {str(secret): "interface_secrets" for secret in self.stored_secrets}
+        fields |= {str(secret): name for name, secret in _OWN_SECRETS.items()}
+        for problem in checks.upstream_problems(self.instance, stored, self.entered_secrets):
+            field = fields.get(problem.place)
+            self.add_error(field, str(capfirst(problem.message) if field else problem))
 
 
 class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm]):
@@ -103,10 +112,10 @@ class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm
         for form in self.forms:
             if form in removed or form.errors or not form.cleaned_data:
                 continue
-            if form.instance.pk in kept:
-                _refuse_new_hosts(kept[form.instance.pk], form)
-            elif form.instance.name in names:
+            if form.instance.pk not in kept and form.instance.name in names:
                 form.add_error("name", "Another upstream of this deployment has this id.")
+            form.instance.deployment = self.instance
+            form.check(kept.get(form.instance.pk))
             names.add(form.instance.name)
         for pk in kept.keys() - {form.instance.pk for form in self.forms}:
             self._refuse_new_adapter(kept[pk])
@@ -116,28 +125,17 @@ class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm
         """For an upstream that the request left out."""
         edited = copy.copy(stored)
         edited.deployment = self.instance
-        if secrets_to_enter_again(stored, edited):
+        if checks.secrets_to_enter_again(stored, edited):
             raise ValidationError(f"The secrets of “{stored}” would go to a new host. Open this page again.")
 
 
-def _refuse_new_hosts(stored: Upstream, form: UpstreamForm) -> None:
-    fields = {secret: name for name, secret in _OWN_SECRETS.items()}
-    for secret in secrets_to_enter_again(stored, form.instance):
-        if secret not in form.entered_secrets:
-            what = f"{secret.name} for {secret.interface.label}" if secret.interface else "value"
-            problem = f"The stored {what} would go to a new host. Enter it again, or clear it."
-            form.add_error(fields.get(secret, "interface_secrets"), problem)
-
-
-def _read_interface_secrets(text: str) -> dict[Secret, str]:
-    """Its error quotes nothing, since any part of the text may be a secret."""
-    rules = dict.fromkeys(SECRET_NAMES, interface_options.validate_text)
-    parsed = upstream_secrets.parsed_json(text)
-    try:
-        listed = interface_options.clean_options(parsed, rules)
-    except ValidationError:
-        raise ValidationError(f"Enter JSON such as {_SECRETS_EXAMPLE}, with each secret as a string.") from None
-    return {Secret(name, Interface(each)): value or "" for each in listed for name, value in parsed[each].items()}
+def _read_interface_secrets(text: str) -> Any:
+    """Its errors quote nothing, since any part of the text may be a secret."""
+    typed = validators.parsed_json(text)
+    given = parse_as("UpstreamSection", masks_names=True, interfaces=typed)
+    if typed is None or any(given.columns()["interfaces"].values()):
+        raise ValidationError(f"Enter JSON such as {_SECRETS_EXAMPLE}, with nothing but secrets.")
+    return given.secrets()
 
 
 def _as_from_textarea(text: str) -> str:

@@ -14,7 +14,6 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
-from models_config import upstream_secrets
 from models_config.admin.base import ConfigAdmin, sole_writer
 from models_config.endpoints import provider_url
 from models_config.interfaces import Interface
@@ -42,7 +41,7 @@ class Summary:
 def summary_of(row: Upstream) -> Summary:
     urls = (provider_url(row, interface, through_adapter=True) for interface in Interface)
     hosts = ", ".join(dict.fromkeys(urlsplit(url).netloc for url in urls if url))
-    has_key = any(secret.name == "key" for secret in upstream_secrets.read(row))
+    has_key = any(secret.name == "key" for secret in row.get_secrets())
     return Summary(row.pk, row.deployment_id, row.name, hosts, has_key, row.weight, row.tier, row.draining)
 
 

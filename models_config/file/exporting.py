@@ -1,45 +1,44 @@
-"""The stored configuration in the file's form, without secrets. Importing it changes nothing."""
+"""Stored rows in the file's form, without secrets. Writing one back changes nothing."""
 
 import json
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Model
 
-from models_config.file import columns, hiding
-from models_config.file.columns import Column
-from models_config.file.variables import escape
-from models_config.models import Deployment, Installation, Role, Upstream
-from models_config.upstream_secrets import parsed_json
+from models_config import revision
+from models_config.encryption import EncryptedTextField
+from models_config.file.parsing import escape
+from models_config.models import Deployment, Role, Upstream
+from models_config.schema.base import Section
+from models_config.schema.sections import Features, LimitSection, ModelSection, RoleSection, UpstreamSection
+from models_config.validators import parsed_json
+from models_config.writing import hiding
 
 
 def export_document() -> dict[str, Any]:
     """It has no keys section: only digests are stored, and an empty section would let --prune remove them all."""
-    with transaction.atomic():
-        installation = Installation.objects.select_for_update().get()  # Every edit takes this lock.
+    with revision.locked() as installation:
+        models = Deployment.objects.prefetch_related("upstreams", "roles")
         document = {
             "retriableErrorCodes": installation.retriable_error_codes,
-            "models": {row.name: _model(row) for row in Deployment.objects.prefetch_related("upstreams", "roles")},
-            "roles": {row.name: _role(row) for row in Role.objects.prefetch_related("limits")},
+            "models": {row.name: export_model(row) for row in models},
+            "roles": {row.name: export_role(row) for row in Role.objects.prefetch_related("limits")},
         }
     return dict(escape(document))
 
 
-def _model(row: Deployment) -> dict[str, Any]:
-    model = _set_columns(row, columns.MODEL)
-    if row.interfaces is not None:
-        model["interfaces"] = hiding.hidden(row.interfaces)
+def export_model(row: Deployment) -> dict[str, Any]:
+    model = _fields(row, ModelSection)
     if row.restricted:
         model["userRoles"] = [role.name for role in row.roles.all()]
-    model["features"] = {name: getattr(row, column.name) for name, column in columns.FEATURES.items()}
-    model |= _unless_empty(timeouts=_set_columns(row, columns.TIMEOUTS), pricing=row.pricing)
-    return model | {"upstreams": [_upstream(each) for each in row.upstreams.all()]}
+    # The flags' defaults depend on the other fields, so both are always written.
+    model["features"] = {name: getattr(row, column) for column, (name,) in Features.paths().items()}
+    return model | {"upstreams": [export_upstream(each) for each in row.upstreams.all()]}
 
 
-def _upstream(row: Upstream) -> dict[str, Any]:
-    upstream = _set_columns(row, columns.UPSTREAM) | _unless_empty(interfaces=hiding.hidden(row.interfaces))
+def export_upstream(row: Upstream) -> dict[str, Any]:
+    upstream = _fields(row, UpstreamSection)
     for fields in (upstream, *upstream.get("interfaces", {}).values()):
         members = parsed_json(fields.get("extraData", ""))
         if isinstance(members, dict) and json.dumps(members) == fields["extraData"]:
@@ -47,22 +46,18 @@ def _upstream(row: Upstream) -> dict[str, Any]:
     return upstream
 
 
-def _role(row: Role) -> dict[str, Any]:
-    limits = {limit.deployment: _set_columns(limit, columns.LIMIT) for limit in row.limits.all()}
-    return _unless_empty(limits=limits, costLimit=_set_columns(row, columns.COST_LIMIT))
+def export_role(row: Role) -> dict[str, Any]:
+    limits = {limit.deployment: _fields(limit, LimitSection) for limit in row.limits.all()}
+    return ({"limits": limits} if limits else {}) | _fields(row, RoleSection)
 
 
-def _set_columns(row: Model, group: Mapping[str, Column]) -> dict[str, Any]:
-    """Those that differ from their defaults."""
-    defaults = {field.name: field.get_default() for field in row._meta.fields}
-    fields = {}
-    for name, column in group.items():
-        value = getattr(row, column.name)
-        if value != defaults[column.name]:
-            value = hiding.hidden(value) if column.name in hiding.COLUMNS else value
-            fields[name] = f"{value.normalize():f}" if isinstance(value, Decimal) else value
+def _fields(row: Model, section: type[Section]) -> dict[str, Any]:
+    """The columns that differ from their defaults and are no secrets."""
+    fields: dict[str, Any] = {}
+    columns = {column.name: column for column in row._meta.fields if not isinstance(column, EncryptedTextField)}
+    for name, (*group, last) in section.paths().items():
+        if name in columns and (value := getattr(row, name)) != columns[name].get_default():
+            value = hiding.hidden(value) if name in hiding.COLUMNS else value
+            holder = fields.setdefault(group[0], {}) if group else fields
+            holder[last] = f"{value.normalize():f}" if isinstance(value, Decimal) else value
     return fields
-
-
-def _unless_empty(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value}

@@ -2,148 +2,168 @@
 
 import hmac
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.db.models import Model
 
 from models_config import revision
-from models_config.file import dial_fields, rows
-from models_config.file.errors import ConfigError, Problems, key_place
-from models_config.file.parsing import parse_file
-from models_config.file.read_access import KeyDraft, RoleDraft, read_key, read_role
-from models_config.file.read_models import ModelDraft, read_model
-from models_config.file.report import Change, ImportReport
-from models_config.file.store_access import KeyStore, RoleStore
-from models_config.file.store_models import ModelStore
-from models_config.file.values import Value
-from models_config.file.variables import substitute
-from models_config.models import Deployment, Installation
-from models_config.validators import validate_statuses
+from models_config.encryption import digest_client_key
+from models_config.errors import Problems, child_place, refuse
+from models_config.file.parsing import Variables, parse_file
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit
+from models_config.report import Change, Report
+from models_config.schema import dial_fields
+from models_config.schema.base import Context, fold
+from models_config.schema.sections import FileSection
+from models_config.schema.values import read_key
+from models_config.writing.service import Writer, writing
 
-Draft = TypeVar("Draft")
-
-_SECTIONS = ("models", "roles", "keys", "retriableErrorCodes")
+_DIGESTED = ("models", "roles", "keys", "retriableErrorCodes")
 
 
-@dataclass
-class _Drafts:
-    models: list[ModelDraft]
-    roles: list[RoleDraft]
-    keys: list[KeyDraft]
-
-
-def import_file(path: Path, *, prune: bool = False, dry_run: bool = False) -> ImportReport:
+def import_file(path: Path, *, prune: bool = False, dry_run: bool = False) -> Report:
     return import_document(parse_file(path), prune=prune, dry_run=dry_run)
 
 
-def import_document(document: object, *, prune: bool = False, dry_run: bool = False) -> ImportReport:
-    report = ImportReport(dry_run)
-    sections = _sections(document, report)
-    with transaction.atomic():
-        _apply(sections, Installation.objects.select_for_update().get(), report, prune)
-        transaction.set_rollback(dry_run)
-    return report
+def import_document(document: object, *, prune: bool = False, dry_run: bool = False) -> Report:
+    job = _Import(document, Report(dry_run))
+    with writing(report=job.report) as writer:
+        job.run(writer, prune)
+    return job.report
 
 
-def import_file_if_changed(path: Path) -> ImportReport | None:
+def import_file_if_changed(path: Path) -> Report | None:
     """None if this file, with these variables, is the one last imported here: edits in the admin then stay."""
-    report = ImportReport()
-    sections = _sections(parse_file(path), report)
-    with transaction.atomic():
-        installation = Installation.objects.select_for_update().get()
-        content = b"imported file\0" + json.dumps(sections, sort_keys=True).encode()
-        digest = hmac.digest(installation.pepper.encode(), content, "sha256").hex()
-        if digest == installation.imported_digest:
+    job = _Import(parse_file(path), Report())
+    with writing(report=job.report) as writer:
+        digest = job.digest(writer.installation)
+        if digest == writer.installation.imported_digest:
+            job.problems.raise_any()
             return None
-        _apply(sections, installation, report, prune=False)
+        job.run(writer, prune=False)
         Installation.objects.update(imported_digest=digest)
-    return report
+    return job.report
 
 
-def _sections(document: object, report: ImportReport) -> dict[str, Any]:
-    """The sections that Warmgate reads, with their variables filled in."""
-    if not isinstance(document, dict):
-        raise ConfigError("The file must hold an object with any of models, roles and keys.")
-    if repeated := getattr(document, "repeated", None):
-        raise ConfigError(f"{repeated if repeated.isalpha() else 'A section'}: is given twice.")
-    # As in Compose files, "x-" sections are a home for YAML anchors.
-    skipped = (*dial_fields.SKIPPED_SECTIONS, *(name for name in document if name.startswith("x-")))
-    known = (*_SECTIONS, "rateLimitSchedule")
-    fields = Value(document, "", report).fields(known, skipped, dial_fields.REFUSED_SECTIONS)
-    if schedule := fields.pop("rateLimitSchedule", None):
-        for name, value in schedule.fields(dial_fields.DEFAULT_SCHEDULE).items():
-            if value.text() != dial_fields.DEFAULT_SCHEDULE[name]:
-                value.fail("Warmgate's days begin at 00:00 UTC, and its weeks on Monday.")
-    return substitute({name: value.raw for name, value in fields.items()})
+class _Import:
+    def __init__(self, document: object, report: Report) -> None:
+        if not isinstance(document, dict):
+            refuse("", "The file must hold an object with any of models, roles and keys.")
+        if repeated := getattr(document, "repeated", None):
+            refuse(repeated if repeated.isalpha() else "A section", "is given twice.")
+        self.report, self.problems = report, Problems()
+        # As in Compose files, "x-" sections are a home for YAML anchors.
+        for name in (name for name in document if name.startswith("x-")):
+            report.skip(name, child_place("", name))
+        own = {name: value for name, value in document.items() if not name.startswith("x-")}
+        # Skipped sections go first, since they may hold text that looks like a variable.
+        self._sections = Variables(self.problems).fill(FileSection.with_proper_names(own, Context(report)))
+        self._unfilled = {problem.place for problem in self.problems}
+        self._statuses: list[int] | None = None
+        with self.problems.collect():
+            self._statuses = FileSection.parse(self._sections).retriable_error_codes
 
+    def digest(self, installation: Installation) -> str:
+        read = {name: value for name, value in self._sections.items() if name in _DIGESTED}
+        content = b"imported file\0" + json.dumps(read, sort_keys=True, default=str).encode()
+        return hmac.digest(installation.pepper.encode(), content, "sha256").hex()
 
-def _apply(sections: dict[str, Any], installation: Installation, report: ImportReport, prune: bool) -> None:
-    problems = Problems()
-    drafts = _read(sections, report, problems)
-    roles = RoleStore(report)
-    models, keys = ModelStore(report, roles), KeyStore(report, roles, installation.pepper.encode())
-    _put_each(drafts.roles, roles.put, problems)
-    _put_each(drafts.models, models.put, problems)
-    _put_each(drafts.keys, keys.put, problems)
-    if "retriableErrorCodes" in sections:
-        with problems.collect():
-            _put_statuses(Value(sections["retriableErrorCodes"], "retriableErrorCodes", report), installation)
-    problems.raise_any()
-    if "models" in sections:
-        _settle_unlisted("models", models.unlisted(), report, prune)
-    if "keys" in sections:
-        _settle_unlisted("keys", keys.unlisted(), report, prune)
-    if prune and "roles" in sections:
-        roles.prune({draft.row.name for draft in drafts.roles})
-    _note_idle_limits(drafts.roles, report)
-    if report.changes:
-        revision.bump()
+    def run(self, writer: Writer, prune: bool) -> None:
+        found = Problems()
+        self._put_roles(writer, found)
+        unlisted = {"models": self._put_models(writer, found), "keys": self._put_keys(writer, found)}
+        # A variable that could not be filled in has been reported, and the text in its place means nothing.
+        self.problems += [problem for problem in found if problem.place not in self._unfilled]
+        self.problems.raise_any()
+        if self._statuses not in (None, writer.installation.retriable_error_codes):
+            Installation.objects.update(retriable_error_codes=self._statuses)
+            self.report.changes.append(Change("changed", "retriableErrorCodes"))
+            revision.bump()
+        for section, rows in unlisted.items():
+            if rows and section in self._sections and prune:
+                for place, row in rows.items():
+                    writer.remove(row, place)
+            elif rows and section in self._sections:
+                note = f"stored {section} that the file does not list stay in use: {len(rows)} (see --prune)"
+                self.report.notes.append(note)
+        if prune and "roles" in self._sections:
+            self._prune_roles(writer)
+        self._note_idle_limits()
 
+    def _entries(self, section: str) -> dict[str, Any]:
+        entries = self._sections.get(section)
+        return entries if isinstance(entries, dict) else {}
 
-def _read(sections: dict[str, Any], report: ImportReport, problems: Problems) -> _Drafts:
-    def read_each(section: str, read: Callable[[str, Value], Draft | None]) -> list[Draft]:
-        drafts = []
-        for index, (name, value) in enumerate(Value(sections.get(section, {}), section, report).entries().items()):
+    def _put_roles(self, writer: Writer, problems: Problems) -> None:
+        stored = {row.name: row for row in Role.objects.prefetch_related("limits")}
+        for name, data in self._entries("roles").items():
             with problems.collect():
-                drafts.append(read(name, Value(value.raw, key_place(index), report) if section == "keys" else value))
-        return [draft for draft in drafts if draft is not None]
+                writer.put_role(name, data, stored.get(name), child_place("roles", name))
 
-    return _Drafts(read_each("models", read_model), read_each("roles", read_role), read_each("keys", read_key))
+    def _put_models(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
+        """Returns the stored models that the file does not list, by place."""
+        stored = {row.name: row for row in Deployment.objects.prefetch_related("upstreams", "roles")}
+        for name, data in self._entries("models").items():
+            place = child_place("models", name)
+            if _is_for_embeddings(data):
+                self.report.skip("embedding model", f"{place} (an embedding model)")
+                continue
+            with problems.collect():
+                writer.put_model(name, data, stored.pop(name, None), place)
+        return {child_place("models", name): row for name, row in stored.items()}
+
+    def _put_keys(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
+        """Returns the unlisted keys but for revoked ones, whose rows stay so that no older file can bring them back."""
+        stored = {row.digest: row for row in ClientKey.objects.prefetch_related("roles")}
+        listed, pepper = set(), writer.installation.pepper.encode()
+        for index, (written, data) in enumerate(self._entries("keys").items()):
+            with problems.collect():
+                digest = digest_client_key(pepper, _client_key(written, place := child_place("keys", index)))
+                if digest in listed:
+                    refuse(place, "this key is given twice.")
+                listed.add(digest)
+                writer.put_key(data, stored.pop(digest, ClientKey(digest=digest)), place)
+        unlisted = (row for row in stored.values() if not row.revoked)
+        return {f"client key number {row.pk} (project {row.project})": row for row in unlisted}
+
+    def _prune_roles(self, writer: Writer) -> None:
+        """A role that a model or a key still names loses only its limits, or who may call would change too."""
+        for row in (row for row in Role.objects.all() if row.name not in self._entries("roles")):
+            if row.deployments.exists() or row.keys.exists():
+                writer.put_role(row.name, {}, row, child_place("roles", row.name))
+            else:
+                writer.remove(row, child_place("roles", row.name))
+
+    def _note_idle_limits(self) -> None:
+        """DIAL's roles also limit applications and routes, so this is no error; but it may be a misspelt name."""
+        idle = RoleLimit.objects.exclude(deployment__in=Deployment.objects.values("name"))
+        for role, model in idle.values_list("role__name", "deployment"):
+            if role in self._entries("roles"):
+                place = child_place("roles", role, "limits", model)
+                self.report.notes.append(f"{place} limits nothing, since there is no such model")
 
 
-def _put_each(drafts: Iterable[Draft], put: Callable[[Draft], None], problems: Problems) -> None:
-    for draft in drafts:
-        with problems.collect():
-            put(draft)
+def _client_key(written: str, place: str) -> str:
+    try:
+        key = read_key(written)
+    except ValueError as error:
+        refuse(place, str(error))
+    if not re.fullmatch("[!-~]+", key):
+        refuse(place, "a client key must be printable ASCII text without spaces.")
+    return key
 
 
-def _put_statuses(value: Value, installation: Installation) -> None:
-    statuses = value.integers()
-    if statuses != installation.retriable_error_codes:
-        try:
-            validate_statuses(statuses)
-        except ValidationError as error:
-            value.fail(error.messages[0])
-        Installation.objects.update(retriable_error_codes=statuses)
-        value.report.changes.append(Change("changed", value.place))
+def _is_for_embeddings(model: object) -> bool:
+    """It looks before the fields are checked, since nothing else in such a model matters."""
+    given = _given(model)
+    if "type" in given:
+        return str(given["type"]).strip().lower() == "embedding"
+    is_only_listed = list(_given(given.get("interfaces"))) == [fold(dial_fields.EMBEDDINGS_INTERFACE)]
+    return is_only_listed and not given.keys() & {"endpoint", "responsesendpoint"}
 
 
-def _settle_unlisted(section: str, unlisted: Mapping[str, Model], report: ImportReport, prune: bool) -> None:
-    if prune:
-        for place, row in unlisted.items():
-            rows.remove(report, place, row)
-    elif unlisted:
-        report.notes.append(f"stored {section} that the file does not list stay in use: {len(unlisted)} (see --prune)")
-
-
-def _note_idle_limits(roles: list[RoleDraft], report: ImportReport) -> None:
-    """DIAL's roles also limit applications and routes, so this is no error; but it may be a misspelt name."""
-    models = set(Deployment.objects.values_list("name", flat=True))
-    for draft in roles:
-        idle = (place for place, row in draft.limits.items() if row.deployment not in models)
-        report.notes += [f"{place} limits nothing, since there is no such model" for place in idle]
+def _given(data: object) -> dict[str, Any]:
+    return {fold(name): each for name, each in data.items() if each is not None} if isinstance(data, dict) else {}

@@ -80,7 +80,7 @@ def test_a_price_is_typed_per_million_and_stored_exactly_per_token(operator, typ
         ({"upstreams-0-base_url": "api.openai.com"}, "starts with http"),
         ({"upstreams-0-base_url": ""}, "needs a base URL"),
         ({"upstreams-0-key": "clé"}, "printable ASCII"),
-        ({"upstreams-0-interfaces": '{"chat": {}}'}, "'chat' is none of"),
+        ({"upstreams-0-interfaces": '{"chat": {}}'}, "interfaces.chat: unknown field"),
         ({"base_url": "http://adapter:port"}, "starts with http"),
         ({"endpoint": f"{ADAPTER}/chat"}, "Messages has no adapter URL"),
         ({"endpoint": f"{ADAPTER}/chat", "base_url": ADAPTER, "serves": ["anthropicMessages"]}, "or tick it"),

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from models_config import upstream_secrets
 from models_config.file import import_document
 from models_config.models import Deployment, Upstream
 from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
@@ -39,7 +38,7 @@ def page(db):
 
 
 def secrets():
-    return {str(name): value for name, value in upstream_secrets.read(Upstream.objects.get()).items()}
+    return {str(name): value for name, value in Upstream.objects.get().get_secrets().items()}
 
 
 def test_empty_fields_keep_the_secrets(operator, page):
@@ -101,6 +100,11 @@ def test_a_new_host_needs_the_secrets_again(operator, page, edit):
     assert operator.fields(page)["version"] == before
     operator.save(page, edit | RETYPED)
     assert all(value.startswith("hush-new") for value in secrets().values())
+
+
+def test_a_secret_among_the_plain_options_is_refused(operator, page):
+    answer = operator.submit(page, {"upstreams-0-interfaces": '{"anthropicMessages": {"key": "plain"}}'})
+    assert "Put secrets under" in errors_in(answer)
 
 
 def test_entering_one_secret_does_not_release_the_others(operator, page):

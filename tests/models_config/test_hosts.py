@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from models_config.hosts import secrets_to_enter_again
 from models_config.models import Deployment, Upstream
+from models_config.writing.checks import secrets_to_enter_again
 from tests.models_config.documents import ADAPTER, PROVIDER
 
 ELSEWHERE = "https://elsewhere.example"

@@ -2,8 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from models_config.price_form import canonical_pricing
-from models_config.prices import MAX_TREE_DEPTH, PriceError, parse_prices
+from models_config.errors import ConfigError
+from models_config.prices import parse_prices
+from models_config.schema.pricing import MAX_TREE_DEPTH, Pricing
 
 
 def tree(field="ttl", operator="==", value="1h", if_true="0.2", if_false="0.1"):
@@ -52,23 +53,23 @@ def test_a_tree_compares_a_fact(operator, value, fact, expected):
     ],
 )
 def test_a_bad_price_is_named_by_its_place(pricing, place):
-    with pytest.raises(PriceError) as caught:
-        parse_prices(pricing)
-    assert caught.value.place == place
+    with pytest.raises(ConfigError) as caught:
+        Pricing.parse(pricing)
+    assert [problem.place for problem in caught.value.problems] == [place]
 
 
 def test_a_tree_may_not_be_too_deep():
     rate = "1"
     for _ in range(MAX_TREE_DEPTH):
         rate = tree(if_true=rate)
-    assert parse_prices({"prompt": rate})
-    with pytest.raises(PriceError, match="levels deep"):
-        parse_prices({"prompt": tree(if_true=rate)})
+    assert Pricing.parse({"prompt": rate})
+    with pytest.raises(ConfigError, match="levels deep"):
+        Pricing.parse({"prompt": tree(if_true=rate)})
 
 
 def test_prices_are_stored_in_one_spelling():
     pricing = {"prompt": 3e-07, "completion": "10", "cacheRead": None, "cacheWrite": tree(value=5, if_false="0.10")}
-    assert canonical_pricing(pricing) == {
+    assert Pricing.parse(pricing).stored() == {
         "unit": "token",
         "prompt": "0.0000003",
         "completion": "10",

@@ -23,4 +23,4 @@ class Command(BaseCommand):
             report = import_file(file, prune=prune, dry_run=dry_run)
         except (ConfigError, WrongSecretKeyError) as error:
             raise CommandError(f"Nothing was imported.\n{error}") from None
-        self.stdout.write("\n".join(report.lines(most=None)))
+        self.stdout.write("\n".join(report.lines(limit=None)))

@@ -89,7 +89,7 @@ def test_export_then_import_changes_nothing_even_with_prune(example):
 
 
 def test_rows_as_the_admin_leaves_them_also_come_back_unchanged():
-    deployment = Deployment(name="m", pricing={"prompt": 3e-06}, cache_supported=False)
+    deployment = Deployment(name="m", pricing={"unit": "token", "prompt": "0.000003"}, cache_supported=False)
     own = Upstream(deployment=deployment, name="east", base_url=PROVIDER, extra_data='{\r\n  "region": "eu"\r\n}')
     for row in (deployment, own, Deployment(name="empty")):
         row.full_clean(exclude=["deployment"])

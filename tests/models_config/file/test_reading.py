@@ -39,7 +39,7 @@ def test_a_dial_file_imports_and_what_is_skipped_is_listed():
     assert service(Interface.RESPONSES, "sonnet") is None
     assert load_snapshot().may_call(caller("team-secret-1"), "sonnet")
     skipped = {"applications", "models.sonnet.features.toolsSupported", "models.ada (an embedding model)"}
-    assert {f"skipped {place}" for place in skipped} < set(report.lines(most=None))
+    assert {f"skipped {place}" for place in skipped} < set(report.lines(limit=None))
 
 
 def test_azure_and_a_server_without_a_key_are_called_directly():
@@ -159,7 +159,7 @@ def test_a_limit_on_an_unknown_model_is_kept_and_noted():
         (with_model(userRoles=[""]), "models.m.userRoles: This field cannot be blank"),
         (with_model(timeouts={"idle": 0}), "models.m.timeouts.idle: Ensure this value"),
         (with_model(pricing={"prompt": -1}), "models.m.pricing.prompt: -1 is not between"),
-        (with_model(pricing={"prompt": {"ifTrue": 1}}), "models.m.pricing.prompt.test.field: "),
+        (with_model(pricing={"prompt": {"ifTrue": 1}}), "models.m.pricing.prompt.test: Field required"),
         ({"models": {"a\nb": {"endpoint": ADAPTER}}}, "models.'a\\nb': A name cannot"),
         ({"retriableErrorCodes": [200]}, "retriableErrorCodes: Expected a list of HTTP statuses"),
         ({"keys": [CLIENT_KEY]}, "keys: expected an object, not a list"),
@@ -175,6 +175,24 @@ def test_a_fault_is_named_by_its_place_and_quotes_no_secret(document, start):
     message = refusal(document)
     assert message.startswith(start)
     assert "cret" not in message.replace("secretExtraData", "")
+
+
+def test_every_fault_of_a_file_is_named_at_once():
+    upstreams = [upstream(weight="heavy", baseUrl="nowhere", key="${UNSET_HERE}"), upstream(id="west", teir=1)]
+    document = with_model(pinSeconds=0, pricing={"prompt": "x"}, upstreams=upstreams) | with_key(expiresAt="soon")
+    document |= {"rolls": {}, "roles": {"eng": {"costLimit": {"day": "much", "year": 1}}}}
+    assert sorted(line.split(":")[0] for line in refusal(document).splitlines()) == [
+        "keys[0].expiresAt",
+        "models.m.pinSeconds",
+        "models.m.pricing.prompt",
+        "models.m.upstreams[0].baseUrl",
+        "models.m.upstreams[0].key",
+        "models.m.upstreams[0].weight",
+        "models.m.upstreams[1].teir",
+        "roles.eng.costLimit.day",
+        "roles.eng.costLimit.year",
+        "rolls",
+    ]
 
 
 @pytest.mark.parametrize("written", ["$TEAM_KEY", "%TEAM_KEY%", "$(TEAM_KEY)", "$env:TEAM_KEY", "os.environ/TEAM_KEY"])

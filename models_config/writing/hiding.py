@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from django.db.models import Model
+from pydantic.alias_generators import to_camel
 
-from models_config.file.columns import file_name_of
-from models_config.file.errors import ConfigError
-from models_config.upstream_secrets import parsed_json
+from models_config.errors import child_place, refuse
+from models_config.validators import parsed_json
 
 MARK = "<hidden>"
 COLUMNS = (
@@ -44,7 +44,7 @@ def restore(row: Model, stored: Model | None, place: str) -> list[str]:
     """Puts the stored values where the row has the mark, and returns the places of those fields."""
     restored = []
     for column in COLUMNS:
-        value, inner = getattr(row, column, None), f"{place}.{file_name_of(column)}"
+        value, inner = getattr(row, column, None), child_place(place, to_camel(column))
         if value and MARK in str(value):
             setattr(row, column, _restored(value, getattr(stored, column, None), "", inner))
             restored += [inner] if getattr(row, column) != value else []
@@ -54,14 +54,14 @@ def restore(row: Model, stored: Model | None, place: str) -> list[str]:
 def _restored(value: Any, stored: Any, name: str, place: str) -> Any:
     if isinstance(value, dict):
         old = stored if isinstance(stored, dict) else {}
-        return {key: _restored(each, old.get(key), key, f"{place}.{key}") for key, each in value.items()}
+        return {key: _restored(each, old.get(key), key, child_place(place, key)) for key, each in value.items()}
     if isinstance(value, list):
         olds = dict(enumerate(stored)) if isinstance(stored, list) else {}
         return [_restored(each, olds.get(index), name, f"{place}[{index}]") for index, each in enumerate(value)]
     if not isinstance(value, str) or MARK not in value:
         return value
     if hidden(stored, name) != value:
-        raise ConfigError(f"{place}: nothing stored matches this, so write the credential in place of {MARK}.")
+        refuse(place, f"nothing stored matches this, so write the credential in place of {MARK}.")
     return stored
 
 

@@ -11,7 +11,7 @@ SKIPPED_SECTIONS = (
     *("interceptors", "translators", "plugins", "catalogSchemas", "defaultLocale", "tracing", "$schema"),
 )
 REFUSED_SECTIONS = {"globalInterceptors": _INTERCEPTORS}
-DEFAULT_SCHEDULE = {"timezone": "UTC", "weekStartDay": "Mon", "resetTime": "00:00"}
+ONLY_DEFAULT_SCHEDULE = "Warmgate's days begin at 00:00 UTC, and its weeks on Monday."
 
 SKIPPED_ON_MODEL = (
     *("name", "displayName", "displayVersion", "description", "descriptionKeywords", "intro", "iconUrl", "reference"),
@@ -35,6 +35,7 @@ SKIPPED_FEATURES = (
 
 EMBEDDINGS_INTERFACE = "openaiEmbeddings"
 TRANSLATION = "Warmgate does not translate between interfaces. Remove this interface."
+ONLY_PASSTHROUGH = f"only passthrough is supported. {TRANSLATION}"
 REFUSED_ON_INTERFACE = {
     "translator": TRANSLATION,
     "plugin": "Warmgate runs no plugins. Give this interface an adapter's baseUrl.",

@@ -1,0 +1,1 @@
+"""The one schema of the configuration, for files, the admin's JSON boxes and the management API."""

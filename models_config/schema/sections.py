@@ -1,0 +1,188 @@
+"""Every field of the configuration. The file's names are the camelCase of these, unless a field has an alias."""
+
+from typing import Annotated, Any, NoReturn
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from models_config import validators
+from models_config.interfaces import Interface, Operation
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Secret, Upstream
+from models_config.schema import dial_fields
+from models_config.schema.base import Section, named
+from models_config.schema.pricing import Pricing
+from models_config.schema.values import (
+    CostLimit,
+    CountLimit,
+    ExtraData,
+    Flag,
+    Headers,
+    Integer,
+    JsonObject,
+    Key,
+    Seconds,
+    Text,
+    Time,
+    Url,
+    checked_by,
+)  # fmt: skip
+
+_BY_INTERFACE = named(Interface, skipped=[dial_fields.EMBEDDINGS_INTERFACE])
+
+
+def _only(*allowed: str, otherwise: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if text.lower() not in map(str.lower, allowed):
+            raise ValueError(otherwise.format(text))
+        return text.lower()
+
+    return AfterValidator(check)
+
+
+def _refuse_addresses(_: object) -> NoReturn:
+    raise ValueError("Warmgate does not check addresses. Remove this, and use a firewall.")
+
+
+class Features(Section):
+    table, skipped = Deployment, dial_fields.SKIPPED_FEATURES
+
+    cache_supported: Flag | None = None
+    auto_caching_supported: Flag | None = None
+
+
+class Timeouts(Section):
+    table = Deployment
+
+    connect_timeout: Seconds | None = Field(default=None, alias="connect")
+    header_timeout: Seconds | None = Field(default=None, alias="headers")
+    idle_timeout: Seconds | None = Field(default=None, alias="idle")
+
+
+class ModelInterface(Section):
+    refused = dial_fields.REFUSED_ON_INTERFACE
+
+    base_url: Url | None = None
+    features: Features | None = None
+    defaults: JsonObject | None = None
+    default_headers: Annotated[Headers, checked_by(validators.validate_headers)] | None = None
+    override_paths: Annotated[dict[str, Text], named(Operation)] | None = None
+    mode: Annotated[Text, _only("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH)] = Field("", exclude=True)
+
+
+class Secrets(Section):
+    """They are written and never shown. An omitted one keeps its stored value, and an empty one clears it."""
+
+    key: Annotated[Key, checked_by(validators.validate_header_value)] | None = Field(default=None, exclude=True)
+    secret_extra_data: ExtraData | None = Field(default=None, exclude=True)
+
+    def own_secrets(self, interface: Interface | None = None) -> dict[Secret, str]:
+        values = {"key": self.key, "secretExtraData": self.secret_extra_data}
+        return {Secret(name, interface): value for name, value in values.items() if value is not None}
+
+
+class UpstreamInterface(Secrets):
+    endpoint: Url | None = None
+    extra_data: ExtraData | None = None
+
+
+class UpstreamSection(Secrets):
+    table, skipped = Upstream, dial_fields.SKIPPED_ON_UPSTREAM
+
+    name: Text | None = Field(default=None, alias="id")
+    base_url: Text | None = None
+    endpoint: Text | None = None
+    responses_endpoint: Text | None = None
+    auth_header: Text | None = None
+    extra_data: ExtraData | None = None
+    weight: Integer | None = None
+    tier: Integer | None = None
+    draining: Flag | None = None
+    account: Text | None = None
+    interfaces: Annotated[dict[str, UpstreamInterface], _BY_INTERFACE] = {}
+
+    def secrets(self) -> dict[Secret, str]:
+        """All that were given, for the upstream and for its interfaces."""
+        found = self.own_secrets()
+        for name, options in self.interfaces.items():
+            found |= options.own_secrets(Interface(name))
+        return found
+
+
+class ModelSection(Section):
+    table, skipped, refused = Deployment, dial_fields.SKIPPED_ON_MODEL, dial_fields.REFUSED_ON_MODEL
+
+    type: Annotated[Text, _only("chat", "completion", otherwise="expected chat or embedding, not {!r}.")] = "chat"
+    override_name: Text | None = None
+    base_url: Text | None = None
+    endpoint: Text | None = None
+    responses_endpoint: Text | None = None
+    interfaces: Annotated[dict[str, ModelInterface], _BY_INTERFACE] | None = None
+    user_roles: list[Text] | None = None
+    features: Features = Field(default_factory=Features)
+    fields_hashing_order: list[Text] | None = None
+    pin_seconds: Integer | None = None
+    pricing: Pricing | None = None
+    defaults: JsonObject | None = None
+    responses_defaults: JsonObject | None = None
+    default_headers: Headers | None = None
+    request_stream_usage: Flag | None = None
+    max_retry_attempts: Integer | None = None
+    retriable_error_codes: list[Integer] | None = None
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    upstreams: list[UpstreamSection] | None = None
+
+
+class LimitSection(Section):
+    table = RoleLimit
+
+    tokens_minute: CountLimit = Field(default=None, alias="minute")
+    tokens_day: CountLimit = Field(default=None, alias="day")
+    tokens_week: CountLimit = Field(default=None, alias="week")
+    tokens_month: CountLimit = Field(default=None, alias="month")
+    requests_hour: CountLimit = Field(default=None, alias="requestHour")
+    requests_day: CountLimit = Field(default=None, alias="requestDay")
+
+
+class Budget(Section):
+    table = Role
+
+    cost_minute: CostLimit = Field(default=None, alias="minute")
+    cost_day: CostLimit = Field(default=None, alias="day")
+    cost_week: CostLimit = Field(default=None, alias="week")
+    cost_month: CostLimit = Field(default=None, alias="month")
+
+
+class RoleSection(Section):
+    table, skipped = Role, dial_fields.SKIPPED_ON_ROLE
+
+    limits: dict[str, LimitSection] = {}
+    cost_limit: Budget = Field(default_factory=Budget)
+
+
+class KeySection(Section):
+    table, skipped = ClientKey, dial_fields.SKIPPED_ON_KEY
+
+    project: Text | None = None
+    role: Text = ""
+    roles: list[Text] = []
+    label: Text | None = None
+    expires_at: Time = None
+    key: Text | None = Field(default=None, exclude=True)  # DIAL's files may repeat the entry's name here.
+    allowed_ip_address_ranges: Annotated[None, BeforeValidator(_refuse_addresses)] = Field(default=None, exclude=True)
+
+
+class Schedule(Section):
+    timezone: Annotated[Text, _only("UTC", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+    week_start_day: Annotated[Text, _only("Mon", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+    reset_time: Annotated[Text, _only("00:00", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+
+
+class FileSection(Section):
+    """Models, roles and keys are parsed one by one, so that no path holds a client key."""
+
+    table, skipped, refused = Installation, dial_fields.SKIPPED_SECTIONS, dial_fields.REFUSED_SECTIONS
+
+    models: dict[Any, Any] | None = None
+    roles: dict[Any, Any] | None = None
+    keys: dict[Any, Any] | None = None
+    retriable_error_codes: list[Integer] | None = None
+    rate_limit_schedule: Schedule | None = None

@@ -1,0 +1,141 @@
+"""The types of single values, which accept what people really write: quoted numbers, `yes` for true, and so on."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+
+from django.core.exceptions import ValidationError
+from pydantic import AfterValidator, BeforeValidator
+
+from models_config import validators
+
+FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+MAX_EXPONENT = 400
+
+_UNLIMITED_COUNT = 2**63 - 1  # DIAL writes "no limit" as Java's Long.MAX_VALUE.
+_UNLIMITED_COST = 10**9
+_THOUSANDS_DOT = re.compile(r"[0-9]{1,3}\.[0-9]{3}")
+_FOREIGN_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|%\w+%|\$\(\w+\)|(\$env:|os\.environ/)\w+")
+
+
+class Number(str):
+    """A number as it was written, so that a price stays exact and an id such as 1.10 keeps its zero."""
+
+    __slots__ = ()
+
+
+def kind_of(value: object) -> str:
+    kinds = {bool: "true or false", Number | int | float: "a number", str: "text", list: "a list", dict: "an object"}
+    return next((name for kind, name in kinds.items() if isinstance(value, kind)), "an empty value")
+
+
+def checked_by(validator: Callable[[Any], object]) -> AfterValidator:
+    """Applies one of Django's validators to a value that is not empty."""
+    return AfterValidator(lambda value: run_validator(validator, value) if value else value)
+
+
+def run_validator(validator: Callable[[Any], object], value: Any) -> Any:
+    try:
+        validator(value)
+    except ValidationError as error:
+        raise ValueError(" ".join(error.messages)) from None
+    return value
+
+
+def read_text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+        raise ValueError(f"expected text, not {kind_of(value)}.")
+    return str(value).strip()
+
+
+def read_key(value: object) -> str:
+    """Another tool's way to name a variable would be a key that anybody can guess."""
+    if _FOREIGN_VARIABLE.fullmatch(key := read_text(value)):
+        raise ValueError("this looks like the name of a variable. Write it as ${NAME}.")
+    return key
+
+
+def read_number(value: object) -> Decimal:
+    try:
+        number = Decimal(read_text(value))
+    except (ValueError, InvalidOperation):
+        number = Decimal("NaN")
+    if not number.is_finite() or abs(number.adjusted()) > MAX_EXPONENT:
+        raise ValueError(f"expected a number such as 1500 or 0.25, not {_shown(value)}.")
+    return number
+
+
+def _integer(value: object) -> int:
+    number = read_number(value)
+    if _THOUSANDS_DOT.fullmatch(str(value)):
+        raise ValueError(f"write {_shown(value)} without a dot, which may separate thousands or decimals.")
+    if number != int(number):
+        raise ValueError(f"expected a whole number, not {_shown(value)}.")
+    return int(number)
+
+
+def _flag(value: object) -> bool:
+    if (flag := FLAGS.get(str(value).strip().lower())) is None:
+        raise ValueError(f"expected true or false, not {_shown(value)}.")
+    return flag
+
+
+def _time(value: object) -> datetime | None:
+    text = read_text(value)
+    try:
+        time = datetime.fromisoformat(text) if text else None
+        return time and (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("expected a date or a time such as 2030-01-31 or 2030-01-31T18:00:00Z.") from None
+
+
+def _count_limit(value: object) -> int | None:
+    return None if read_number(value) >= _UNLIMITED_COUNT else max(_integer(value), 0)
+
+
+def _cost_limit(value: object) -> Decimal | None:
+    amount = read_number(value)
+    return None if amount >= _UNLIMITED_COST else max(Decimal(0), amount.normalize())
+
+
+def _json(value: Any) -> Any:
+    """Reads JSON that is passed on as it is. Only its numbers need converting."""
+    if isinstance(value, dict):
+        return {name: _json(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_json(each) for each in value]
+    if isinstance(value, Number):
+        return int(read_number(value)) if value.lstrip("+-").isdigit() else float(read_number(value))
+    return value
+
+
+def _extra_data(value: object) -> str:
+    return json.dumps(_json(value)) if isinstance(value, dict | list | bool) else read_text(value)
+
+
+def _headers(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    given = {name: each for name, each in value.items() if each is not None}
+    return {name: json.dumps(each) if isinstance(each, bool) else each for name, each in given.items()}
+
+
+def _shown(value: object) -> str:
+    return repr(str(value)[:40]) if kind_of(value) in ("text", "a number") else kind_of(value)
+
+
+Text = Annotated[str, BeforeValidator(read_text)]
+Url = Annotated[Text, checked_by(validators.validate_url)]
+Key = Annotated[str, BeforeValidator(read_key)]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Integer = Annotated[int, BeforeValidator(_integer)]
+Seconds = Annotated[float, BeforeValidator(lambda value: float(read_number(value)))]
+Time = Annotated[datetime | None, BeforeValidator(_time)]
+CountLimit = Annotated[int | None, BeforeValidator(_count_limit)]
+CostLimit = Annotated[Decimal | None, BeforeValidator(_cost_limit)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_json), checked_by(validators.validate_object)]
+ExtraData = Annotated[str, BeforeValidator(_extra_data, json_schema_input_type=str | dict[str, Any])]
+Headers = Annotated[dict[str, Text], BeforeValidator(_headers)]

@@ -1,0 +1,100 @@
+"""What the history says of an edit. It gives values only for the columns that cannot hold a credential."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from django.contrib.admin.models import LogEntry
+from django.db import models
+from django.utils.text import capfirst
+
+from models_config.encryption import EncryptedTextField
+from models_config.interfaces import Interface
+from models_config.models import Deployment
+from models_config.prices import RATE_LABELS, per_million
+
+Row = TypeVar("Row", bound=models.Model)
+
+BOOKKEEPING = ("revision", "imported_digest")
+_PLAIN_TEXTS = ("name", "override_name", "project", "label", "retriable_error_codes")
+
+
+def as_stored(row: Row) -> Row | None:
+    """Reads a row afresh, with its roles and the rows that it owns, so that later writes leave the copy alone."""
+    links = [link.name for link in (*row._meta.many_to_many, *owned_links(row))]
+    return type(row)._default_manager.prefetch_related(*links).filter(pk=row.pk).first()
+
+
+def owned_links(row: models.Model) -> list[Any]:
+    return [link for link in row._meta.related_objects if link.one_to_many]
+
+
+def changed_columns(before: models.Model, after: models.Model) -> list[Any]:
+    columns = [column for column in after._meta.fields if not column.is_relation and column.name not in BOOKKEEPING]
+    return [column for column in columns if _comparable(before, column) != _comparable(after, column)]
+
+
+def record(user: Any, row: models.Model, action: int, message: str = "") -> None:
+    """Adds a line to the history that the admin shows. `action` is Django's ADDITION, CHANGE or DELETION."""
+    LogEntry.objects.log_actions(user.pk, [row], action, message)
+
+
+def describe_change(before: Row | None, saved: Row) -> str:
+    """`before` comes from `as_stored`, called before the edit was saved."""
+    after = as_stored(saved) or saved
+    sentences = ["; ".join(_edits(before, after)) if before else "Added"]
+    for link in owned_links(after):
+        kind = link.related_model._meta.verbose_name
+        old, new = ({row.pk: row for row in getattr(each, link.name).all()} if each else {} for each in (before, after))
+        sentences += [f"Added {kind} “{row}”" for pk, row in new.items() if pk not in old]
+        edited = ((row, "; ".join(_edits(old[pk], row))) for pk, row in new.items() if pk in old)
+        sentences += [f"{kind} “{row}”: {edits}" for row, edits in edited if edits]
+        sentences += [f"Removed {kind} “{row}”" for pk, row in old.items() if pk not in new]
+    return " ".join(f"{capfirst(each)}." for each in sentences if each) or "Nothing changed."
+
+
+def _edits(before: models.Model, after: models.Model) -> Iterator[str]:
+    for column in changed_columns(before, after):
+        label, old, new = capfirst(column.verbose_name), getattr(before, column.name), getattr(after, column.name)
+        is_text = isinstance(column, models.CharField | models.TextField | models.JSONField)
+        if isinstance(column, EncryptedTextField):
+            yield f"{label} {'entered' if new else 'cleared'}"
+        elif column.name == "pricing":
+            for rate in (rate for rate in RATE_LABELS if old.get(rate) != new.get(rate)):
+                shown = (each.get(rate) and (per_million(each[rate]) or "a price tree") for each in (old, new))
+                yield _from_to(RATE_LABELS[rate], *shown)
+        elif isinstance(after, Deployment) and column.name == "interfaces" and set(old or ()) != set(new or ()):
+            yield _from_to(label, *([Interface(name).label for name in each or Interface] for each in (old, new)))
+        elif not is_text or column.choices or column.name in _PLAIN_TEXTS:
+            yield _from_to(label, old, new)
+        else:
+            yield f"{label} changed"
+    for link in after._meta.many_to_many:
+        if (old := list(getattr(before, link.name).all())) != (new := list(getattr(after, link.name).all())):
+            yield _from_to(capfirst(link.name), old, new)
+
+
+def _from_to(label: object, *values: object) -> str:
+    return f"{label} from {' to '.join(map(_shown, values))}"
+
+
+def _shown(value: object) -> str:
+    match value:
+        case bool():
+            return "on" if value else "off"
+        case list():
+            return ", ".join(map(_shown, value)) or "none"
+        case None | "":
+            return "none"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M %Z}"
+        case Decimal():
+            return f"{value.normalize():f}"
+    return str(value)
+
+
+def _comparable(row: models.Model, column: Any) -> object:
+    value = getattr(row, column.name)
+    return json.dumps(value, sort_keys=True) if isinstance(column, models.JSONField) else value  # In Python, 1 == True.

@@ -1,0 +1,204 @@
+"""Saves models, roles and client keys that come in the file's form, whether from a file or from the API."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.contrib.admin.models import ADDITION, CHANGE, DELETION
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Model
+
+from models_config import revision
+from models_config.errors import Problem, Problems, child_place, refuse
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+from models_config.report import Change, Report
+from models_config.schema.base import Section
+from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
+from models_config.writing import checks, hiding, history
+from models_config.writing.upstream_ids import assign_ids
+
+_HIGHEST_USUAL_RATE = 0.005  # This is 5,000 USD for a million tokens.
+_OTHER_FIELD_NAMES = {"restricted": "userRoles", "interface_secrets": "the secrets of interfaces"}
+
+
+@contextmanager
+def writing(user: Any = None, report: Report | None = None) -> Iterator["Writer"]:
+    """One transaction under the lock. With a user, each change goes into the history under that name."""
+    with revision.locked() as installation:
+        writer = Writer(installation, user, report or Report())
+        yield writer
+        transaction.set_rollback(writer.report.dry_run)
+
+
+class Writer:
+    """Each `put_` method replaces `stored`, which must have been read under the lock, or adds a row if that is None.
+
+    It raises ConfigError with every problem, each under `place`. Let that end the transaction.
+    """
+
+    def __init__(self, installation: Installation, user: Any, report: Report) -> None:
+        self.installation, self.report, self._user = installation, report, user
+        self._roles = {row.name: row for row in Role.objects.all()}
+
+    def put_model(self, name: str, data: object, stored: Deployment | None, place: str = "") -> Deployment:
+        problems = Problems(_name_problems(name, place or "name"))
+        with problems.collect():
+            given = ModelSection.parse(data, place, self.report)
+        problems.raise_any()
+        row = Deployment(name=name, restricted=given.user_roles is not None, **given.columns())
+        flags = given.features.columns()
+        for flag in given.features.paths():
+            setattr(row, flag, flags.get(flag, not flags and not row.uses_adapter))
+        kept = hiding.restore(row, stored, place)
+        problems.add_within(place, checks.deployment_problems(row))
+        if given.upstreams is None and not row.uses_adapter:
+            problems.append(Problem(place, "a model needs upstreams, or the URL of an adapter."))
+        before = {each.name: each for each in stored.upstreams.all()} if stored else {}
+        upstreams = self._upstreams(row, given.upstreams or [], before, child_place(place, "upstreams"), problems)
+        if kept and stored:
+            old, new = [Upstream(deployment=stored), *before.values()], [Upstream(deployment=row), *upstreams]
+            problems += _hidden_problems(kept, old, new)
+        problems.raise_any()
+
+        self._note_high_prices(row, place)
+        with self._history(row, stored):
+            changed = _save(row, stored, given)
+            # The admin may hold roles for a model that is open to all. They mean nothing there, and no export has them.
+            if row.restricted or (stored and stored.restricted):
+                changed += self._assign_roles(row, stored, given.user_roles or [], place, "userRoles")
+            self._report(place, stored, changed)
+            for each in upstreams:
+                previous = before.pop(each.name, None)
+                changed = _save(each, previous, UpstreamSection)
+                if stored:
+                    self._report(child_place(place, "upstreams", each.name), previous, changed)
+            for each in before.values():
+                each.delete()
+                self.report.changes.append(Change("removed", child_place(place, "upstreams", each.name)))
+        return row
+
+    def put_role(self, name: str, data: object, stored: Role | None, place: str = "") -> Role:
+        problems = Problems(_name_problems(name, place or "name"))
+        with problems.collect():
+            given = RoleSection.parse(data, place, self.report)
+            for model in given.limits:
+                problems += _name_problems(model, child_place(place, "limits", model))
+        problems.raise_any()
+        row = Role(name=name, **given.columns())
+        before = {limit.deployment: limit for limit in stored.limits.all()} if stored else {}
+        with self._history(row, stored):
+            changed = _save(row, stored, given)
+            for model, limit in given.limits.items():
+                previous = before.pop(model, None)
+                if _save(RoleLimit(role=row, deployment=model, **limit.columns()), previous, limit) or not previous:
+                    changed.append(f"limits.{model}")
+            for model, previous in before.items():
+                previous.delete()
+                changed.append(f"limits.{model}")
+        self._report(place, stored, changed)
+        self._roles[name] = row
+        return row
+
+    def put_key(self, data: object, row: ClientKey, place: str = "") -> ClientKey:
+        """`row` is a stored one, or a new one with its digest. A label or an expiry that is not given stays."""
+        given = KeySection.parse(data, place, self.report, masks_names=True)
+        if given.project is None:
+            refuse(place, "a key needs a project.")
+        if given.key and Installation.digest_of(given.key) != row.digest:
+            refuse(child_place(place, "key"), "the name of an entry is the key itself. Use label to describe it.")
+        stored = copy.copy(row) if row.pk else None
+        vars(row).update(given.columns())
+        with self._history(row, stored):
+            changed = _save(row, stored, given)
+            changed += self._assign_roles(row, stored, [*given.roles, *filter(None, [given.role])], place, "roles")
+        self._report(f"{place} (project {row.project})", stored, changed)
+        if row.revoked:
+            self.report.notes.append(f"{place} (project {row.project}) was revoked in the admin, and stays revoked")
+        return row
+
+    def remove(self, row: Model, place: str = "") -> None:
+        if self._user:
+            history.record(self._user, row, DELETION)
+        row.delete()
+        self.report.changes.append(Change("removed", place))
+
+    def _upstreams(
+        self, model: Deployment, given: list[UpstreamSection], stored: dict[str, Upstream], at: str, problems: Problems
+    ) -> list[Upstream]:
+        """Builds the rows, fills in what the data leaves to the stored ones, and adds what is wrong to `problems`."""
+        rows = [Upstream(deployment=model, **each.columns()) for each in given]
+        assign_ids(rows, [row for row, each in zip(rows, given, strict=True) if each.key is None], stored.values())
+        for index, (row, each) in enumerate(zip(rows, given, strict=True)):
+            place, before, entered = child_place(at, index), stored.get(row.name), each.secrets()
+            if any(other.name == row.name for other in rows[:index]):
+                problems.append(Problem(f"{place}.id", f"another upstream of this model is also {row.name!r}."))
+            secrets = before.get_secrets() if before else {}
+            still_used = {key: value for key, value in secrets.items() if key.interface in (None, *row.interfaces)}
+            row.set_secrets(still_used | entered)
+            with problems.collect():
+                kept = hiding.restore(row, before, place)
+                problems.add_within(place, checks.upstream_problems(row, before, entered))
+                problems += _hidden_problems(kept, [before], [row]) if before else []
+            if (row.extra_data or row.secret_extra_data) and not model.uses_adapter:
+                self.report.notes.append(f"{place} has extra data, which only an adapter is sent")
+            if not (before or entered or model.uses_adapter) and row.base_url.startswith("https:"):
+                self.report.notes.append(f"{place} has no key")
+        return rows
+
+    def _assign_roles(self, row: Any, stored: Any, names: list[str], place: str, field: str) -> list[str]:
+        """Creates the roles that do not exist yet. Returns the field's name if the row's roles changed."""
+        if set(names) == ({role.name for role in stored.roles.all()} if stored else set()):
+            return []
+        place = child_place(place, field)
+        for name in names:
+            if name not in self._roles:
+                Problems(_name_problems(name, place)).raise_any()
+                self.put_role(name, {}, None, child_place("roles", name))
+                self.report.notes.append(f"{place} names the role {name!r}, which is not defined and has no limits")
+        row.roles.set([self._roles[name] for name in names])
+        return [field]
+
+    def _note_high_prices(self, row: Deployment, place: str) -> None:
+        rates = {name: rate for name, rate in row.pricing.items() if name != "unit" and isinstance(rate, str)}
+        if high := next((name for name, rate in rates.items() if float(rate) > _HIGHEST_USUAL_RATE), None):
+            where = child_place(place, "pricing", high)
+            self.report.notes.append(f"{where} is very high: a file's prices are per token, not per million")
+
+    def _report(self, place: str, stored: Model | None, changed: Sequence[str]) -> None:
+        if stored is None:
+            self.report.changes.append(Change("added", place))
+        elif changed:
+            self.report.changes.append(Change("changed", place, tuple(dict.fromkeys(changed))))
+
+    @contextmanager
+    def _history(self, row: Model, stored: Model | None) -> Iterator[None]:
+        before = history.as_stored(stored) if stored and self._user else None
+        yield
+        if self._user:
+            history.record(self._user, row, CHANGE if stored else ADDITION, history.describe_change(before, row))
+
+
+def _save(row: Model, stored: Model | None, section: Section | type[Section]) -> list[str]:
+    """Puts the row in the stored one's place, and returns the file's names of the fields that differed."""
+    if stored is None:
+        row.save()
+        return []
+    row.pk, row._state.adding = stored.pk, False
+    changed = [column.name for column in history.changed_columns(stored, row)]
+    row.save(update_fields=changed)
+    return [_OTHER_FIELD_NAMES.get(column) or ".".join(section.paths()[column]) for column in changed]
+
+
+def _name_problems(name: str, place: str) -> list[Problem]:
+    try:
+        Role._meta.get_field("name").clean(name, None)  # Models and roles have the same rules for a name.
+    except ValidationError as error:
+        return [Problem(place, message) for message in error.messages]
+    return []
+
+
+def _hidden_problems(places: list[str], before: list[Upstream], after: list[Upstream]) -> list[Problem]:
+    advice = f"the stored credential would go to a new host. Write it in place of {hiding.MARK}."
+    return [Problem(place, advice) for place in places if checks.origins_of(after) - checks.origins_of(before)]
