@@ -1,16 +1,42 @@
-"""One rolling SHA-256 over a request's positions. A position's key thus stands for everything up to and with it."""
+"""Prefix keys: one rolling SHA-256 over a request's positions, so that a key stands for everything up to its position.
+
+A position has a path, in the grammar that adapters know: `prefix.body.messages[1]` or `...messages[1].content[2]`.
+"""
 
 import hashlib
 import hmac
 import json
+import re
 from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from cachecore.paths import PrefixPath
 from models_config.interfaces import Node
+
+_INDEX = r"\[(0|[1-9][0-9]{0,8})\]"
+_PATH = re.compile(rf"(prefix\.body\.[a-z]+){_INDEX}(?:\.content{_INDEX})?")
+
+
+class PrefixPath(NamedTuple):
+    node: Node
+    element: int
+    block: int | None = None
+
+    def __str__(self) -> str:
+        path = f"{self.node.designator}[{self.element}]"
+        return path if self.block is None else f"{path}.content[{self.block}]"
+
+    @classmethod
+    def parse(cls, text: str) -> "PrefixPath":
+        """Accepts only what `str` produces, so two paths are equal just when their texts are."""
+        parts = _PATH.fullmatch(text)
+        if not parts:
+            raise ValueError(f"{text!r} is not a prefix path")
+        designator, element, block = parts.groups()
+        return cls(Node.from_designator(designator), int(element), None if block is None else int(block))
+
 
 MAX_POSITIONS = 200_000
 

@@ -16,7 +16,8 @@ _pages: Any = get_asgi_application()
 from django.conf import settings  # noqa: E402
 
 from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
-from gateway.proxy.handler import handle  # noqa: E402
+from gateway.proxy.handler import handle, send_response  # noqa: E402
+from gateway.server.status import STATUS_PAGES  # noqa: E402
 from gateway.server.worker import Worker  # noqa: E402
 
 PAGE_ROOTS = frozenset({"", "admin", "static", "docs", "openapi.json"})
@@ -28,7 +29,18 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     elif scope["path"][1:].partition("/")[0] in PAGE_ROOTS:
         await _serve_page(scope, receive, send)
     else:
-        await handle(scope, receive, send)
+        await _serve_api(Client(scope, receive, send), scope["state"]["worker"])
+
+
+async def _serve_api(client: Client, worker: Worker) -> None:
+    worker.open_requests += 1
+    try:
+        if status_page := STATUS_PAGES.get(client.scope["path"]):
+            await send_response(client, await status_page(client, worker))
+        else:
+            await handle(client, worker.resources)
+    finally:
+        worker.open_requests -= 1
 
 
 async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:

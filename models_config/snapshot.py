@@ -45,19 +45,19 @@ class Adapter:
 class BodyRules:
     """All that is needed to key and rewrite a request body. It holds no credential."""
 
-    model: str | None  # What the body's `model` must be; None leaves it as it came.
-    defaults: Mapping[str, Any]
-    request_stream_usage: bool
-    node_order: tuple[Node, ...]
-    cache_supported: bool
-    auto_caching_supported: bool
+    model: str | None = None  # What the body's `model` must be; None leaves it as it came.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    request_stream_usage: bool = False
+    node_order: tuple[Node, ...] = ()
+    cache_supported: bool = True
+    auto_caching_supported: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Timeouts:
-    connect: float
-    headers: float
-    idle: float
+    connect: float = 5
+    headers: float = 600
+    idle: float = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,16 +66,16 @@ class Service:
 
     deployment: str
     interface: Interface
-    override_name: str
-    adapter: Adapter | None
     targets: tuple[Target, ...]
-    body_rules: BodyRules
-    default_headers: Mapping[bytes, bytes]  # Names in lower case.
-    pin_seconds: int
-    max_attempts: int
-    retriable_statuses: frozenset[int]
-    timeouts: Timeouts
-    prices: Prices | None
+    override_name: str = ""
+    adapter: Adapter | None = None
+    body_rules: BodyRules = field(default_factory=BodyRules)
+    default_headers: Mapping[bytes, bytes] = field(default_factory=dict)  # Names in lower case.
+    pin_seconds: int = 600
+    max_attempts: int = 5
+    retriable_statuses: frozenset[int] = frozenset()
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    prices: Prices | None = None
 
     def target(self, upstream_id: str) -> Target | None:
         return next((target for target in self.targets if target.id == upstream_id), None)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cachecore.routing.entries import Entry, Warmth
-from cachecore.routing.placement import MOST_MATCHES_OF_OWN_PREFIX
+from cachecore.routing.placement import MAX_MATCHES_OF_OWN_PREFIX
 from cachecore.store.scope import Scope
 from models_config.interfaces import Interface
 
@@ -73,7 +73,7 @@ class ShownEntry(NamedTuple):
             interface=interface_label(entry.interface),
             path=entry.path,
             matches=entry.matches,
-            is_shared=entry.matches > MOST_MATCHES_OF_OWN_PREFIX,
+            is_shared=entry.matches > MAX_MATCHES_OF_OWN_PREFIX,
             is_warm=entry.expires > now,
             time_left=time_left(entry.expires, now),
             upstreams=[ShownWarmth.of(warmth, now) for warmth in entry.warm],

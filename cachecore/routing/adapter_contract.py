@@ -11,7 +11,7 @@ PATH_HEADER = b"x-dial-cache-breakpoint-path"
 EXPIRY_HEADER = b"x-dial-cache-expire-at"
 METADATA_HEADER = b"x-dial-cache-extra-metadata"
 DEFAULT_SECONDS = 600
-LONGEST_SECONDS = 7 * 86_400
+MAX_SECONDS = 7 * 86_400
 
 
 class Confirmation(NamedTuple):
@@ -29,7 +29,7 @@ def read_confirmation(headers: Mapping[bytes, bytes], now: float) -> Confirmatio
     expires = int(expiry) if re.fullmatch(rb"-?[0-9]{1,19}", expiry) else now + DEFAULT_SECONDS
     return Confirmation(
         headers[PATH_HEADER].decode(errors="replace"),
-        min(expires, now + LONGEST_SECONDS),
+        min(expires, now + MAX_SECONDS),
         metadata.decode(errors="replace") if metadata else None,
     )
 

@@ -3,9 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cachecore.router import Lookup
 from cachecore.routing.entries import Match
 from cachecore.routing.placement import RouteKind, is_shared
+from cachecore.routing.plan import Plan
 
 # A known prefix below this share of the prompt explains nothing: the request is mostly new.
 TELLING_SHARE = 0.25
@@ -28,10 +28,9 @@ class Explanation(NamedTuple):
     changed_node: str = ""
 
 
-def explain(
-    lookup: Lookup, kind: RouteKind, upstream: str, read_share: float | None, continues_stored: bool, asked_at: float
-) -> Explanation:
+def explain(plan: Plan, read_share: float | None, continues_stored: bool, asked_at: float) -> Explanation:
     """`read_share` is the part of the input that came from the cache, if the provider said."""
+    kind, upstream, (matches, previous) = plan.kind, plan.target.id, plan.history
     if read_share is None:
         return Explanation(Cause.UNKNOWN)
     if read_share >= 0.5:
@@ -40,7 +39,7 @@ def explain(
         return Explanation(Cause(kind))
     if continues_stored:  # The history is at the provider, so the body says nothing about it.
         return Explanation(Cause.PROVIDER)
-    prompt = lookup.prompt
+    prompt = plan.demand.prompt
     if prompt.last_candidate is None:
         return Explanation(Cause.UNMARKED if prompt.lacks_needed_marker else Cause.NEW)
 
@@ -50,17 +49,20 @@ def explain(
     def is_telling(match: Match) -> bool:
         return share(match) >= (0.5 if is_shared(match) else TELLING_SHARE)
 
-    known = lookup.matches[0] if lookup.matches else None
+    known = matches[0] if matches else None
     if known and is_telling(known):
         warm_on = known.entry.warm_upstreams(asked_at)
         if not warm_on:
             return Explanation(Cause.EXPIRED)
         if upstream not in warm_on and kind in (RouteKind.NEW, RouteKind.PINNED):  # Its home was out of service.
             return Explanation(Cause.FAILOVER)
-    previous = lookup.session
-    if previous and previous.agent == lookup.agent and (node := prompt.keys.first_changed_node(previous.node_ends)):
+    if (
+        previous
+        and previous.agent == plan.demand.agent
+        and (node := prompt.keys.first_changed_node(previous.node_ends))
+    ):
         return Explanation(Cause.CHANGED, node)
-    warm_here = next((match for match in lookup.matches if upstream in match.entry.warm_upstreams(asked_at)), None)
+    warm_here = next((match for match in matches if upstream in match.entry.warm_upstreams(asked_at)), None)
     if not warm_here or not is_telling(warm_here):
         return Explanation(Cause.NEW)
     if prompt.lacks_needed_marker:

@@ -59,6 +59,9 @@ class Session(msgspec.Struct, frozen=True):
     upstream: str
     node_ends: list[NodeEnd]
     agent: int = 0  # Subagents share their parent's session, but each has a prompt of its own.
+    deployment: str = ""
+    interface: str = ""
+    project: str = ""
 
 
 class Match(NamedTuple):
@@ -67,6 +70,13 @@ class Match(NamedTuple):
     position: int
     size: int
     entry: Entry
+
+
+class History(NamedTuple):
+    """What earlier requests left behind for this one."""
+
+    matches: list[Match]  # The longest comes first.
+    session: Session | None = None
 
 
 def positions_to_pin(tip: int, matched: int | None) -> list[int]:

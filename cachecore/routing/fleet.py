@@ -1,4 +1,4 @@
-"""Whether an upstream should get requests. Pure."""
+"""Each upstream's health and load, as this worker saw them and as the others report them. Pure."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 FAILURES_TO_EJECT = 3
 FIRST_EJECTION_SECONDS = 10
-LONGEST_EJECTION_SECONDS = 300
+MAX_EJECTION_SECONDS = 300
 DEFAULT_COOLING_SECONDS = 30
-LONGEST_COOLING_SECONDS = 3600
+MAX_COOLING_SECONDS = 3600
 
 
 class Health(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,7 +28,7 @@ class Health(msgspec.Struct, frozen=True, omit_defaults=True):
         return now < self.cooling_until
 
     def after_rate_limit(self, retry_after: float | None, now: float) -> "Health":
-        seconds = DEFAULT_COOLING_SECONDS if retry_after is None else min(retry_after, LONGEST_COOLING_SECONDS)
+        seconds = DEFAULT_COOLING_SECONDS if retry_after is None else min(retry_after, MAX_COOLING_SECONDS)
         return replace(self, cooling_until=max(self.cooling_until, now + seconds))
 
     def after_failure(self, now: float) -> "Health":
@@ -37,7 +37,7 @@ class Health(msgspec.Struct, frozen=True, omit_defaults=True):
         failed = replace(self, failures=self.failures + 1, changed_at=now)
         if failed.failures < FAILURES_TO_EJECT:
             return failed
-        seconds = min(FIRST_EJECTION_SECONDS * 2 ** min(self.ejections, 16), LONGEST_EJECTION_SECONDS)
+        seconds = min(FIRST_EJECTION_SECONDS * 2 ** min(self.ejections, 16), MAX_EJECTION_SECONDS)
         return replace(failed, ejections=self.ejections + 1, ejected_until=now + seconds)
 
     def after_success(self, began: float, now: float) -> "Health":
@@ -69,7 +69,7 @@ class Load(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 @dataclass(slots=True)
-class Standing:
+class UpstreamState:
     own_load: Load = field(default_factory=Load)
     peer_load: Load = field(default_factory=Load)
     health: Health = field(default_factory=Health)
@@ -82,7 +82,7 @@ class Standing:
 
 
 class Observation(msgspec.Struct, frozen=True, array_like=True):
-    """One worker's word on one upstream."""
+    """What one worker reports about one upstream."""
 
     deployment: str
     upstream: str
@@ -94,29 +94,45 @@ class Observation(msgspec.Struct, frozen=True, array_like=True):
         return now - last_news > FORGOTTEN_AFTER_SECONDS
 
 
-Standings = defaultdict[str, Standing]  # Of one deployment, by upstream id.
+UpstreamStates = defaultdict[str, UpstreamState]  # Of one deployment, by upstream id.
+
+
+class Unanswered(dict[str, int]):
+    """How many of this worker's requests await an answer, by the hash of their longest match."""
+
+    def join(self, digest: str | None) -> int:
+        """Returns how many were there before."""
+        if digest is None:
+            return 0
+        self[digest] = self.get(digest, 0) + 1
+        return self[digest] - 1
+
+    def leave(self, digest: str | None) -> None:
+        if digest is not None and (others := self.pop(digest) - 1):
+            self[digest] = others
 
 
 class Fleet:
     def __init__(self) -> None:
-        self._deployments: defaultdict[str, Standings] = defaultdict(lambda: defaultdict(Standing))
+        self.unanswered = Unanswered()
+        self._deployments: defaultdict[str, UpstreamStates] = defaultdict(lambda: defaultdict(UpstreamState))
 
-    def standings(self, deployment: str) -> Standings:
+    def states(self, deployment: str) -> UpstreamStates:
         return self._deployments[deployment]
 
     def report(self, now: float) -> list[Observation]:
         observations = (
-            Observation(deployment, upstream, standing.own_load, standing.health)
-            for deployment, standings in self._deployments.items()
-            for upstream, standing in standings.items()
+            Observation(deployment, upstream, state.own_load, state.health)
+            for deployment, states in self._deployments.items()
+            for upstream, state in states.items()
         )
         return [observation for observation in observations if not observation.is_stale(now)]
 
     def absorb(self, from_all_peers: Iterable[Observation], now: float) -> None:
-        for standings in self._deployments.values():
-            for standing in standings.values():
-                standing.peer_load = Load()
+        for states in self._deployments.values():
+            for state in states.values():
+                state.peer_load = Load()
         for seen in from_all_peers:
-            standing = self._deployments[seen.deployment][seen.upstream]
-            standing.peer_load = standing.peer_load.plus(seen.load.value(now), now)
-            standing.health = standing.health.merged(seen.health)
+            state = self._deployments[seen.deployment][seen.upstream]
+            state.peer_load = state.peer_load.plus(seen.load.value(now), now)
+            state.health = state.health.merged(seen.health)

@@ -1,4 +1,4 @@
-"""Which upstream gets a request first. Pure: the clock and chance are passed in. docs/routing.md explains the rules."""
+"""Which upstream gets a request first. Pure. docs/routing.md explains the rules."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -6,10 +6,10 @@ from random import Random
 from typing import NamedTuple
 
 from cachecore.routing.entries import Match
-from cachecore.routing.fleet import Standings
+from cachecore.routing.fleet import UpstreamStates
 from models_config.snapshot import Target
 
-MOST_MATCHES_OF_OWN_PREFIX = 2
+MAX_MATCHES_OF_OWN_PREFIX = 2
 SPREAD_LOAD_RATIO = 1.25
 SPREAD_PREFIX_MULTIPLE = 20
 
@@ -31,11 +31,11 @@ class Placement(NamedTuple):
 class Pool:
     """A deployment's enabled upstreams at one moment. There must be at least one."""
 
-    def __init__(self, targets: Sequence[Target], standings: Standings, now: float) -> None:
+    def __init__(self, targets: Sequence[Target], states: UpstreamStates, now: float) -> None:
         self.now = now
-        self.standings = standings
+        self.states = states
         self.enabled = [target for target in targets if target.enabled]
-        healthy = [target for target in self.enabled if not standings[target.id].health.is_ejected(now)]
+        healthy = [target for target in self.enabled if not states[target.id].health.is_ejected(now)]
         self.pin_holders = {target.id: target for target in healthy or self.enabled}
 
     def holders(self, match: Match) -> list[Target]:
@@ -47,11 +47,11 @@ class Pool:
 
     def reluctance(self, target: Target) -> tuple[bool, bool, bool]:
         """Lowest for an upstream that is open to new conversations."""
-        health = self.standings[target.id].health
+        health = self.states[target.id].health
         return health.is_ejected(self.now), target.draining, health.is_cooling(self.now)
 
     def load_per_weight(self, target: Target) -> float:
-        return self.standings[target.id].load(self.now) / target.weight
+        return self.states[target.id].load(self.now) / target.weight
 
     def best_tier(self) -> list[Target]:
         ranks = {target: (self.reluctance(target), target.tier) for target in self.enabled}
@@ -61,14 +61,14 @@ class Pool:
 
 def is_shared(match: Match, rivals: int = 0) -> bool:
     """`rivals` are unanswered requests with the same longest match. Without them a burst would all go one way."""
-    return match.entry.matches + rivals > MOST_MATCHES_OF_OWN_PREFIX
+    return match.entry.matches + rivals > MAX_MATCHES_OF_OWN_PREFIX
 
 
 def place(
     pool: Pool,
     matches: Sequence[Match],
     request_size: int,
-    chance: Random,
+    rng: Random,
     session_upstream: str | None = None,
     rivals: int = 0,
 ) -> Placement:
@@ -82,7 +82,7 @@ def place(
     mean_weight = sum(target.weight for target in tier) / len(tier)
     loads = {target: pool.load_per_weight(target) * mean_weight for target in tier}
     least = min(loads.values())
-    idlest = chance.choice([target for target in tier if loads[target] == least])
+    idlest = rng.choice([target for target in tier if loads[target] == least])
 
     preferred = next((target for target in tier if target.id == session_upstream), None)
     at_stake = request_size

@@ -42,19 +42,19 @@ class ConversationLine(msgspec.Struct):
 class TraceBuilder:
     """Takes a trace's lines in order. The first decides the format."""
 
-    def __init__(self, block_tokens: int, chance: Random) -> None:
+    def __init__(self, block_tokens: int, rng: Random) -> None:
         self.requests: list[Request] = []
         self.conversations = 0
         self._root = Prefix()
         self._block_tokens = block_tokens
-        self._chance = chance
+        self._rng = rng
 
     def add(self, line: object) -> None:
         """Raises ValueError."""
         if self.conversations or (not self.requests and isinstance(line, dict) and "requests" in line):
             conversation = msgspec.convert(line, ConversationLine, strict=False)
             self.conversations += 1
-            start = self._chance.uniform(0, START_WINDOW_SECONDS)
+            start = self._rng.uniform(0, START_WINDOW_SECONDS)
             self._add_steps(conversation, conversation.requests, conversation.tool_tokens, start)
         else:
             request = msgspec.convert(line, RequestLine, strict=False)

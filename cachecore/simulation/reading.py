@@ -30,8 +30,8 @@ def lines_of(path: Path) -> Iterator[str]:
         raise TraceError(f"cannot be read: {error.strerror}") from None
 
 
-def read_trace(lines: Iterable[str], chance: Random, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> list[Request]:
-    builder = TraceBuilder(block_tokens, chance)
+def read_trace(lines: Iterable[str], rng: Random, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> list[Request]:
+    builder = TraceBuilder(block_tokens, rng)
     for number, line in enumerate(lines, start=1):
         if line.isspace():
             continue

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from random import Random
 
-from cachecore.routing.entries import Entry, Match, Warmth, positions_to_pin
+from cachecore.routing.entries import Entry, History, Match, Warmth, positions_to_pin
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.placement import Pool, place
+from cachecore.routing.plan import Demand, Plan
 from cachecore.simulation.prefixes import Prefix, Request
-from models_config.snapshot import Target
+from models_config.interfaces import Interface
+from models_config.snapshot import Service, Target
 
 _UNPINNED = Entry(deployment="", interface="", project="", path="")
 
@@ -15,10 +16,10 @@ _UNPINNED = Entry(deployment="", interface="", project="", path="")
 class Strategy:
     name: str
 
-    def __init__(self, upstreams: int, pin_seconds: float, chance: Random) -> None:
+    def __init__(self, upstreams: int, pin_seconds: float, rng: Random) -> None:
         self.upstreams = upstreams
         self._pin_seconds = pin_seconds
-        self._chance = chance
+        self._rng = rng
 
     def route(self, request: Request, positions: Sequence[Prefix]) -> int:
         """The number of the upstream that serves this request. It is answered before the next one comes."""
@@ -26,23 +27,23 @@ class Strategy:
 
 
 class Warmgate(Strategy):
-    """The gateway's own rules, called as `Router` calls them, with a dictionary in the place of Redis."""
+    """The gateway's own plan, with a dictionary in the place of Redis."""
 
     name = "Warmgate"
 
-    def __init__(self, upstreams: int, pin_seconds: float, chance: Random) -> None:
-        super().__init__(upstreams, pin_seconds, chance)
-        self._targets = [Target(str(number)) for number in range(upstreams)]
-        self._standings = Fleet().standings("")
+    def __init__(self, upstreams: int, pin_seconds: float, rng: Random) -> None:
+        super().__init__(upstreams, pin_seconds, rng)
+        self.service = Service("", Interface.MESSAGES, targets=tuple(map(Target, map(str, range(upstreams)))))
+        self._fleet = Fleet()
         self._entries: dict[Prefix, Entry] = {}
 
     def route(self, request: Request, positions: Sequence[Prefix]) -> int:
         now, entries = request.seconds, self._entries
-        pool = Pool(self._targets, self._standings, now)
         matches = [Match(at, key.tokens, entries[key]) for at, key in enumerate(positions) if key in entries][::-1]
-        longest = pool.longest(matches)
-        upstream = place(pool, matches, request.tokens, self._chance).target.id
-        self._standings[upstream].add_load(request.tokens, now)
+        plan = Plan(Demand(self.service, request.tokens), History(matches), self._fleet, lambda: now, self._rng)
+        plan.next()
+        plan.release()
+        upstream, longest = plan.target.id, plan.longest
         if positions:
             pin, matched = Warmth(upstream, now + self._pin_seconds), longest.position if longest else None
             for at in positions_to_pin(len(positions) - 1, matched):
@@ -54,7 +55,7 @@ class RandomBalancing(Strategy):
     name = "Random balancing"
 
     def route(self, request: Request, positions: Sequence[Prefix]) -> int:
-        return self._chance.randrange(self.upstreams)
+        return self._rng.randrange(self.upstreams)
 
 
 class OnePin(Strategy):
@@ -62,15 +63,15 @@ class OnePin(Strategy):
 
     name = "One pin, longest match"
 
-    def __init__(self, upstreams: int, pin_seconds: float, chance: Random) -> None:
-        super().__init__(upstreams, pin_seconds, chance)
+    def __init__(self, upstreams: int, pin_seconds: float, rng: Random) -> None:
+        super().__init__(upstreams, pin_seconds, rng)
         self._pins: dict[Prefix, tuple[int, float]] = {}  # An upstream and an expiry.
 
     def route(self, request: Request, positions: Sequence[Prefix]) -> int:
         pins = (self._pins[key] for key in reversed(positions) if key in self._pins)
         upstream = next((holder for holder, expires in pins if expires > request.seconds), None)
         if upstream is None:
-            upstream = self._chance.randrange(self.upstreams)
+            upstream = self._rng.randrange(self.upstreams)
         self._pins[request.tip] = upstream, request.seconds + self._pin_seconds
         return upstream
 
@@ -80,8 +81,8 @@ class IdealCache(Strategy):
 
     name = "One ideal cache"
 
-    def __init__(self, upstreams: int, pin_seconds: float, chance: Random) -> None:
-        super().__init__(1, pin_seconds, chance)
+    def __init__(self, upstreams: int, pin_seconds: float, rng: Random) -> None:
+        super().__init__(1, pin_seconds, rng)
 
     def route(self, request: Request, positions: Sequence[Prefix]) -> int:
         return 0

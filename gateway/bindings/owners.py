@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import msgspec
 
 from cachecore.store.entries import decode_stored
 from cachecore.store.link import RedisLink
-from gateway.bindings.ownership import owners_of
-from gateway.bindings.references import OWNER_SECONDS, Owner, Reference
+from gateway.bindings.ownership import Owner, owners_of
 from gateway.bindings.storing import OWNERS, OwnedState, load_owners
 from gateway.db.journal import Journal
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
+from gateway.interfaces.references import OWNER_SECONDS, Reference
 from models_config.snapshot import Target
 
 REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.
@@ -45,7 +45,7 @@ class Owners:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
 
-    async def of(self, references: list[Reference], project: str) -> list[Owner]:
+    async def of(self, references: Sequence[Reference], project: str) -> list[Owner]:
         known, is_certain = await self._find(list(dict.fromkeys(reference.digest for reference in references)))
         return owners_of(references, known, project, time.time(), is_certain=is_certain)
 

@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
-from gateway.bindings.references import Owner, Reference
+import msgspec
+
 from gateway.interfaces.errors import ProxyError, quoted
+from gateway.interfaces.references import Reference
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot, Target
+
+
+class Owner(msgspec.Struct, frozen=True, gc=False):
+    project: str
+    deployment: str
+    upstream: str
+    account: str
+    expires_at: float
 
 
 def owners_of(

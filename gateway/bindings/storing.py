@@ -8,7 +8,7 @@ from django.utils import timezone
 from msgspec.structs import asdict
 
 from gateway.bindings.models import Binding
-from gateway.bindings.references import Owner
+from gateway.bindings.ownership import Owner
 from gateway.db.spool import Section
 from gateway.db.sql import insert
 

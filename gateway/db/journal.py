@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from functools import partial
-from types import SimpleNamespace
 
 from gateway.db.spool import Batch, R, Section, Spool, store
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
@@ -27,11 +26,6 @@ class Journal:
     def add(self, section: Section[R], *records: R) -> None:
         self._batch[section] += records
         self._has_records.set()
-
-    @property
-    def next_batch(self) -> SimpleNamespace:
-        self._has_records.set()
-        return SimpleNamespace(**{section.name: records for section, records in self._batch.items()})
 
     async def run(self) -> None:
         while True:

@@ -1,11 +1,11 @@
-"""What the proxy must know of an interface. One `Dialect` object reads one answer. Pure."""
+"""What the gateway must know of an interface: its `Dialect`, and the `AnswerReader` that this names. Pure."""
 
 import re
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from gateway.bindings.references import Reference
 from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import MAX_HELD_BYTES
 from gateway.interfaces.usage import Usage, count, dig
 from models_config.interfaces import Operation
@@ -27,15 +27,20 @@ _ERROR_STATUSES = {
 }
 
 
+SAY_OK = [{"role": "user", "content": "Say OK."}]
+
+
 class EventKind(Enum):
     OPENING = auto()  # Says nothing yet, so another upstream could still take over.
     OUTPUT = auto()
     UNASKED = auto()  # There because the gateway asked for it; the client did not.
 
 
-class Dialect:
+class AnswerReader:
+    """Follows one answer, and notes its usage, its end and the state that it creates."""
+
     notable: ClassVar[re.Pattern[bytes]]  # Quotes inside generated text are escaped, and never match.
-    most_held_bytes: ClassVar[int] = MAX_HELD_BYTES  # Of an unstreamed answer. A larger one is only excerpted.
+    max_held_bytes: ClassVar[int] = MAX_HELD_BYTES  # Of an unstreamed answer. A larger one is only excerpted.
 
     def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
         self.operation = operation
@@ -48,17 +53,9 @@ class Dialect:
         self.response_id: str | None = None
         self.new_state: list[str] = []  # Ids and encrypted content that work only on this upstream.
 
-    @staticmethod
-    def error_body(error: ProxyError) -> dict[str, Any]:
-        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
-            error.status, "server_error" if error.status >= 500 else "invalid_request_error"
-        )
-        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
-
-    @staticmethod
-    def references(body: dict[str, Any]) -> list[Reference]:
-        """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
-        return []
+    def take_new_state(self) -> list[str]:
+        taken, self.new_state = self.new_state, []
+        return taken
 
     def is_notable(self, events: bytes) -> bool:
         """Once output has begun, only these are parsed."""
@@ -105,3 +102,22 @@ class Dialect:
             reported=answer["usage"],
         )
         self.usage_is_final = self.usage.is_whole
+
+
+class Dialect:
+    """An interface's requests and errors. The defaults are OpenAI's."""
+
+    reader: ClassVar[type[AnswerReader]]
+    short_request: ClassVar[dict[str, Any]]  # The connection test sends it, with a model added.
+
+    @staticmethod
+    def error_body(error: ProxyError) -> dict[str, Any]:
+        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
+            error.status, "server_error" if error.status >= 500 else "invalid_request_error"
+        )
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+    @staticmethod
+    def references(body: dict[str, Any]) -> list[Reference]:
+        """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
+        return []

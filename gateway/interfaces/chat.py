@@ -1,14 +1,14 @@
 import re
 from typing import Any
 
-from gateway.interfaces.base import Dialect, EventKind
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import count, dig
 from models_config.interfaces import Operation
 
 
-class ChatDialect(Dialect):
+class ChatReader(AnswerReader):
     notable = re.compile(rb'"(?:usage"\s*:\s*\{|finish_reason"\s*:\s*"|error"|index"\s*:\s*[1-9])')
 
     def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
@@ -45,8 +45,13 @@ class ChatDialect(Dialect):
             self._judge_usage()
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(self.error_body(error))
+        return format_event(ChatDialect.error_body(error))
 
     def _judge_usage(self) -> None:
         """Some servers put running counts in every chunk."""
         self.usage_is_final = self.usage is not None and self.usage.is_whole and (self.may_end or self.has_ended)
+
+
+class ChatDialect(Dialect):
+    reader = ChatReader
+    short_request = {"messages": SAY_OK, "max_completion_tokens": 16}

@@ -8,29 +8,69 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
 MAX_DEPTH = 256
-MOST_VALUES_IN_A_HURRY = 40_000
-MOST_MEMBERS_IN_A_HURRY = 1000
+MAX_INLINE_VALUES = 40_000
+MAX_INLINE_MEMBERS = 1000
 
 _SPACE = re.compile(r"[ \t\r\n]*[{:,]?[ \t\r\n]*")
+_MEMBER_NAME = re.compile(rb'[\s{,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')
 
 
 class TooDeepError(ValueError):
     pass
 
 
-class TooHeavyError(Exception):
-    """The text needs slow work, for which a hurried caller has no time."""
+class NeedsSubprocess(Exception):
+    """The text needs slow work, which must not be done on the event loop."""
 
 
 class Member(NamedTuple):
     name: str
     value: bytes | msgspec.Raw
+
+
+class Body(NamedTuple):
+    """A JSON object's bytes, with some members located, so that editing those needs no parsing."""
+
+    data: bytes = b""
+    spans: tuple[tuple[str, int, int, int], ...] = ()  # A name, or "" for a run of others; the start, value and end.
+
+    @classmethod
+    def locating(cls, names: Collection[str], data: bytes, parts: list[Member]) -> "Body":
+        """`parts` are the members of `data`. Of a repeated name, the last is located."""
+        last = {part.name: part for part in parts if part.name in names}
+        spans: list[tuple[str, int, int, int]] = []
+        end = 0
+        for part in parts:
+            found = cast("re.Match[bytes]", _MEMBER_NAME.match(data, end))
+            name, start = part.name if last.get(part.name) is part else "", found.start(1)
+            end = found.end() + len(part.value)
+            if not name and spans and not spans[-1][0]:
+                start = spans.pop()[1]
+            spans.append((name, start, found.end(), end))
+        return cls(data, tuple(spans))
+
+    def value(self, name: str) -> bytes | None:
+        return next((self.data[value:end] for each, _, value, end in self.spans if each == name), None)
+
+    def edited(self, values: Mapping[str, bytes | None]) -> bytes:
+        """Sets these located members, or adds them at the end. None removes one."""
+        if not values:
+            return self.data
+        view, missing = memoryview(self.data), dict(values)
+        pieces: list[bytes | memoryview] = []
+        for name, start, value_start, end in self.spans:
+            if name not in values:
+                pieces += (b",", view[start:end])
+            elif (value := missing.pop(name)) is not None:
+                pieces += (b",", view[start:value_start], value)
+        pieces += (b',"%s":%s' % (name.encode(), value) for name, value in missing.items() if value is not None)
+        return b"".join([b"{", bytes(pieces[0])[1:] if pieces else b"", *pieces[1:], b"}"])
 
 
 class _Name:
@@ -59,14 +99,14 @@ _lenient = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_con
 _Members = dict[_Name, msgspec.Raw]
 
 
-def loads(data: bytes, *, hurried: bool = False) -> Any:
+def loads(data: bytes, *, on_event_loop: bool = False) -> Any:
     """Raises ValueError, with a message that quotes none of the text."""
     try:
         try:
             return msgspec.json.decode(data)
         except msgspec.DecodeError:
-            if hurried:
-                raise TooHeavyError from None
+            if on_event_loop:
+                raise NeedsSubprocess from None
             return _lenient.decode(data.decode())
     except RecursionError:
         raise TooDeepError from None
@@ -87,13 +127,13 @@ def count_values(document: object) -> int:
     return count
 
 
-def members(data: bytes, *, hurried: bool = False) -> list[Member]:
+def members(data: bytes, *, on_event_loop: bool = False) -> list[Member]:
     """Of a valid JSON object, in order, repeated names included."""
     numbers = itertools.count(1)
 
     def read_name(_: type, text: str) -> _Name:
-        if hurried and next(numbers) > MOST_MEMBERS_IN_A_HURRY:  # A parsed document hides how often a name came.
-            raise TooHeavyError
+        if on_event_loop and next(numbers) > MAX_INLINE_MEMBERS:  # A parsed document hides how often a name came.
+            raise NeedsSubprocess
         return _Name(text)
 
     try:
@@ -117,7 +157,7 @@ def with_member(parts: list[Member], name: str, value: bytes) -> list[Member]:
 
 
 def with_defaults(
-    parts: list[Member], document: dict[str, Any], defaults: Mapping[str, Any], *, hurried: bool = False
+    parts: list[Member], document: dict[str, Any], defaults: Mapping[str, Any], *, on_event_loop: bool = False
 ) -> list[Member]:
     """Fills in what is missing, at any depth, in the members and in their parsed `document` alike."""
     for name, default in defaults.items():
@@ -125,8 +165,8 @@ def with_defaults(
             encoded = json.dumps(default).encode()
             document[name], parts = json.loads(encoded), [*parts, Member(name, encoded)]
         elif isinstance(default, dict) and isinstance(document[name], dict):
-            inner = members(value_of(parts, name), hurried=hurried)
-            if (filled := with_defaults(inner, document[name], default, hurried=hurried)) is not inner:
+            inner = members(value_of(parts, name), on_event_loop=on_event_loop)
+            if (filled := with_defaults(inner, document[name], default, on_event_loop=on_event_loop)) is not inner:
                 parts = with_member(parts, name, join(filled))
     return parts
 

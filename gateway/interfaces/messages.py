@@ -1,10 +1,10 @@
 import re
 from typing import Any
 
-from cachecore.shapes.base import as_list
-from gateway.bindings.references import Reference
-from gateway.interfaces.base import Dialect, EventKind
+from cachecore.shapes import as_list
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError, malformed
+from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import Usage, count, dig
 
@@ -18,19 +18,8 @@ _ERROR_TYPES = {
 }
 
 
-class MessagesDialect(Dialect):
+class MessagesReader(AnswerReader):
     notable = re.compile(rb'"(?:usage|error|message_stop)"')
-
-    @staticmethod
-    def error_body(error: ProxyError) -> dict[str, Any]:
-        kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "message": error.message}}
-
-    @staticmethod
-    def references(body: dict[str, Any]) -> list[Reference]:
-        if body.get("thread") is not None:
-            raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
-        return []
 
     def read_answer(self, answer: dict[str, Any]) -> None:
         self._note_usage(answer.get("usage"), is_final=True)
@@ -47,7 +36,7 @@ class MessagesDialect(Dialect):
         return EventKind.OPENING if kind in ("message_start", "ping") else EventKind.OUTPUT
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(self.error_body(error), "error")
+        return format_event(MessagesDialect.error_body(error), "error")
 
     def _note_usage(self, update: object, *, is_final: bool) -> None:
         """Later counts replace earlier ones. Anthropic's `input_tokens` leaves out cache reads and writes."""
@@ -75,3 +64,19 @@ class MessagesDialect(Dialect):
             reported=usage,
         )
         self.usage_is_final = is_final and self.usage.is_whole
+
+
+class MessagesDialect(Dialect):
+    reader = MessagesReader
+    short_request = {"messages": SAY_OK, "max_tokens": 16}
+
+    @staticmethod
+    def error_body(error: ProxyError) -> dict[str, Any]:
+        kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": error.message}}
+
+    @staticmethod
+    def references(body: dict[str, Any]) -> list[Reference]:
+        if body.get("thread") is not None:
+            raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
+        return []

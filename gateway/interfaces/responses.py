@@ -1,9 +1,9 @@
 import re
 from typing import Any
 
-from gateway.bindings.references import Reference, optional, required
-from gateway.interfaces.base import Dialect, EventKind
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError, malformed
+from gateway.interfaces.references import Reference, optional, required
 from gateway.interfaces.sse import format_event
 from models_config.interfaces import Operation
 
@@ -12,29 +12,9 @@ _GOOD_ENDS = ("response.completed", "response.incomplete", "response.cancelled")
 _SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*([0-9]{1,15})')
 
 
-class ResponsesDialect(Dialect):
+class ResponsesReader(AnswerReader):
     notable = re.compile(rb'"(?:response|item|error)"')
-    most_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
-
-    @staticmethod
-    def references(body: dict[str, Any]) -> list[Reference]:
-        if body.get("conversation") is not None:
-            raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
-        found = []
-        if (previous := body.get("previous_response_id")) is not None:
-            found.append(required(_as_id(previous, "'previous_response_id'")))
-        items = body.get("input")
-        for item in items if isinstance(items, list) else [items]:
-            if not isinstance(item, dict):
-                continue
-            kind, sealed, item_id = item.get("type"), item.get("encrypted_content"), item.get("id")
-            if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
-                found.append(required(_as_id(item_id, "The 'id' of an item reference")))
-            elif sealed and isinstance(sealed, str):
-                found.append(optional(sealed))
-            elif kind == "reasoning" and isinstance(item_id, str) and not item.get("content"):
-                found.append(optional(item_id))  # The provider fetches the reasoning by this id.
-        return found
+    max_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
 
     def read_answer(self, answer: dict[str, Any]) -> None:
         self.note_openai_usage(answer, "input_tokens", "output_tokens")
@@ -90,3 +70,28 @@ def _as_id(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise malformed(f"{what} must be a string.")
     return value
+
+
+class ResponsesDialect(Dialect):
+    reader = ResponsesReader
+    short_request = {"input": SAY_OK, "max_output_tokens": 16, "store": False}
+
+    @staticmethod
+    def references(body: dict[str, Any]) -> list[Reference]:
+        if body.get("conversation") is not None:
+            raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
+        found = []
+        if (previous := body.get("previous_response_id")) is not None:
+            found.append(required(_as_id(previous, "'previous_response_id'")))
+        items = body.get("input")
+        for item in items if isinstance(items, list) else [items]:
+            if not isinstance(item, dict):
+                continue
+            kind, sealed, item_id = item.get("type"), item.get("encrypted_content"), item.get("id")
+            if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
+                found.append(required(_as_id(item_id, "The 'id' of an item reference")))
+            elif sealed and isinstance(sealed, str):
+                found.append(optional(sealed))
+            elif kind == "reasoning" and isinstance(item_id, str) and not item.get("content"):
+                found.append(optional(item_id))  # The provider fetches the reasoning by this id.
+        return found

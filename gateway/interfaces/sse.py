@@ -1,4 +1,4 @@
-"""Cuts a byte stream into whole server-sent events, whatever the chunking and the line ending. Pure."""
+"""Cuts a byte stream into whole server-sent events, whatever the chunking, and excerpts the huge ones. Pure."""
 
 import contextlib
 import json

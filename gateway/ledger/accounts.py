@@ -5,29 +5,24 @@ import os
 import sys
 import time
 import uuid
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
 import msgspec
 from django.conf import settings
 
-from gateway.bindings.references import digest_of
 from gateway.db.journal import Journal
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
-from gateway.interfaces.usage import Usage
+from gateway.interfaces.references import digest_of
 from gateway.ledger import metrics
 from gateway.ledger.limits import Excess, Tally
-from gateway.ledger.pricing import bill
-from gateway.ledger.rows import Estimate, Row
-from gateway.ledger.storing import claim_unsettled, load_buckets
-from models_config.snapshot import Caller, Measure, Service, Snapshot
+from gateway.ledger.rows import Estimate, Result, row_of
+from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
+from models_config.snapshot import Caller, Measure, Snapshot
 
 SHARE_SECONDS = 0.4
 COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
 QUERY_SECONDS = 30
-BYTES_PER_TOKEN = 4
-MOST_ESTIMATED_INPUT = 250_000  # A larger body is mostly images or files, which take few tokens for their bytes.
 
 
 class Accounts:
@@ -46,39 +41,25 @@ class Accounts:
             self._count(caller.project, deployment, "requests", 1, now)
         return excess
 
-    def charge(self, row: Row, service: Service, usage: Usage) -> None:
-        self._note_usage(row, service, usage)
-        self._count_use(row, usage.total, row.cost, time.time())
-
-    def charge_estimate(
-        self, row: Row, service: Service, so_far: Usage | None, output_tokens: int, response_id: str | None
-    ) -> None:
-        """The row keeps only what was reported. Limits count the estimate, or cutting streams would evade them."""
-        if so_far:
-            self._note_usage(row, service, so_far)
-        usage, now = so_far or Usage(), time.time()
-        if usage.input is None:
-            usage = replace(usage, input=min(row.request_bytes // BYTES_PER_TOKEN, MOST_ESTIMATED_INPUT))
-        usage = replace(usage, output=max(usage.output or 0, output_tokens))
-        row.estimated, row.estimated_tokens = True, usage.total
-        row.estimated_cost = bill(usage, service.prices, service.interface).cost if service.prices else None
-        self._count_use(row, usage.total, row.estimated_cost, now)
-        if response_id:
-            cost = row.estimated_cost or Decimal(0)
-            estimate = Estimate(digest_of(response_id), row.request_id, now, usage.total, cost)
-            self._journal.next_batch.estimates.append(estimate)
-
-    async def settle(self, row: Row, service: Service, usage: Usage, response_id: str) -> None:
-        """Charges a retrieved response if it has only been estimated so far. Without the database, a later one will."""
+    async def settle(self, caller: Caller, deployment: str, response_id: str) -> bool:
+        """Takes back a response's estimate, and says whether there was one. Without the database, a later call will."""
         await self._journal.flush()
         with contextlib.suppress(DatabaseUnavailableError):
             if estimate := await self._database.run(partial(claim_unsettled, digest_of(response_id)), QUERY_SECONDS):
-                self._count_use(row, -estimate.tokens, -estimate.cost, estimate.time)
-                self.charge(row, service, usage)
+                self._count_use(caller.project, deployment, -estimate.tokens, -estimate.cost, estimate.time)
+                return True
+        return False
 
-    def close(self, row: Row) -> None:
-        row.duration_ms = row.elapsed_ms()
-        self._journal.next_batch.rows.append(row)
+    def close(self, result: Result) -> None:
+        row, charge, now = row_of(result), result.charge, time.time()
+        if row.estimated:
+            tokens, cost = row.estimated_tokens or 0, row.estimated_cost or Decimal(0)
+        else:
+            tokens, cost = (row.input_tokens or 0) + (row.output_tokens or 0), row.cost or Decimal(0)
+        self._count_use(row.project, row.deployment, tokens, cost, now)
+        if charge and charge.response_id:
+            self._journal.add(ESTIMATES, Estimate(digest_of(charge.response_id), row.request_id, now, tokens, cost))
+        self._journal.add(ROWS, row)
         metrics.observe(row)
         if settings.REQUEST_LOG and sys.stdout:
             with contextlib.suppress(OSError):  # A closed pipe or a full disk must not fail the request.
@@ -97,16 +78,10 @@ class Accounts:
                 self.tally.absorb(buckets)
                 self._read_since = asked_at - COMMIT_LAG_SECONDS
 
-    def _note_usage(self, row: Row, service: Service, usage: Usage) -> None:
-        row.input_tokens, row.output_tokens = usage.input, usage.output
-        row.cache_read_tokens, row.cache_write_tokens = usage.cache_read, usage.cache_write
-        if service.prices:
-            row.cost, row.saved = bill(usage, service.prices, service.interface)
-
-    def _count_use(self, row: Row, tokens: int, cost: Decimal | None, at: float) -> None:
-        self._count(row.project, row.deployment, "tokens", tokens, at)
-        self._count(row.project, row.deployment, "cost", cost or 0, at)
+    def _count_use(self, project: str, deployment: str, tokens: int, cost: Decimal, at: float) -> None:
+        self._count(project, deployment, "tokens", tokens, at)
+        self._count(project, deployment, "cost", cost, at)
 
     def _count(self, project: str, deployment: str, measure: Measure, amount: int | Decimal, at: float) -> None:
         if amount:
-            self._journal.next_batch.buckets += self.tally.add(project, deployment, measure, amount, at)
+            self._journal.add(BUCKETS, *self.tally.add(project, deployment, measure, amount, at))

@@ -66,13 +66,13 @@ def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, dat
     load = GaugeMetricFamily("warmgate_upstream_load_bytes", "Recent input, halved every two minutes.", labels=labels)
     services = (service for by_name in snapshot.services.values() for service in by_name.values())
     for names in sorted({(service.deployment, target.id) for service in services for target in service.targets}):
-        standing = fleet.standings(names[0])[names[1]]
-        healthy.add_metric(names, not standing.health.is_ejected(now))
-        cooling.add_metric(names, standing.health.is_cooling(now))
-        load.add_metric(names, standing.load(now))
+        state = fleet.states(names[0])[names[1]]
+        healthy.add_metric(names, not state.health.is_ejected(now))
+        cooling.add_metric(names, state.health.is_cooling(now))
+        load.add_metric(names, state.load(now))
     redis_state = GaugeMetricFamily("warmgate_redis_state", "1 for the current state.", labels=["state"])
-    for state in RedisState:
-        redis_state.add_metric([state], state is redis)
+    for each in RedisState:
+        redis_state.add_metric([each], each is redis)
     database = GaugeMetricFamily("warmgate_database_up", "0 while queries fail.", value=database_is_up)
     return [healthy, cooling, load, redis_state, database]
 

@@ -13,9 +13,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec.structs import asdict
 
-from gateway.bindings.references import OWNER_SECONDS
 from gateway.db.spool import Section
 from gateway.db.sql import insert
+from gateway.interfaces.references import OWNER_SECONDS
 from gateway.ledger.limits import Bucket, Meter
 from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
 from gateway.ledger.money import money_addition
@@ -27,7 +27,7 @@ TOKEN_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "out
 MONEY_COLUMNS = ("cost", "saved")
 
 _GROUP = ("hour", "project", "deployment", "upstream", "outcome", "cause")
-MODEL_RUNS = frozenset(operation.name.lower() for operation in Operation if operation.runs_model)
+MODEL_RUNS = frozenset(operation.ledger_name for operation in Operation if operation.runs_model)
 
 
 def store_rows(rows: list[Row]) -> None:

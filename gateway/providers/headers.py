@@ -3,12 +3,9 @@
 import email.utils
 import math
 import re
-import secrets
 from collections.abc import Mapping
 
 from cachecore.routing.adapter_contract import METADATA_HEADER
-from models_config.interfaces import Interface
-from models_config.snapshot import Service, Target
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -46,24 +43,6 @@ def forwardable(from_client: Headers, defaults: Mapping[bytes, bytes], *, has_bo
     present = {name for name, _ in headers} | _NEVER_SENT | {UPSTREAM_ID_HEADER}
     fallbacks = {b"content-type": b"application/json", **defaults} if has_body else defaults
     return headers + [(name, value) for name, value in fallbacks.items() if name not in present]
-
-
-def for_upstream(forwarded: Headers, service: Service, target: Target, offer: Headers) -> Headers:
-    own = {b"accept-encoding": b"identity", **dict(offer)}
-    if service.adapter:
-        own[b"api-key"] = secrets.token_hex(16).encode()  # Adapters insist on one. It grants nothing.
-        named = {
-            b"x-dial-deployment-id": service.deployment,
-            b"x-dial-override-name": service.override_name,
-            b"x-upstream-endpoint": target.url,  # On every route: adapters cut its known end off to get a base URL.
-            b"x-upstream-key": target.key,
-            b"x-upstream-extra-data": target.extra_data,
-        }
-        own |= {name: value.encode() for name, value in named.items() if value}
-    elif target.key:
-        name = target.auth_header or ("x-api-key" if service.interface is Interface.MESSAGES else "authorization")
-        own[name.encode()] = (f"Bearer {target.key}" if name == "authorization" else target.key).encode()
-    return [header for header in forwarded if header[0] not in own] + list(own.items())
 
 
 def relayable(from_upstream: Headers) -> Headers:

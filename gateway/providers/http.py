@@ -2,14 +2,15 @@
 
 import ssl
 from collections.abc import Awaitable, Iterator
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import cast
+from typing import Any, NamedTuple
 
 import aiohttp
 import httpx
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from httpx_aiohttp.transport import AiohttpResponseStream, AiohttpTransport
+from httpx_aiohttp.transport import AiohttpTransport
 
 from cachecore.routing.plan import Failure, Fault
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
@@ -19,6 +20,7 @@ KEEP_ALIVE_SECONDS = 4  # Under the 5 s of vLLM and llama-server, so that they s
 
 _TRANSPORT_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _BAD_URL_ERRORS = (httpx.UnsupportedProtocol, httpx.InvalidURL)
+_latest_response: ContextVar[aiohttp.ClientResponse] = ContextVar("latest_response")
 _parse_url = lru_cache(maxsize=1024)(httpx.URL)
 
 
@@ -30,16 +32,29 @@ class UpstreamError(Exception):
         self.failure, self.reason = Failure(fault), reason
 
 
+class HttpCall(NamedTuple):
+    method: str
+    url: str
+    headers: Headers
+    body: bytes = b""
+
+
+class _Response(aiohttp.ClientResponse):
+    """Makes itself known to the calling task. httpx's stream costs more for each event, and a timeout would end it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        _latest_response.set(self)
+
+
 class UpstreamResponse:
     """Keeps no reference to the request, so that its body can be freed while the answer streams."""
 
-    def __init__(self, response: httpx.Response) -> None:
-        self.status = response.status_code
-        self.raw_headers: Headers = [(name.lower(), value) for name, value in response.headers.raw]
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.raw_headers: Headers = [(name.lower(), value) for name, value in response.raw_headers]
         self.headers = dict(self.raw_headers)
-        self._stream = cast("AiohttpResponseStream", response.stream)
-        # Iterating the stream costs more for each event, and a timeout around that would end it.
-        self._content = self._stream._aiohttp_response.content
+        self._response, self._content = response, response.content
         self._coding = self.headers.get(b"content-encoding", b"")
         self._decompressor: Decompressor | None = None
         self._has_body = False
@@ -49,9 +64,9 @@ class UpstreamResponse:
         """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
         return self._read_decoded() if self._coding else self._read_raw()
 
-    async def close(self) -> None:
+    def close(self) -> None:
         """Ends the call. The connection is reused only if the answer was read to its end."""
-        await self._stream.aclose()
+        self._response.release()
 
     async def _read_raw(self) -> bytes:
         try:
@@ -78,31 +93,32 @@ class UpstreamResponse:
 
 
 class UpstreamClient:
-    """Calls the transport directly: `httpx.AsyncClient` would add a cookie jar that all callers share."""
+    """Calls the transport directly, because `httpx.AsyncClient` would add a cookie jar that all callers share."""
 
     def __init__(self) -> None:
-        self._transport = AiohttpTransport(
-            verify=_tls_context(),
-            proxy=_proxy(),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
-        )
+        self._tls = _tls_context()
+        self._transport = AiohttpTransport(verify=self._tls, proxy=_proxy(), client=self._new_session)
 
-    async def send(
-        self, method: str, url: str, headers: Headers, body: bytes, connect_seconds: float
-    ) -> UpstreamResponse:
+    async def send(self, call: HttpCall, connect_seconds: float) -> UpstreamResponse:
         extensions = {"timeout": {"connect": connect_seconds}}
         try:
-            request = httpx.Request(method, _parse_url(url), headers=headers, content=body, extensions=extensions)
-            response = await self._transport.handle_async_request(request)
+            url = _parse_url(call.url)
+            request = httpx.Request(call.method, url, headers=call.headers, content=call.body, extensions=extensions)
+            await self._transport.handle_async_request(request)
         except (*_TRANSPORT_ERRORS, httpx.InvalidURL) as error:
             raise _described(error) from None
-        if not 200 <= response.status_code <= 599:
-            await response.aclose()
+        response = UpstreamResponse(_latest_response.get())
+        if not 200 <= response.status <= 599:
+            response.close()
             raise UpstreamError(Fault.DROPPED, "sent an invalid status")
-        return UpstreamResponse(response)
+        return response
 
     async def close(self) -> None:
         await self._transport.aclose()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._tls)
+        return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response)
 
 
 def _described(error: Exception) -> UpstreamError:

@@ -1,16 +1,18 @@
-"""Whether a request may go ahead, and the places that its headers or its stored state prescribe."""
+"""Whether a request may go ahead, and what its headers and its stored state ask of routing."""
 
+import zlib
 from collections.abc import Mapping
 from decimal import Decimal
 
 from cachecore.keys import scope_seed
 from cachecore.routing.placement import Placement, RouteKind
-from cachecore.routing.plan import CachePolicy
+from cachecore.routing.plan import CachePolicy, Demand
 from gateway.interfaces.errors import ProxyError, malformed, quoted
+from gateway.interfaces.parsing import ParsedRequest
 from gateway.ledger.limits import Excess
 from gateway.ledger.money import plain
-from gateway.providers.headers import POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
-from models_config.interfaces import Interface
+from gateway.providers.headers import AGENT_HEADER, POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
+from models_config.interfaces import Interface, Operation
 from models_config.snapshot import Caller, Service, Snapshot, Target
 
 
@@ -37,7 +39,28 @@ def over_limit(excess: Excess, project: str, deployment: str) -> ProxyError:
     return ProxyError(429, code, message, {"retry-after": str(excess.retry_after)})
 
 
-def cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:
+def demand_of(
+    service: Service,
+    operation: Operation,
+    request: ParsedRequest,
+    client_headers: Mapping[bytes, bytes],
+    owner: Target | None,
+    project: str,
+    secret: bytes,
+) -> Demand:
+    """`owner` holds the request's stored state."""
+    headers = {**service.default_headers, **client_headers}
+    policy, fixed = _cache_policy(headers), _fixed_placement(service, headers, owner)
+    if not operation.runs_model:
+        return Demand(service, 0, policy=policy, fixed=fixed, project=project, affects_health=False)
+    session = (request.session_id or "").encode(errors="surrogatepass")
+    session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
+    session_key = scope_seed(secret, service.deployment, "session", project, session.hex()).hex() if session else None
+    agent = zlib.crc32(headers.get(AGENT_HEADER, b""))
+    return Demand(service, len(request.body.data), request.prompt, policy, fixed, project, session_key, agent)
+
+
+def _cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:
     value = headers.get(POLICY_HEADER)
     try:
         return CachePolicy(value.decode()) if value else CachePolicy.AVAILABILITY
@@ -46,7 +69,7 @@ def cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:
         raise malformed(f"X-DIAL-CACHE-POLICY must be {known}, not {quoted(value or b'')}.") from None
 
 
-def fixed_placement(service: Service, headers: Mapping[bytes, bytes], owner: Target | None) -> Placement | None:
+def _fixed_placement(service: Service, headers: Mapping[bytes, bytes], owner: Target | None) -> Placement | None:
     """None leaves the choice to the placement rules."""
     asked = headers.get(UPSTREAM_ID_HEADER, b"").decode(errors="replace")
     forced = service.target(asked) if asked else None
@@ -62,11 +85,3 @@ def fixed_placement(service: Service, headers: Mapping[bytes, bytes], owner: Tar
     if not any(target.enabled for target in service.targets):
         raise ProxyError(503, "no_upstream", f"Deployment {quoted(service.deployment)} has no enabled upstream.")
     return None
-
-
-def session_key(
-    secret: bytes, deployment: str, project: str, cache_key: str | None, headers: Mapping[bytes, bytes]
-) -> str | None:
-    session = cache_key.encode(errors="surrogatepass") if cache_key else b""
-    session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
-    return scope_seed(secret, deployment, "session", project, session.hex()).hex() if session else None

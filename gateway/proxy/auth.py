@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import cast
+from typing import NamedTuple, cast
 
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
@@ -13,10 +13,22 @@ from models_config.encryption import digest_client_key
 from models_config.snapshot import Caller
 
 
+class KeyHolder(NamedTuple):
+    """`request.user` in a proxy view, with what DRF's permissions and throttles read of a user."""
+
+    caller: Caller
+    is_authenticated: bool = True
+    is_staff: bool = False
+
+    @property
+    def pk(self) -> str:
+        return self.caller.project
+
+
 class ClientKeyAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[Caller, None]:
+    def authenticate(self, request: Request) -> tuple[KeyHolder, None]:
         incoming = cast("ProxyRequest", request._request)
-        snapshot = incoming.worker.config.snapshot
+        snapshot = incoming.resources.config.snapshot
         problem = "No API key. Send it as 'Authorization: Bearer', 'api-key' or 'x-api-key'."
         # Claude Code can send two credentials, of which only one is ours.
         for key in presented_keys(incoming.client.headers):
@@ -28,7 +40,7 @@ class ClientKeyAuthentication(BaseAuthentication):
             elif caller.expires_at is not None and caller.expires_at <= time.time():
                 raise _refusal("The API key has expired.")
             else:
-                return caller, None
+                return KeyHolder(caller), None
         raise _refusal(problem)
 
 

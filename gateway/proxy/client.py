@@ -26,6 +26,7 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 class Client:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
         self.method: str = scope["method"]
         self.query: bytes = scope["query_string"]
         self.raw_headers: Headers = scope["headers"]
@@ -71,6 +72,12 @@ class Client:
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:
         await self.begin(status, headers if status == 204 else [*headers, (b"content-length", b"%d" % len(body))])
         await self.finish(body)
+
+    def release_body(self) -> None:
+        """No further attempt needs the request's body."""
+
+    def close(self) -> None:
+        self.stop_watching()
 
     def stop_watching(self) -> None:
         if self._watcher:

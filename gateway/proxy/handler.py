@@ -2,20 +2,18 @@
 
 from functools import lru_cache
 
+from django.http import HttpResponse
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from gateway.interfaces.errors import ProxyError, quoted
-from gateway.proxy.base_view import error_response
-from gateway.proxy.client import Client, Receive, Scope, Send
+from gateway.proxy.client import Client
+from gateway.proxy.exchange import Resources
 from gateway.proxy.request import ProxyRequest
-from gateway.server.worker import Worker
+from gateway.proxy.views import error_response
 
 
-async def handle(scope: Scope, receive: Receive, send: Send) -> None:
-    worker: Worker = scope["state"]["worker"]
-    client = Client(scope, receive, send)
-    request = ProxyRequest(scope["path"], client, worker)
-    worker.open_requests += 1
+async def handle(client: Client, resources: Resources) -> None:
+    request = ProxyRequest(client, resources)
     try:
         if match := _resolve(request.path):
             response = await match.func(request, **match.kwargs)
@@ -23,11 +21,14 @@ async def handle(scope: Scope, receive: Receive, send: Send) -> None:
             error = ProxyError(404, "unknown_url", f"There is no route {quoted(request.path)}.")
             response = error_response(error, request.apparent_interface)
         if response is not None:
-            headers = [(name.encode(), value.encode()) for name, value in response.items()]
-            await client.respond(response.status_code, headers, response.content)
+            await send_response(client, response)
     finally:
-        worker.open_requests -= 1
-        client.stop_watching()
+        client.close()
+
+
+async def send_response(client: Client, response: HttpResponse) -> None:
+    headers = [(name.encode(), value.encode()) for name, value in response.items()]
+    await client.respond(response.status_code, headers, response.content)
 
 
 @lru_cache(maxsize=512)

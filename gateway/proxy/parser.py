@@ -1,4 +1,4 @@
-"""Runs an inspection where it stalls no stream. A thread would not do, since parsing holds the GIL."""
+"""Parses a body where it stalls no stream. A thread would not do, since parsing holds the GIL."""
 
 import asyncio
 import contextlib
@@ -10,30 +10,31 @@ import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.json_text import TooHeavyError
-from gateway.interfaces.parsing import Findings, Inspection, inspect
+from gateway.interfaces.json_text import Body, NeedsSubprocess
+from gateway.interfaces.parsing import ParsedRequest, ParseTask, parse_request
 
-MOST_BYTES_ON_LOOP = 1 << 20
+MAX_INLINE_BYTES = 1 << 20
 NEVER_HEAVY_BYTES = 16 << 10
-MOST_PROCESSES = 2
+MAX_PROCESSES = 2
 
 
-class Inspector:
+class BodyParser:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None  # Started by the first heavy body.
 
-    async def inspect(self, body: bytes, task: Inspection) -> Findings:
+    async def parse(self, body: bytes, task: ParseTask) -> ParsedRequest:
         if len(body) <= NEVER_HEAVY_BYTES:
-            return inspect(body, task)
-        if len(body) <= MOST_BYTES_ON_LOOP:
-            with contextlib.suppress(TooHeavyError):
-                return _inspect_without_gc(body, task, hurried=True)
+            return parse_request(body, task)
+        if len(body) <= MAX_INLINE_BYTES:
+            with contextlib.suppress(NeedsSubprocess):
+                return _parse_without_gc(body, task, on_event_loop=True)
         for _ in range(2):  # The process may have died while it was idle.
             pool = self._pool = self._pool or ProcessPoolExecutor(
-                MOST_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent
+                MAX_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent
             )
             try:
-                return await asyncio.wrap_future(pool.submit(_inspect_without_gc, body, task, hurried=False))
+                parsed = await asyncio.wrap_future(pool.submit(_parse_apart, body, task))
+                return parsed._replace(body=Body(parsed.body.data or body, parsed.body.spans))
             except BrokenExecutor:
                 if self._pool is pool:
                     self._pool = None
@@ -44,12 +45,18 @@ class Inspector:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _inspect_without_gc(body: bytes, task: Inspection, *, hurried: bool) -> Findings:
+def _parse_without_gc(body: bytes, task: ParseTask, *, on_event_loop: bool) -> ParsedRequest:
     gc.disable()  # Parsed JSON has no cycles, and collecting among its many new objects can take longer than parsing.
     try:
-        return inspect(body, task, hurried=hurried)
+        return parse_request(body, task, on_event_loop=on_event_loop)
     finally:
         gc.enable()
+
+
+def _parse_apart(body: bytes, task: ParseTask) -> ParsedRequest:
+    """Leaves out a body that it has not changed, since the worker still has that."""
+    parsed = _parse_without_gc(body, task, on_event_loop=False)
+    return parsed._replace(body=Body(b"", parsed.body.spans)) if parsed.body.data is body else parsed
 
 
 def _serve_parent() -> None:

@@ -1,38 +1,40 @@
-"""The routes of the lean handler."""
-
-from collections.abc import Callable
-from typing import Any
+"""The proxy's routes."""
 
 from django.urls import URLPattern, URLResolver, include, path
 
-from gateway.proxy import status_views, views
 from gateway.proxy.model_views import ModelsView
+from gateway.proxy.views import RelayView
+from models_config.interfaces import Operation
+
+
+def _relay(route: str, **operations: Operation) -> URLPattern:
+    return path(route, RelayView.as_view(operations=operations, http_method_names=[*map(str.lower, operations)]))
+
 
 _responses = [
-    path("", views.ResponsesView.as_view()),
-    path("/compact", views.CompactView.as_view()),
-    path("/input_tokens", views.InputTokensView.as_view()),
-    path("/<str:response_id>", views.StoredResponseView.as_view()),
-    path("/<str:response_id>/cancel", views.CancelResponseView.as_view()),
-    path("/<str:response_id>/input_items", views.InputItemsView.as_view()),
+    _relay("", POST=Operation.CREATE_RESPONSE),
+    _relay("/compact", POST=Operation.COMPACT),
+    _relay("/input_tokens", POST=Operation.COUNT_INPUT_TOKENS),
+    _relay("/<str:response_id>", GET=Operation.RETRIEVE_RESPONSE, DELETE=Operation.DELETE_RESPONSE),
+    _relay("/<str:response_id>/cancel", POST=Operation.CANCEL_RESPONSE),
+    _relay("/<str:response_id>/input_items", GET=Operation.LIST_INPUT_ITEMS),
 ]
 _models = [
     path("v1/models", ModelsView.as_view()),
     path("v1/models/<path:deployment>", ModelsView.as_view()),
 ]
 _openai: list[URLPattern | URLResolver] = [
-    path("v1/chat/completions", views.ChatView.as_view()),
-    path("deployments/<path:deployment>/chat/completions", views.ChatView.as_view()),
+    _relay("v1/chat/completions", POST=Operation.CHAT),
+    _relay("deployments/<path:deployment>/chat/completions", POST=Operation.CHAT),
     path("v1/responses", include(_responses)),
     path("responses", include(_responses)),
     *_models,
 ]
 _anthropic = [
-    path("v1/messages", views.MessagesView.as_view()),
-    path("v1/messages/count_tokens", views.CountTokensView.as_view()),
+    _relay("v1/messages", POST=Operation.CREATE_MESSAGE),
+    _relay("v1/messages/count_tokens", POST=Operation.COUNT_TOKENS),
     *_models,
 ]
-_status: dict[str, Callable[..., Any]] = {"health": status_views.health, "metrics": status_views.scrape}
 
 prefixed = [path("openai/", include(_openai)), path("anthropic/", include(_anthropic))]
-urlpatterns = [*prefixed, *_openai, *_anthropic, *(path(route, view) for route, view in _status.items())]
+urlpatterns = [*prefixed, *_openai, *_anthropic]

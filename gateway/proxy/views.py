@@ -1,72 +1,155 @@
-"""The routes that reach an upstream."""
+"""Asynchronous DRF views. Each authenticated request ends in one `Result`, and so in one ledger row."""
 
-from typing import ClassVar
+import asyncio
+import json
+import logging
+import math
+import os
+import time
+import traceback
+from collections.abc import Mapping
+from typing import Any, cast
 
+from django.http import HttpRequest, HttpResponse
+from rest_framework.exceptions import APIException, Throttled
+from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
+from rest_framework.views import APIView
 
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.errors import ProxyError, quoted
+from gateway.ledger.rows import CLIENT_LEFT, Outcome, Result
 from gateway.providers.base import Address
-from gateway.proxy.base_view import ProxyView
+from gateway.proxy.auth import ClientKeyAuthentication, KeyHolder, presented_keys
 from gateway.proxy.exchange import Exchange
+from gateway.proxy.request import ProxyRequest
 from models_config.interfaces import Interface, Operation
+from models_config.snapshot import Caller
+
+logger = logging.getLogger(__name__)
+
+
+def json_response(document: object, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:
+    return HttpResponse(json.dumps(document), status=status, content_type="application/json", headers=headers)
+
+
+def error_response(error: ProxyError, interface: Interface) -> HttpResponse:
+    return json_response(DIALECTS[interface].error_body(error), error.status, error.headers)
+
+
+class ProxyView(APIView):
+    """A handler returns a response, or None after it has relayed one itself.
+
+    DRF's permissions and throttles apply. They run on the event loop, so they must not block or query.
+    """
+
+    authentication_classes = (ClientKeyAuthentication,)
+    permission_classes = (IsAuthenticated,)
+    parser_classes = ()
+    http_method_names = ["get", "post", "delete"]
+
+    incoming: ProxyRequest
+    caller: Caller
+    request_id: str
+    ledger_name = ""
+    exchange: Exchange | None = None
+
+    def get_interface(self) -> Interface:
+        return self.incoming.apparent_interface
+
+    async def dispatch(self, request: HttpRequest, **kwargs: Any) -> HttpResponse | None:  # type: ignore[override]
+        self.incoming, arrived = cast("ProxyRequest", request), time.time()
+        self.request = self.initialize_request(request)
+        try:
+            handler = self._handler()
+            self.caller = cast("KeyHolder", self.request.user).caller
+        except ProxyError as refusal:
+            return error_response(refusal, self.get_interface())
+
+        # The time comes first, so that new rows land at the end of the ledger's index.
+        self.request_id = f"{int(arrived * 1000):012x}{os.urandom(10).hex()}"
+        client, response, error = self.incoming.client, None, None
+        try:
+            self.check_permissions(self.request)
+            self.check_throttles(self.request)
+            response = await handler(self.request, **kwargs)
+        except (Exception, asyncio.CancelledError) as failure:
+            if (error := self._as_error(failure)) and not client.status:
+                response = error_response(error, self.get_interface())
+        result = self._result(arrived, client.status or (response.status_code if response else CLIENT_LEFT), error)
+        self.incoming.resources.accounts.close(result)
+        if response is not None:
+            response["x-warmgate-request-id"] = self.request_id
+            if result.attempts:
+                response["x-upstream-attempts"] = str(len(result.attempts))
+        return response
+
+    def _handler(self) -> Any:
+        client = self.incoming.client
+        if client.headers.get(b"upgrade", b"").lower() == b"websocket":  # On this status Codex falls back at once.
+            raise ProxyError(426, "websocket_not_supported", "WebSocket is not supported. Use HTTP.")
+        if client.method not in self.allowed_methods:
+            allowed = ", ".join(self.allowed_methods)
+            message = f"{client.method} is not allowed on {quoted(self.incoming.path)}. Use {allowed}."
+            raise ProxyError(405, "method_not_allowed", message, {"allow": allowed})
+        return getattr(self, client.method.lower())
+
+    def _as_error(self, failure: BaseException) -> ProxyError | None:
+        """None if the client has left."""
+        client = self.incoming.client
+        if isinstance(failure, ProxyError):
+            return failure.without(presented_keys(client.headers))
+        if isinstance(failure, Throttled):
+            wait = {"retry-after": str(math.ceil(getattr(failure, "wait", None) or 1))}
+            return ProxyError(429, "rate_limit_exceeded", str(failure.detail), wait)
+        if isinstance(failure, APIException):
+            return ProxyError(failure.status_code, failure.default_code, str(failure.detail))
+        if isinstance(failure, asyncio.CancelledError):
+            message = "The gateway stopped before the answer was complete."
+            return None if client.has_left else ProxyError(503, "shutting_down", message)
+        # The exception's message is left out, because it might quote a prompt or a URL.
+        frames = "".join(traceback.format_tb(failure.__traceback__))
+        logger.error("Request %s failed with %s:\n%s", self.request_id, type(failure).__name__, frames)
+        return ProxyError(500, "internal_error", f"The gateway failed. See {self.request_id} in its log.")
+
+    def _result(self, arrived: float, status: int, error: ProxyError | None) -> Result:
+        ending = Result(
+            request_id=self.request_id,
+            time=arrived,
+            caller=self.caller,
+            interface=self.get_interface(),
+            operation=self.ledger_name,
+            status=status,
+            outcome=self._outcome(error),
+            error=error.message if error else "",
+            duration_ms=max(round((time.time() - arrived) * 1000), 0),
+        )
+        return self.exchange.describe(ending) if self.exchange else ending
+
+    def _outcome(self, error: ProxyError | None) -> Outcome:
+        client, exchange = self.incoming.client, self.exchange
+        if error and client.status:
+            return Outcome.BROKEN
+        if error:
+            return Outcome.FAILED if exchange and exchange.has_called else Outcome.REFUSED
+        if exchange and (answer := exchange.whole_answer):
+            return Outcome.ANSWERED if answer.is_good else Outcome.FAILED
+        return Outcome.ABANDONED if client.has_left else Outcome.ANSWERED
 
 
 class RelayView(ProxyView):
-    operation: ClassVar[Operation]
+    """A route that reaches an upstream."""
+
+    operations: Mapping[str, Operation] = {}  # By the HTTP method.
 
     def get_interface(self) -> Interface:
-        return self.operation.interface
+        return next(iter(self.operations.values())).interface
 
-    async def relay(self, operation: Operation, response_id: str = "", deployment: str | None = None) -> None:
-        incoming = self.incoming
-        self.row.operation = operation.name.lower()
-        address = Address(operation, incoming.client.query, response_id, deployment)
-        await Exchange(incoming.worker, incoming.client, self.caller, address, self.row).run()
-
-
-class PostView(RelayView):
     async def post(self, request: Request, response_id: str = "", deployment: str | None = None) -> None:
-        await self.relay(self.operation, response_id, deployment)
+        client = self.incoming.client
+        address = Address(self.operations[client.method], client.method, client.query, response_id, deployment)
+        self.ledger_name = address.operation.ledger_name
+        self.exchange = Exchange(self.incoming.resources, client, self.caller, address, self.request_id)
+        await self.exchange.run()
 
-
-class GetView(RelayView):
-    async def get(self, request: Request, response_id: str) -> None:
-        await self.relay(self.operation, response_id)
-
-
-class ChatView(PostView):
-    operation = Operation.CHAT
-
-
-class MessagesView(PostView):
-    operation = Operation.CREATE_MESSAGE
-
-
-class CountTokensView(PostView):
-    operation = Operation.COUNT_TOKENS
-
-
-class ResponsesView(PostView):
-    operation = Operation.CREATE_RESPONSE
-
-
-class CompactView(PostView):
-    operation = Operation.COMPACT
-
-
-class InputTokensView(PostView):
-    operation = Operation.COUNT_INPUT_TOKENS
-
-
-class CancelResponseView(PostView):
-    operation = Operation.CANCEL_RESPONSE
-
-
-class InputItemsView(GetView):
-    operation = Operation.LIST_INPUT_ITEMS
-
-
-class StoredResponseView(GetView):
-    operation = Operation.RETRIEVE_RESPONSE
-
-    async def delete(self, request: Request, response_id: str) -> None:
-        await self.relay(Operation.DELETE_RESPONSE, response_id)
+    get = delete = post

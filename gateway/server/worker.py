@@ -22,7 +22,8 @@ from gateway.db.spool import Spool
 from gateway.db.thread import DatabaseThread
 from gateway.ledger.accounts import SHARE_SECONDS, Accounts
 from gateway.providers.http import UpstreamClient
-from gateway.proxy.parser import Inspector
+from gateway.proxy.exchange import Resources
+from gateway.proxy.parser import BodyParser
 from gateway.server.upkeep import LOAD_SECONDS, POLL_SECONDS, PRUNE_SECONDS, SECTIONS, LiveConfig, prune
 from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
@@ -42,10 +43,9 @@ class Worker:
         self.config = LiveConfig(reads, snapshot)
         self.redis = RedisLink(settings.REDIS_URL, str(caches[CACHE_ALIAS].make_key("")))
         self.router = Router(EntryStore(self.redis), Fleet(), Random())
-        self.owners = Owners(self.redis, reads, self._journal)
         self.accounts = Accounts(self._journal, reads)
-        self.inspector = Inspector()
-        self.upstreams = UpstreamClient()
+        owners = Owners(self.redis, reads, self._journal)
+        self.resources = Resources(self.config, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
 
     @property
     def database_is_up(self) -> bool:
@@ -88,8 +88,8 @@ class Worker:
         await asyncio.wait(chores)
         await self._journal.flush()
         await self._journal.empty_spool()
-        await self.upstreams.close()
-        self.inspector.close()
+        await self.resources.upstreams.close()
+        self.resources.parser.close()
 
     async def _share_spending(self) -> None:
         await self.accounts.read_other_workers(self.config.snapshot)

@@ -1,6 +1,7 @@
 """The home page's sums and permissions, from ledger rows written as the proxy writes them."""
 
 import time
+import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -33,7 +34,7 @@ def record(count=1, ago=0, **fields):
         "cost": Decimal("0.1"),
         "saved": Decimal("0.2"),
     } | fields
-    rows = [Row.begin("search", "openaiChatCompletions") for _ in range(count)]
+    rows = [Row(uuid.uuid4().hex, time.time(), "search", "openaiChatCompletions") for _ in range(count)]
     for row in rows:
         row.time -= ago
         for name, value in fields.items():

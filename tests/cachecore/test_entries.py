@@ -1,4 +1,4 @@
-from cachecore.routing.adapter_contract import LONGEST_SECONDS, read_confirmation
+from cachecore.routing.adapter_contract import MAX_SECONDS, read_confirmation
 from cachecore.routing.entries import Entry, Warmth, positions_to_pin
 
 EMPTY = Entry("model", "interface", "project", "path")
@@ -36,4 +36,4 @@ def test_an_unreadable_expiry_is_ten_minutes_and_a_far_one_is_capped():
         return read_confirmation({b"x-dial-cache-breakpoint-path": b"p", b"x-dial-cache-expire-at": text}, 1000).expires
 
     assert [expires(text) for text in (b"1234", b"", b"2027-01-01", b"1234.5")] == [1234, 1600, 1600, 1600]
-    assert expires(b"9" * 13) == 1000 + LONGEST_SECONDS
+    assert expires(b"9" * 13) == 1000 + MAX_SECONDS

@@ -40,19 +40,19 @@ def hashes(interface, history):
     return [key.hash for key in keys_of(interface, history)]
 
 
-def respelt(element, interface, chance):
+def respelt(element, interface, rng):
     fields = dict(element)
     if "content" in fields:
         content = fields["content"]
         is_one_text = len(content) == 1 and content[0]["type"] == "text"
-        as_string = is_one_text and chance.random() < 0.5
-        fields["content"] = content[0]["text"] if as_string else [respelt(part, interface, chance) for part in content]
+        as_string = is_one_text and rng.random() < 0.5
+        fields["content"] = content[0]["text"] if as_string else [respelt(part, interface, rng) for part in content]
     if interface is RESPONSES and fields.get("type") == "text":
-        fields["type"] = chance.choice(["text", "input_text"])
+        fields["type"] = rng.choice(["text", "input_text"])
     if interface is RESPONSES and "role" in fields:
-        fields |= chance.choice([{}, {"id": f"msg_{chance.random()}", "status": "completed"}])
-    fields |= chance.choice([{}, MARKER, {"prompt_cache_breakpoint": {}}, {"custom_fields": {"x": 1}}, {"name": None}])
-    return dict(chance.sample(list(fields.items()), len(fields)))
+        fields |= rng.choice([{}, {"id": f"msg_{rng.random()}", "status": "completed"}])
+    fields |= rng.choice([{}, MARKER, {"prompt_cache_breakpoint": {}}, {"custom_fields": {"x": 1}}, {"name": None}])
+    return dict(rng.sample(list(fields.items()), len(fields)))
 
 
 @given(interfaces, st.lists(messages | data, max_size=4), st.lists(messages | data, max_size=3))
@@ -62,8 +62,8 @@ def test_appending_never_changes_an_earlier_key(interface, history, more):
 
 
 @given(interfaces, histories, st.randoms(use_true_random=False))
-def test_respelling_never_changes_a_key(interface, history, chance):
-    assert hashes(interface, [respelt(message, interface, chance) for message in history]) == hashes(interface, history)
+def test_respelling_never_changes_a_key(interface, history, rng):
+    assert hashes(interface, [respelt(message, interface, rng) for message in history]) == hashes(interface, history)
 
 
 @given(interfaces, histories, st.data())

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachecore.paths import PrefixPath
+from cachecore.keys import PrefixPath
 from models_config.interfaces import Node
 
 

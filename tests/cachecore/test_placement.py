@@ -17,12 +17,12 @@ def match(*upstreams, size=100, matches=0, expires=10):
 
 
 def placed(matches=(), targets=(A, B, SPARE), loads=None, health=None, **options):
-    standings = Fleet().standings("model")
+    states = Fleet().states("model")
     for upstream, load in (loads or {}).items():
-        standings[upstream].add_load(load, 0)
+        states[upstream].add_load(load, 0)
     for upstream, state in (health or {}).items():
-        standings[upstream].health = state
-    target, kind = place(Pool(targets, standings, 0), matches, 1000, Random(1), **options)
+        states[upstream].health = state
+    target, kind = place(Pool(targets, states, 0), matches, 1000, Random(1), **options)
     return target.id, kind
 
 
@@ -71,19 +71,19 @@ def test_the_spare_tier_serves_only_while_the_first_is_out():
 
 
 def test_new_conversations_follow_the_weights():
-    standings, chosen = Fleet().standings("model"), Counter()
+    states, chosen = Fleet().states("model"), Counter()
     for _ in range(100):
-        target, _ = place(Pool([Target("A", 3), Target("B", 1)], standings, 0), [], 10, Random(1))
-        standings[target.id].add_load(10, 0)
+        target, _ = place(Pool([Target("A", 3), Target("B", 1)], states, 0), [], 10, Random(1))
+        states[target.id].add_load(10, 0)
         chosen[target.id] += 1
     assert chosen == {"A": 75, "B": 25}
 
 
 def test_workers_add_their_loads_which_halve_in_two_minutes():
     one, other = Fleet(), Fleet()
-    one.standings("model")["A"].add_load(800, 5000)
-    other.standings("model")["A"].add_load(100, 5120)
+    one.states("model")["A"].add_load(800, 5000)
+    other.states("model")["A"].add_load(100, 5120)
     for _ in range(2):
         other.absorb(one.report(5120), 5120)
-    assert other.standings("model")["A"].load(5240) == pytest.approx(250)
+    assert other.states("model")["A"].load(5240) == pytest.approx(250)
     assert one.report(9000) == []

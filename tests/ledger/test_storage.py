@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
-from gateway.bindings.references import Owner
+from gateway.bindings.ownership import Owner
 from gateway.bindings.storing import OWNERS, OwnedState, load_owners
 from gateway.db.spool import Spool, store
 from gateway.ledger.limits import Bucket, Meter, Tally

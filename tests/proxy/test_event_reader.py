@@ -29,8 +29,8 @@ def split(data, at):
 
 
 def reader_for(interface, framer=None, **options):
-    dialect = DIALECTS[interface](Operation.CREATE_RESPONSE, **options)
-    return dialect, EventReader(dialect, framer)
+    answer = DIALECTS[interface].reader(Operation.CREATE_RESPONSE, **options)
+    return answer, EventReader(answer, framer)
 
 
 def parsed(stream):
@@ -43,27 +43,27 @@ def parsed(stream):
 def test_bytes_pass_unchanged_and_usage_is_read(interface, said, line_end, at):
     stream = b": hello\n\n" + b"".join(events(interface, usage(interface, 90, 40, 6), said))
     stream = stream.replace(b"\n", line_end)
-    dialect, reader = reader_for(interface)
+    answer, reader = reader_for(interface)
     assert b"".join(map(reader.feed, split(stream, at))) + reader.end() == stream
-    assert (dialect.has_ended, dialect.error_status, dialect.usage_is_final) == (True, None, True)
-    assert (dialect.usage.input, dialect.usage.cache_read, dialect.usage.output) == (90, 40, 6)
+    assert (answer.has_ended, answer.error_status, answer.usage_is_final) == (True, None, True)
+    assert (answer.usage.input, answer.usage.cache_read, answer.usage.output) == (90, 40, 6)
 
 
 @given(words, line_ends, cuts)
 def test_the_unasked_usage_chunk_alone_is_withheld(said, line_end, at):
     sent = [event.replace(b"\n", line_end) for event in events(CHAT, words=said)]
-    dialect, reader = reader_for(CHAT, hides_usage=True)
+    answer, reader = reader_for(CHAT, hides_usage=True)
     assert b"".join(map(reader.feed, split(b"".join(sent), at))) + reader.end() == b"".join(sent[:-2] + sent[-1:])
-    assert dialect.usage.input == 100
+    assert answer.usage.input == 100
 
 
 @given(interfaces, words, line_ends, cuts, st.floats(0, 1))
 def test_a_stream_cut_at_any_byte_yields_whole_events_and_then_a_failure(interface, said, line_end, at, share):
     sent = [event.replace(b"\n", line_end) for event in events(interface, words=said)]
     stream = b"".join(sent)
-    dialect, reader = reader_for(interface)
+    answer, reader = reader_for(interface)
     passed = b"".join(map(reader.feed, split(stream[: int(share * (len(stream) - 3))], at)))
-    assert not dialect.has_ended
+    assert not answer.has_ended
     assert passed in itertools.accumulate(sent, initial=b"")
     *earlier, (_, last) = parsed(passed + reader.failure_event(ProxyError(502, "code", "It broke.")))
     assert earlier == parsed(passed)
@@ -75,9 +75,9 @@ def test_a_stream_cut_at_any_byte_yields_whole_events_and_then_a_failure(interfa
 @given(cuts)
 def test_an_event_too_large_to_hold_still_gives_its_usage_and_id(at):
     stream = b"".join(events(RESPONSES, usage(RESPONSES, 90), ["x" * 300], id="resp_large"))
-    dialect, reader = reader_for(RESPONSES, Framer(max_held=100))
+    answer, reader = reader_for(RESPONSES, Framer(max_held=100))
     assert b"".join(map(reader.feed, split(stream, at))) + reader.end() == stream
-    assert (dialect.has_ended, dialect.usage.input, dialect.response_id) == (True, 90, "resp_large")
+    assert (answer.has_ended, answer.usage.input, answer.response_id) == (True, 90, "resp_large")
 
 
 def test_data_may_span_lines_and_lack_its_space():
@@ -86,10 +86,10 @@ def test_data_may_span_lines_and_lack_its_space():
 
 def test_a_chat_stream_may_end_after_its_finish_reason_but_not_before():
     for kept, has_ended in ((-2, True), (-3, False)):
-        dialect, reader = reader_for(CHAT)
+        answer, reader = reader_for(CHAT)
         reader.feed(b"".join(events(CHAT)[:kept]))
         reader.end()
-        assert dialect.has_ended is has_ended
+        assert answer.has_ended is has_ended
 
 
 def chat_chunk(index, finish_reason=None, **more):
@@ -99,18 +99,18 @@ def chat_chunk(index, finish_reason=None, **more):
 
 
 def test_a_chat_stream_may_end_only_when_every_choice_has_finished():
-    dialect, reader = reader_for(CHAT)
+    answer, reader = reader_for(CHAT)
     for chunk in (chat_chunk(0), chat_chunk(1), chat_chunk(0, "stop")):
         reader.feed(chunk)
-        assert not dialect.may_end
+        assert not answer.may_end
     reader.feed(chat_chunk(1, "stop"))
-    assert dialect.may_end
+    assert answer.may_end
 
 
 def test_running_counts_are_final_only_at_the_end():
     for end in (chat_chunk(0, "stop"), b"data: [DONE]\n\n"):
-        dialect, reader = reader_for(CHAT)
+        answer, reader = reader_for(CHAT)
         reader.feed(chat_chunk(0, usage=usage(CHAT)))
-        assert (dialect.usage.input, dialect.usage_is_final) == (100, False)
+        assert (answer.usage.input, answer.usage_is_final) == (100, False)
         reader.feed(end)
-        assert dialect.usage_is_final
+        assert answer.usage_is_final

@@ -48,10 +48,27 @@ def test_depth_is_limited_exactly(innermost):
 @pytest.mark.parametrize(
     "data", [b'{"a":"\\ud800"}', b"{" + b'"a":1,' * 1000 + b'"a":1}'], ids=["surrogate", "repeats"]
 )
-def test_a_hurried_caller_is_spared_slow_work(data):
+def test_the_event_loop_is_spared_slow_work(data):
     def read(**options):
         return json_text.loads(data, **options), json_text.members(data, **options)
 
-    with pytest.raises(json_text.TooHeavyError):
-        read(hurried=True)
+    with pytest.raises(json_text.NeedsSubprocess):
+        read(on_event_loop=True)
     assert read()[0] == json.loads(data)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["model", "stream", 'a"b', "é"]), st.sampled_from(["1", '"}"', '{"model": 2}']))
+    ),
+    st.sampled_from(["", " ", "\r\n\t"]),
+    st.dictionaries(st.sampled_from(["model", "stream"]), st.sampled_from([None, b"7"])),
+)
+def test_located_members_are_edited_and_the_others_keep_their_bytes(pairs, space, edits):
+    pairs = list(dict(pairs).items())
+    written = [f"{json.dumps(name)}{space}:{space}{value}" for name, value in pairs]
+    data = f"{space}{{{space}{f'{space},{space}'.join(written)}{space}}}".encode()
+    edited = json_text.Body.locating({"model", "stream"}, data, json_text.members(data)).edited(edits)
+    wanted = json.loads(data) | {name: value and 7 for name, value in edits.items()}
+    assert list(json.loads(edited).items()) == [item for item in wanted.items() if item[1] is not None]
+    assert all(text.encode() in edited for text, (name, _) in zip(written, pairs, strict=True) if name not in edits)

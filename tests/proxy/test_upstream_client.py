@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.providers.http import UpstreamClient, UpstreamError
+from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError
 from tests.harness.provider import Reply
 
 EVENT = b"data: last words\n\n"
@@ -23,14 +23,14 @@ def test_what_came_before_a_break_is_read_however_late(provider, headers, sent):
 
     async def read_late():
         client = UpstreamClient()
-        response = await client.send("POST", url, [], b"{}", 5)
+        response = await client.send(HttpCall("POST", url, [], b"{}"), 5)
         try:
             await asyncio.sleep(0.2)
             assert await response.read() == EVENT
             with pytest.raises(UpstreamError, match="broke off"):
                 await response.read()
         finally:
-            await response.close()
+            response.close()
             await client.close()
 
     with ThreadPoolExecutor(1) as thread:  # Playwright may have a loop running in this one.

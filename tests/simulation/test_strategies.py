@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 from cachecore.keys import KeyBuilder
 from cachecore.prompt import Prompt
-from cachecore.router import Lookup, Router
+from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.plan import CachePolicy
+from cachecore.routing.plan import Demand
 from cachecore.simulation.strategies import OnePin, Warmgate
 from cachecore.store.entries import EntryStore
 from cachecore.store.link import RedisLink
 from models_config.interfaces import Interface, Node
-from models_config.snapshot import Target
+from models_config.snapshot import Service, Target
 from tests.simulation.traces import chats, read, request_line
 
 
@@ -28,25 +28,21 @@ def prompt_of(request):
     return Prompt(builder.keys, len(builder.keys) - 1)
 
 
-def test_the_simulation_chooses_as_the_gateways_router_does(redis_server, monkeypatch):
+def test_the_simulation_chooses_as_the_gateways_router_does(redis_server):
     requests, clock = read(chats(conversations=40)), SimpleNamespace()
-    monkeypatch.setattr("cachecore.router.time", clock)
     targets = [Target(str(number)) for number in range(4)]
-    service = SimpleNamespace(deployment="d", interface=Interface.CHAT, adapter=None, targets=targets, pin_seconds=45)
+    service = Service("d", Interface.CHAT, targets, pin_seconds=45)
 
     async def routed():
         link, chosen = RedisLink(redis_server.url, "test:"), []
-        router = Router(EntryStore(link), Fleet(), Random(7))
+        router = Router(EntryStore(link), Fleet(), Random(7), lambda: clock.now)
         running = asyncio.create_task(link.run())
         await link.first_tried.wait()
         for request in requests:
-            clock.time = lambda now=request.seconds: now
-            lookup = Lookup(service, "project", prompt_of(request), request.tokens, None)
-            await router.look_up(lookup, None)
-            upstream = router.begin(lookup, None, CachePolicy.AVAILABILITY).target.id
-            await router.pin(lookup, upstream, {})
-            router.end(lookup)
-            chosen.append(int(upstream))
+            clock.now = request.seconds
+            plan = await router.plan(Demand(service, request.tokens, prompt_of(request)))
+            chosen.append(int(plan.next().target.id))
+            await router.pin(plan, {})
         running.cancel()
         return chosen
 

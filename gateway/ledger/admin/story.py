@@ -86,7 +86,7 @@ _UNANSWERED: dict[str, Verdict] = {
     Outcome.BROKEN: Verdict("Broken off", "The answer began and did not end."),
     Outcome.ABANDONED: Verdict("Abandoned", "The client left before the answer was complete."),
 }
-_RUN_MODEL = {operation.name.lower() for operation in Operation if operation.runs_model}
+_RUN_MODEL = {operation.ledger_name for operation in Operation if operation.runs_model}
 
 
 def verdicts(row: Request) -> list[Verdict]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cachecore.routing.plan import Fault
-from gateway.providers.http import UpstreamClient, UpstreamError, UpstreamResponse
-from gateway.site.connection_test.probes import Probe, free_probes, real_probe
+from gateway.providers.base import provider_for
+from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
+from gateway.site.connection_test.probes import free_probes, real_probe
 from gateway.site.connection_test.verdicts import Verdict, judge, subject
 from models_config.snapshot import Service, Target
 
@@ -27,12 +28,13 @@ async def check_all(pairs: Sequence[tuple[Service, Target]], *, real: bool) -> l
 
 
 async def _check(client: UpstreamClient, service: Service, target: Target, real: bool) -> Verdict:
-    probes = [real_probe(service, target)] if real else free_probes(service, target)
+    provider = provider_for(service, target)
+    probes = [real_probe(provider)] if real else free_probes(provider)
     seconds = min(REAL_SECONDS if real else FREE_SECONDS, service.timeouts.headers)
     try:
         async with asyncio.timeout(seconds):
-            for probe in probes:
-                status, answer = await _send(client, probe, service)
+            for kind, call in probes:  # noqa: B007
+                status, answer = await _send(client, call, service)
                 if status not in _TRY_THE_NEXT:
                     break
     except TimeoutError:
@@ -41,15 +43,15 @@ async def _check(client: UpstreamClient, service: Service, target: Target, real:
         is_unreachable = error.failure.fault is Fault.UNREACHABLE
         advice = "Check the URL's scheme, host and port." if is_unreachable else "Does it expect https?"
         return Verdict("fails", f"{subject(service)} {error.reason}. {advice}")
-    return judge(probe.kind, status, answer, service, target)
+    return judge(kind, status, answer, service, target)
 
 
-async def _send(client: UpstreamClient, probe: Probe, service: Service) -> tuple[int, Any]:
-    response = await client.send(probe.method, probe.url, probe.headers, probe.body, service.timeouts.connect)
+async def _send(client: UpstreamClient, call: HttpCall, service: Service) -> tuple[int, Any]:
+    response = await client.send(call, service.timeouts.connect)
     try:
         return response.status, await _json_of(response) if response.status < 300 else None
     finally:
-        await response.close()
+        response.close()
 
 
 async def _json_of(response: UpstreamResponse) -> Any:

@@ -9,7 +9,7 @@ from django.core.cache import caches
 from django_redis import get_redis_connection
 from redis.exceptions import RedisError
 
-from cachecore.routing.fleet import Fleet, Health, Standings
+from cachecore.routing.fleet import Fleet, Health, UpstreamStates
 from cachecore.store.entries import CACHE_ALIAS
 from cachecore.store.fleet import FLEET_KEY, observations_in
 from gateway.site.home.traffic import Figures
@@ -49,14 +49,14 @@ def upstream_tables(
     tables = []
     for deployment in deployments:
         own = {each: figures.get((deployment.name, each.name), Figures()) for each in deployment.upstreams.all()}
-        tables.append((deployment, _rows(own, fleet.standings(deployment.name) if fleet else None, now)))
+        tables.append((deployment, _rows(own, fleet.states(deployment.name) if fleet else None, now)))
     return tables
 
 
-def _rows(figures: Mapping[Upstream, Figures], standings: Standings | None, now: float) -> list[UpstreamRow]:
+def _rows(figures: Mapping[Upstream, Figures], states: UpstreamStates | None, now: float) -> list[UpstreamRow]:
     best = min(((each.draining, each.tier) for each in figures if each.weight > 0), default=None)
     shares = _shares({each: max(each.weight, 0) * ((each.draining, each.tier) == best) for each in figures})
-    loads = {} if standings is None else _shares({each: standings[each.name].load(now) for each in figures})
+    loads = {} if states is None else _shares({each: states[each.name].load(now) for each in figures})
     inputs = _shares({each: own.input_tokens for each, own in figures.items()})
     return [
         UpstreamRow(
@@ -66,8 +66,8 @@ def _rows(figures: Mapping[Upstream, Figures], standings: Standings | None, now:
             loads.get(each),
             inputs.get(each),
             own,
-            _state(standings[each.name].health, standings[each.name].load(now), now)
-            if standings is not None
+            _state(states[each.name].health, states[each.name].load(now), now)
+            if states is not None
             else State("unknown", "Unknown"),
         )
         for each, own in figures.items()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cachecore.routing.placement import RouteKind
-from cachecore.routing.plan import MOST_WAIT_SECONDS, CachePolicy
+from cachecore.routing.plan import MAX_WAIT_SECONDS, CachePolicy
 
 KEY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "A client key. Any one of the three forms will do."},
@@ -23,7 +23,7 @@ def _parameter(name: str, description: str, **schema: Any) -> dict[str, Any]:
 CACHE_POLICY = _parameter(
     "X-DIAL-CACHE-POLICY",
     f"What follows when the pinned upstream fails. `{CachePolicy.AVAILABILITY}` tries each other upstream once. "
-    f"`{CachePolicy.CACHE}` tries the same one again, and waits up to {MOST_WAIT_SECONDS} seconds in all. "
+    f"`{CachePolicy.CACHE}` tries the same one again, and waits up to {MAX_WAIT_SECONDS} seconds in all. "
     f"The default is `{CachePolicy.AVAILABILITY}`, unless the deployment sets another.",
     enum=list(CachePolicy),
 )

@@ -53,7 +53,7 @@ class ProxySchema(AutoSchema):
     @property
     def _operation(self) -> Operation | None:
         """None on the model routes, which reach no upstream."""
-        return Operation.DELETE_RESPONSE if self.method == "DELETE" else getattr(self.view, "operation", None)
+        return getattr(self.view, "operations", {}).get(self.method)
 
     @property
     def _words(self) -> Words:

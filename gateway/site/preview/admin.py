@@ -8,11 +8,12 @@ from django.urls import URLPattern
 from redis.exceptions import RedisError
 
 from cachecore.admin.pages import VIEW_ENTRIES, PagesAdmin
+from cachecore.routing.plan import Demand
 from cachecore.store.catalog import Catalog, trouble_in
 from gateway.site.preview import report
 from gateway.site.preview.forms import PreviewForm
 from gateway.site.preview.models import Preview
-from gateway.site.preview.rehearsal import Admitted, Rehearsal, rehearse
+from gateway.site.preview.rehearsal import Rehearsal, rehearse
 
 
 @admin.register(Preview)
@@ -29,7 +30,7 @@ class PreviewAdmin(PagesAdmin):
         return self.show(request, "preview", context | (_results(form.admitted) if form.is_valid() else {}))
 
 
-def _results(bodies: list[Admitted]) -> dict[str, Any]:
+def _results(bodies: list[Demand]) -> dict[str, Any]:
     results: dict[str, Any] = {}
     parting = None
     if len(bodies) == 2:

@@ -3,8 +3,9 @@ from typing import Any
 from django import forms
 
 from cachecore.admin.forms import INTERFACES, deployment_names, project_names
+from cachecore.routing.plan import Demand
 from gateway.interfaces.errors import ProxyError
-from gateway.site.preview.rehearsal import Admitted, admit
+from gateway.site.preview.rehearsal import admit
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
 
@@ -27,7 +28,7 @@ class PreviewForm(forms.Form):
 
     def __init__(self, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial, label_suffix="")
-        self.admitted: list[Admitted] = []
+        self.admitted: list[Demand] = []
 
     def clean(self) -> None:
         if self.errors:

@@ -2,37 +2,27 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 from asgiref.sync import async_to_sync
 
-from cachecore.prompt import Prompt
-from cachecore.routing.entries import Match
+from cachecore.routing.entries import History, Match
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.placement import Placement, Pool, place
+from cachecore.routing.placement import Placement, Pool
+from cachecore.routing.plan import Demand, Plan
 from cachecore.store.catalog import Catalog
 from gateway.bindings.owners import DIGESTS_PER_QUERY
-from gateway.bindings.ownership import find_home, owners_of
-from gateway.bindings.references import Owner, Reference
+from gateway.bindings.ownership import Owner, find_home, owners_of
 from gateway.bindings.storing import load_owners
-from gateway.interfaces.parsing import Findings, Inspection
+from gateway.interfaces.parsing import ParseTask
+from gateway.interfaces.references import Reference
 from gateway.providers.headers import SESSION_HEADERS
 from gateway.proxy import admission
-from gateway.proxy.parser import Inspector
+from gateway.proxy.parser import BodyParser
 from models_config.interfaces import Interface
-from models_config.snapshot import Caller, Service, Snapshot
-
-
-@dataclass(frozen=True)
-class Admitted:
-    """A body that the proxy would accept."""
-
-    service: Service
-    prompt: Prompt
-    size: int
-    session_key: str | None
-    fixed: Placement | None
+from models_config.snapshot import Caller, Snapshot
 
 
 @dataclass(frozen=True)
@@ -45,21 +35,20 @@ class Rehearsal:
 
 def admit(
     snapshot: Snapshot, body: bytes, interface: Interface, project: str, deployment: str, session_id: str
-) -> Admitted:
+) -> Demand:
     """Raises the ProxyError that the client would get. Limits are not checked."""
-    task = Inspection(
-        interface.main_operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project
-    )
-    findings = _inspect(body, task)
-    service = admission.permitted_service(snapshot, _any_key_of(snapshot, project), interface, findings.deployment)
-    home = find_home(snapshot, service, _owners(findings.references, project))
-    headers = {**service.default_headers, **({SESSION_HEADERS[0]: session_id.encode()} if session_id else {})}
-    session_key = admission.session_key(snapshot.pepper, service.deployment, project, findings.cache_key, headers)
-    fixed = admission.fixed_placement(service, headers, home)
-    return Admitted(service, findings.prompt, len(findings.rewritten or body), session_key, fixed)
+    operation = interface.main_operation
+    task = ParseTask(operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project)
+    # A heavy body goes to another process, because in this thread it would stall the worker's streams.
+    with contextlib.closing(BodyParser()) as parser:
+        request = async_to_sync(parser.parse)(body, task)
+    service = admission.permitted_service(snapshot, _any_key_of(snapshot, project), interface, request.deployment)
+    home = find_home(snapshot, service, _owners(request.references, project))
+    headers = {SESSION_HEADERS[0]: session_id.encode()} if session_id else {}
+    return admission.demand_of(service, operation, request, headers, home, project, snapshot.pepper)
 
 
-def rehearse(admitted: Admitted, catalog: Catalog) -> Rehearsal:
+def rehearse(admitted: Demand, catalog: Catalog) -> Rehearsal:
     """May raise RedisError."""
     keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
     positions = {} if last is None else {keys.hash(position): position for position in range(last, -1, -1)}
@@ -70,15 +59,8 @@ def rehearse(admitted: Admitted, catalog: Catalog) -> Rehearsal:
 
     now, fleet = time.time(), Fleet()
     fleet.absorb(catalog.observations(), now)
-    pool = Pool(admitted.service.targets, fleet.standings(admitted.service.deployment), now)
-    placement = admitted.fixed or place(pool, matches, admitted.size, Random(), session_upstream)
-    return Rehearsal(matches, pool, session_upstream, placement)
-
-
-def _inspect(body: bytes, task: Inspection) -> Findings:
-    """Through an Inspector, since a heavy body in this thread would stall the worker's streams."""
-    with contextlib.closing(Inspector()) as inspector:
-        return async_to_sync(inspector.inspect)(body, task)
+    plan = Plan(admitted, History(matches, session), fleet, lambda: now, Random())
+    return Rehearsal(matches, plan.pool(), session_upstream, Placement(plan.target, plan.kind))
 
 
 def _any_key_of(snapshot: Snapshot, project: str) -> Caller:
@@ -86,7 +68,7 @@ def _any_key_of(snapshot: Snapshot, project: str) -> Caller:
     return Caller(project, frozenset(roles), expires_at=None, revoked=False, cost_limits=(), deployment_limits={})
 
 
-def _owners(references: list[Reference], project: str) -> list[Owner]:
+def _owners(references: Sequence[Reference], project: str) -> list[Owner]:
     """From the database alone: the proxy's own look-up would write them to Redis."""
     known: dict[str, Owner] = {}
     for start in range(0, len(references), DIGESTS_PER_QUERY):

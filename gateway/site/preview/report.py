@@ -7,7 +7,8 @@ from typing import NamedTuple
 from cachecore.admin.wording import ShownEntry, duration
 from cachecore.keys import CacheKeys
 from cachecore.routing.placement import Pool, RouteKind, is_shared
-from gateway.site.preview.rehearsal import Admitted, Rehearsal
+from cachecore.routing.plan import Demand
+from gateway.site.preview.rehearsal import Rehearsal
 from models_config.snapshot import Target
 
 SHOWN_AT_EACH_END = 25
@@ -46,7 +47,7 @@ def shared_positions(first: CacheKeys, second: CacheKeys) -> int:
     return bisect_left(range(min(len(first), len(second))), True, key=lambda at: first.hash(at) != second.hash(at))
 
 
-def compare(first: Admitted, second: Admitted) -> Finding:
+def compare(first: Demand, second: Demand) -> Finding:
     if first.service.deployment != second.service.deployment:
         names = f"“{first.service.deployment}” and “{second.service.deployment}”"
         return Finding("They are for different deployments", f"{names} share no cache, whatever the prompts are.")
@@ -70,7 +71,7 @@ def compare(first: Admitted, second: Admitted) -> Finding:
     return Finding(f"They part at {place}", detail)
 
 
-def destination(admitted: Admitted, rehearsal: Rehearsal) -> Finding:
+def destination(admitted: Demand, rehearsal: Rehearsal) -> Finding:
     (target, kind), longest = rehearsal.placement, rehearsal.pool.longest(rehearsal.matches)
     if kind is RouteKind.BOUND:
         why = "It names a stored response or encrypted content, which only this upstream can read."
@@ -89,7 +90,7 @@ def destination(admitted: Admitted, rehearsal: Rehearsal) -> Finding:
     return Finding(f"It would go to “{target.id}” ({kind})", why)
 
 
-def warnings(admitted: Admitted) -> list[str]:
+def warnings(admitted: Demand) -> list[str]:
     rules, prompt = admitted.service.body_rules, admitted.prompt
     if not (rules.cache_supported or rules.auto_caching_supported):
         return ["This deployment pins nothing: an operator has to turn that on."]
@@ -100,7 +101,7 @@ def warnings(admitted: Admitted) -> list[str]:
     return ["The body has no cache marker, and the provider needs one."] if prompt.lacks_needed_marker else []
 
 
-def position_rows(admitted: Admitted, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
+def position_rows(admitted: Demand, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
     """A long request is cut to its two ends and the positions that have something to show."""
     keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
     entries, warm_end = {}, -1
@@ -130,12 +131,12 @@ def position_rows(admitted: Admitted, rehearsal: Rehearsal | None, parting: int 
     return rows
 
 
-def upstream_rows(admitted: Admitted, rehearsal: Rehearsal) -> list[UpstreamRow]:
+def upstream_rows(admitted: Demand, rehearsal: Rehearsal) -> list[UpstreamRow]:
     pool, rows = rehearsal.pool, []
     for target in admitted.service.targets:
         warm = (match.position for match in rehearsal.matches if target.id in match.entry.warm_upstreams(pool.now))
         warm_up_to = next((str(admitted.prompt.keys.path(position)) for position in warm), "")
-        load = round(pool.standings[target.id].load(pool.now))
+        load = round(pool.states[target.id].load(pool.now))
         is_chosen = target is rehearsal.placement.target
         rows.append(
             UpstreamRow(target.id, target.tier, target.weight, _state(target, pool), load, warm_up_to, is_chosen)
@@ -144,7 +145,7 @@ def upstream_rows(admitted: Admitted, rehearsal: Rehearsal) -> list[UpstreamRow]
 
 
 def _state(target: Target, pool: Pool) -> str:
-    health = pool.standings[target.id].health
+    health = pool.states[target.id].health
     if not target.enabled:
         return "disabled"
     if health.is_ejected(pool.now):

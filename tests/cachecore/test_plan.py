@@ -1,28 +1,33 @@
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 
-from cachecore.routing.entries import Entry, Match, Warmth
+from cachecore.routing.entries import Entry, History, Match, Warmth
 from cachecore.routing.fleet import Fleet, Health
 from cachecore.routing.placement import Placement, RouteKind
-from cachecore.routing.plan import CachePolicy, Failure, Fault, Route
-from models_config.snapshot import Target
+from cachecore.routing.plan import CachePolicy, Demand, Failure, Fault, Plan, Wait
+from models_config.interfaces import Interface
+from models_config.snapshot import Service, Target, Timeouts
 
 TARGETS = (Target("A"), Target("B", tier=1), Target("C", tier=2), Target("off", weight=0))
 BUSY, DROP = Failure(Fault.STATUS, 503), Failure(Fault.DROPPED)
 
 
-def route_from_a(kind=RouteKind.PINNED, policy=CachePolicy.AVAILABILITY, targets=TARGETS, attempts=5, matches=()):
-    service = SimpleNamespace(targets=targets, max_attempts=attempts)
-    return Route(service, Placement(targets[0], kind), policy, matches, Fleet().standings("model"), 1, 0)
+def route_from_a(
+    kind=RouteKind.PINNED, policy=CachePolicy.AVAILABILITY, targets=TARGETS, attempts=5, matches=(), deadline=600
+):
+    service = Service("model", Interface.CHAT, targets, max_attempts=attempts, timeouts=Timeouts(headers=deadline))
+    demand = Demand(service, 1, policy=policy, fixed=Placement(targets[0], kind))
+    return Plan(demand, History(list(matches)), Fleet(), lambda: 0, Random(1))
 
 
-def trail(route, failure, deadline=600):
+def trail(plan, failure):
     """Where a request goes if every attempt fails alike."""
-    visited = route.target.id
-    while route.retry(failure, 0, deadline, Random(1)) is not None:
-        visited += route.target.id
+    visited = ""
+    while step := plan.next():
+        if not isinstance(step, Wait):
+            visited += step.target.id
+            plan.failed(failure)
     return visited
 
 
@@ -54,7 +59,7 @@ def test_cache_priority_waits_ten_seconds_in_all(retry_after, expected):
 
 
 def test_no_wait_outlasts_the_deadline():
-    assert trail(route_from_a(policy=CachePolicy.CACHE), Failure(Fault.STATUS, 429, 4), deadline=3) == "A"
+    assert trail(route_from_a(policy=CachePolicy.CACHE, deadline=3), Failure(Fault.STATUS, 429, 4)) == "A"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the request shapes share: the walk over nodes, and one spelling for what a provider reads alike."""
+"""How each interface's request falls into positions, with one spelling for what a provider reads alike. Pure."""
 
 import re
 from collections.abc import Iterable
@@ -107,3 +107,90 @@ class RequestShape:
         self._marked |= name in self.breakpoint_markers
         if isinstance(marker, dict):
             self.request_lifetime(marker.get("ttl"))
+
+
+class ChatRequest(RequestShape):
+    """A position for each tool and each message."""
+
+    interface = Interface.CHAT
+    breakpoint_markers = frozenset({"cache_control", "prompt_cache_breakpoint", "custom_fields"})
+
+
+# Claude Code's first system block differs between conversations, and Anthropic drops it before caching.
+BILLING_HEADER = "x-anthropic-billing-header:"
+
+
+class MessagesRequest(RequestShape):
+    """A position for each tool, each system block and each block of a message."""
+
+    interface = Interface.MESSAGES
+    breakpoint_markers = frozenset({"cache_control"})
+
+    @property
+    def lacks_needed_marker(self) -> bool:
+        return self.builder.keys.last_breakpoint is None
+
+    def add_node(self, node: Node, elements: list[Any]) -> None:
+        if node is Node.SYSTEM:
+            self._add_system(elements)
+        elif node is Node.MESSAGES:
+            self._add_messages(node, elements)
+        else:
+            super().add_node(node, elements)
+
+    def read_top_level(self) -> None:
+        super().read_top_level()
+        if self.body.get("cache_control") is not None:
+            self.builder.mark_last_position()
+
+    def _add_system(self, blocks: list[Any]) -> None:
+        for index, block in enumerate(blocks):
+            text = block.get("text") if isinstance(block, dict) else block
+            if not (isinstance(text, str) and text.startswith(BILLING_HEADER)):
+                self.add_position(Node.SYSTEM, index, None, self.canonical(block))
+
+    def _add_messages(self, node: Node, messages: list[Any]) -> None:
+        for index, message in enumerate(messages):
+            envelope = dict(message) if isinstance(message, dict) else {"content": message}
+            content = envelope.pop("content", None)
+            self.builder.absorb("envelope", self.canonical(envelope))
+            self._marked = False  # Only a block can be marked.
+            for block, part in enumerate(as_list(content)):
+                self.add_position(node, index, block, self.canonical(part))
+
+
+_BOOKKEEPING = ("status", "internal_chat_message_metadata_passthrough")
+
+
+class ResponsesRequest(RequestShape):
+    """A position for each tool, the instructions and each input item. None is ever a breakpoint."""
+
+    interface = Interface.RESPONSES
+    text_types = ("input_text", "text")
+
+    def add_node(self, node: Node, elements: list[Any]) -> None:
+        if node is Node.TOOLS:
+            super().add_node(node, elements)
+            return
+        for index, element in enumerate(elements):
+            self.add_position(node, index, None, self._canonical_item(node, element))
+
+    def _canonical_item(self, node: Node, element: Any) -> Any:
+        item = self.canonical(element)
+        if type(item) is not dict:
+            return item
+        for name in _BOOKKEEPING:
+            item.pop(name, None)
+        if item.get("type") in ("message", "item_reference"):  # Both are optional spellings.
+            del item["type"]
+        # Codex makes up new ids for old items, but a reference has nothing else.
+        if "id" in item and any(value for name, value in item.items() if name not in ("id", "type")):
+            del item["id"]
+        if node is Node.INPUT and len(item) == 2 and item.get("role") == "user" and type(item.get("content")) is str:
+            return item["content"]  # The long form of `"input": "text"`, which later turns must use.
+        return item
+
+
+SHAPES: dict[Interface, type[RequestShape]] = {
+    shape.interface: shape for shape in (ChatRequest, MessagesRequest, ResponsesRequest)
+}
