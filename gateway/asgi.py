@@ -17,8 +17,7 @@ from django.conf import settings  # noqa: E402
 
 from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
 from gateway.proxy.handler import handle, send_response  # noqa: E402
-from gateway.server.status import STATUS_PAGES  # noqa: E402
-from gateway.server.worker import Worker  # noqa: E402
+from gateway.server.worker import STATUS_PAGES, Worker  # noqa: E402
 
 PAGE_ROOTS = frozenset({"", "admin", "static", "docs", "openapi.json"})
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from cachecore.prompt import Prompt
 from cachecore.routing.entries import Match
+from cachecore.shapes import Prompt
 
 PATH_HEADER = b"x-dial-cache-breakpoint-path"
 EXPIRY_HEADER = b"x-dial-cache-expire-at"

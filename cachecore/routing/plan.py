@@ -9,10 +9,10 @@ from enum import StrEnum
 from random import Random
 from typing import NamedTuple
 
-from cachecore.prompt import Prompt
 from cachecore.routing.entries import History
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.placement import Placement, Pool, RouteKind, place
+from cachecore.shapes import Prompt
 from models_config.snapshot import Service, Target
 
 MAX_WAIT_SECONDS = 10

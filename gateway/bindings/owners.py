@@ -6,17 +6,57 @@ import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import msgspec
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec.structs import asdict
 
 from cachecore.store.entries import decode_stored
 from cachecore.store.link import RedisLink
+from gateway.bindings.models import Binding
 from gateway.bindings.ownership import Owner, owners_of
-from gateway.bindings.storing import OWNERS, OwnedState, load_owners
 from gateway.db.journal import Journal
+from gateway.db.spool import Section
+from gateway.db.sql import insert
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.references import OWNER_SECONDS, Reference
 from models_config.snapshot import Target
+
+_REPLACE_OLDER = "(digest) DO UPDATE SET {} WHERE excluded.expires_at > old.expires_at".format(
+    ", ".join(f"{name} = excluded.{name}" for name in Owner.__struct_fields__)
+)
+
+
+class OwnedState(msgspec.Struct, frozen=True):
+    digest: str
+    owner: Owner
+
+
+def store_owners(records: list[OwnedState]) -> None:
+    owners = {record.digest: record.owner for record in records}
+    # They are sorted, so that two workers lock rows in the same order.
+    insert(Binding, [{"digest": digest, **asdict(owners[digest])} for digest in sorted(owners)], _REPLACE_OLDER)
+
+
+def load_owners(digests: list[str]) -> dict[str, Owner]:
+    return {
+        row.digest: Owner(row.project, row.deployment, row.upstream, row.account, row.expires_at.timestamp())
+        for row in Binding.objects.filter(digest__in=digests)
+    }
+
+
+def outdated_bindings() -> QuerySet[Binding]:
+    return Binding.objects.filter(expires_at__lt=timezone.now())
+
+
+def _from_version_1(owners: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"digest": digest, "owner": owner} for digest, owner in dict(owners).items()]
+
+
+OWNERS = Section("owners", OwnedState, store_owners, from_version_1=_from_version_1)
+
 
 REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.
 MAX_IN_MEMORY = 20_000

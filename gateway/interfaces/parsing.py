@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
-from cachecore.prompt import Prompt, read_prompt
+from cachecore.shapes import Prompt, read_prompt
 from gateway.interfaces import DIALECTS, json_text
 from gateway.interfaces.errors import malformed, too_large
 from gateway.interfaces.json_text import Body, Member

@@ -1,15 +1,18 @@
-"""Reads the ledger for people: rows one by one, or totals by day."""
+"""Reads the ledger for people, as JSON or CSV: rows one by one, or totals by day."""
 
-from collections.abc import Iterator
+import csv
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Protocol
 
 from django.db.models import Q, Sum
 from django.db.models.functions import TruncDate
 
 from gateway.ledger.models import HourlyTotal, Request
-from gateway.ledger.money import MoneySum
+from gateway.ledger.money import MoneySum, plain
 from gateway.ledger.storing import MONEY_COLUMNS, TOKEN_COLUMNS
 
 ROWS_PER_QUERY = 2000
@@ -47,3 +50,35 @@ def daily_totals(selection: Selection) -> Iterator[tuple[Any, ...]]:
     names = TOTAL_COLUMNS[:3]
     days = groups.values(*names).annotate(**sums).order_by(*names)
     yield from days.values_list(*names, *sums).iterator(ROWS_PER_QUERY)
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Output(Protocol):
+    def write(self, text: str, /) -> object: ...
+
+
+def write_json(out: Output, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    out.write("[")
+    for number, row in enumerate(rows):
+        out.write((",\n" if number else "\n") + json.dumps(dict(zip(columns, row, strict=True)), default=_as_text))
+    out.write("\n]\n")
+
+
+def write_csv(out: Output, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(out)
+    writer.writerow(columns)
+    writer.writerows(map(_cell, row) for row in rows)
+
+
+def _as_text(value: Decimal | date) -> str:
+    return plain(value) if isinstance(value, Decimal) else value.isoformat()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value  # Or a spreadsheet would run it.
+    if isinstance(value, Decimal | date):
+        return _as_text(value)
+    return json.dumps(value) if isinstance(value, list | bool) else value

@@ -7,9 +7,8 @@ from typing import Protocol
 from cachecore.routing.plan import Fault
 from cachecore.silence import SilenceTimeout
 from gateway.interfaces import json_text
-from gateway.interfaces.base import AnswerReader
+from gateway.interfaces.base import AnswerReader, EventReader
 from gateway.interfaces.errors import SHORTEST_SECRET, ProxyError
-from gateway.interfaces.event_reader import EventReader
 from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt
 from gateway.providers.headers import Headers, relayable
 from gateway.providers.http import UpstreamError, UpstreamResponse

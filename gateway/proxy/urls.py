@@ -2,8 +2,7 @@
 
 from django.urls import URLPattern, URLResolver, include, path
 
-from gateway.proxy.model_views import ModelsView
-from gateway.proxy.views import RelayView
+from gateway.proxy.views import ModelsView, RelayView
 from models_config.interfaces import Operation
 
 

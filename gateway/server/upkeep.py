@@ -3,7 +3,7 @@
 import contextlib
 from functools import partial
 
-from gateway.bindings.storing import OWNERS, outdated_bindings
+from gateway.bindings.owners import OWNERS, outdated_bindings
 from gateway.db.sql import delete_some
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, outdated_rows

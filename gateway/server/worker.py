@@ -1,7 +1,8 @@
-"""What one worker process keeps between requests, and its chores."""
+"""One worker process: what it keeps between requests, its chores, and its status pages."""
 
 import asyncio
 import contextlib
+import hmac
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,6 +11,8 @@ from random import Random
 
 from django.conf import settings
 from django.core.cache import caches
+from django.http import HttpResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
@@ -20,10 +23,14 @@ from gateway.bindings.owners import Owners
 from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
 from gateway.db.spool import Spool
 from gateway.db.thread import DatabaseThread
+from gateway.ledger import metrics
 from gateway.ledger.accounts import SHARE_SECONDS, Accounts
 from gateway.providers.http import UpstreamClient
+from gateway.proxy.client import Client
 from gateway.proxy.exchange import Resources
 from gateway.proxy.parser import BodyParser
+from gateway.proxy.request import presented_keys
+from gateway.proxy.views import json_response
 from gateway.server.upkeep import LOAD_SECONDS, POLL_SECONDS, PRUNE_SECONDS, SECTIONS, LiveConfig, prune
 from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
@@ -114,3 +121,25 @@ def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> async
             await asyncio.sleep(pause_seconds)
 
     return asyncio.create_task(rounds())
+
+
+async def health(client: Client, worker: Worker) -> HttpResponse:
+    """A fault of Redis or the database does not fail it, since the proxy serves without either."""
+    if worker.is_draining:
+        return json_response({"status": "draining"}, 503)
+    return json_response({"status": "ok"})
+
+
+async def scrape(client: Client, worker: Worker) -> HttpResponse:
+    token = settings.METRICS_TOKEN.encode()
+    if not token:
+        return json_response({"error": {"message": "Metrics are off. Set WARMGATE_METRICS_TOKEN."}}, 404)
+    if not any(hmac.compare_digest(token, key.encode()) for key in presented_keys(client.headers)):
+        return json_response({"error": {"message": "Send WARMGATE_METRICS_TOKEN as 'Authorization: Bearer'."}}, 401)
+    gauges = metrics.state_gauges(
+        worker.config.snapshot, worker.router.fleet, worker.redis.state, worker.database_is_up
+    )
+    return HttpResponse(await asyncio.to_thread(metrics.render, gauges), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+STATUS_PAGES = {"/health": health, "/metrics": scrape}

@@ -5,8 +5,7 @@ import copy
 import pytest
 
 from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
-from cachecore.prompt import read_prompt
-from cachecore.shapes import SHAPES
+from cachecore.shapes import SHAPES, read_prompt
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment
 from models_config.snapshot import BodyRules

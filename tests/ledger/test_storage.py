@@ -10,8 +10,8 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
+from gateway.bindings.owners import OWNERS, OwnedState, load_owners
 from gateway.bindings.ownership import Owner
-from gateway.bindings.storing import OWNERS, OwnedState, load_owners
 from gateway.db.spool import Spool, store
 from gateway.ledger.limits import Bucket, Meter, Tally
 from gateway.ledger.rows import Estimate, Row

@@ -11,8 +11,7 @@ from rest_framework.throttling import UserRateThrottle
 
 from gateway.proxy.client import Client
 from gateway.proxy.handler import handle
-from gateway.proxy.model_views import ModelsView
-from gateway.proxy.views import RelayView
+from gateway.proxy.views import ModelsView, RelayView
 from models_config.encryption import digest_client_key
 from models_config.interfaces import Interface
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.interfaces import DIALECTS
+from gateway.interfaces.base import EventReader
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.event_reader import EventReader
 from gateway.interfaces.sse import Framer, parse_event
 from models_config.interfaces import Interface, Operation
 from tests.harness.samples import CHAT, RESPONSES, events, sse, usage

@@ -1,6 +1,6 @@
 import pytest
 
-from cachecore.simulation.comparison import Setting, compare
+from cachecore.simulation.strategies import Setting, compare
 from tests.simulation.traces import chats, read, request_line
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cachecore.simulation.formats import START_WINDOW_SECONDS
+from cachecore.simulation.traces import START_WINDOW_SECONDS
 from tests.simulation.traces import read, request_line, step
 
 

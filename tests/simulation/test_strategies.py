@@ -3,10 +3,10 @@ from random import Random
 from types import SimpleNamespace
 
 from cachecore.keys import KeyBuilder
-from cachecore.prompt import Prompt
 from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.plan import Demand
+from cachecore.shapes import Prompt
 from cachecore.simulation.strategies import OnePin, Warmgate
 from cachecore.store.entries import EntryStore
 from cachecore.store.link import RedisLink

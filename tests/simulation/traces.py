@@ -4,7 +4,7 @@ import itertools
 import json
 from random import Random
 
-from cachecore.simulation.reading import read_trace
+from cachecore.simulation.traces import read_trace
 
 
 def request_line(seconds, ids, tokens=None):

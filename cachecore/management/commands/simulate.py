@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from tqdm import tqdm
 
-from cachecore.simulation import chart, report
-from cachecore.simulation.comparison import Setting, compare
-from cachecore.simulation.formats import MOONCAKE_BLOCK_TOKENS
-from cachecore.simulation.reading import TraceError, lines_of, read_trace
+from cachecore.simulation import report
+from cachecore.simulation.strategies import Setting, compare
+from cachecore.simulation.traces import MOONCAKE_BLOCK_TOKENS, TraceError, lines_of, read_trace
 
 DEFAULTS = Setting()
 
@@ -87,6 +86,6 @@ class Command(BaseCommand):
         self.stdout.write("\n".join([*notes, "", *report.table(scores)]))
         if path := options["chart"]:
             try:
-                path.write_text(chart.draw(f"Simulated routing of {trace.name}", notes, scores), encoding="utf-8")
+                path.write_text(report.draw(f"Simulated routing of {trace.name}", notes, scores), encoding="utf-8")
             except OSError as error:
                 raise CommandError(f"{path}: cannot be written: {error.strerror}.") from None

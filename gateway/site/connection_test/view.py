@@ -9,8 +9,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
-from gateway.site.connection_test.calling import check_all
-from gateway.site.connection_test.verdicts import Verdict
+from gateway.site.connection_test.probes import Verdict, check_all
 from models_config.loading import services_of
 from models_config.models import Deployment, Installation
 

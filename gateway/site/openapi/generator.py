@@ -7,8 +7,7 @@ from drf_spectacular.generators import SchemaGenerator
 
 from gateway.proxy.urls import prefixed
 from gateway.site.openapi.bodies import SCHEMAS
-from gateway.site.openapi.headers import KEY_SCHEMES
-from gateway.site.openapi.operations import AZURE_TAG, MODELS_TAG
+from gateway.site.openapi.operations import AZURE_TAG, KEY_SCHEMES, MODELS_TAG
 from models_config.interfaces import Interface
 
 INTRODUCTION = """\

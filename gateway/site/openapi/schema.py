@@ -5,7 +5,7 @@ from typing import Any
 
 from drf_spectacular.openapi import AutoSchema
 
-from gateway.site.openapi import headers
+from gateway.site.openapi import operations
 from gateway.site.openapi.bodies import REQUESTS, Schema, reference
 from gateway.site.openapi.operations import AZURE_TAG, ERRORS, MODEL_LIST, MODELS_TAG, ONE_MODEL, WORDS, Words
 from models_config.interfaces import Interface, Operation
@@ -42,7 +42,7 @@ class ProxySchema(AutoSchema):
         return [self._operation.interface.label if self._operation else MODELS_TAG]
 
     def get_auth(self) -> list[Schema]:
-        return [{name: []} for name in headers.KEY_SCHEMES]
+        return [{name: []} for name in operations.KEY_SCHEMES]
 
     def get_request_serializer(self) -> None:
         return None
@@ -71,7 +71,7 @@ class ProxySchema(AutoSchema):
         if operation in _STREAMS:
             content["text/event-stream"] = {"schema": {"type": "string"}}
         impossible = (set() if has_body else {408, 413, 415}) | (set() if interface is Interface.RESPONSES else {409})
-        relayed = {"headers": headers.OF_RELAYED_ANSWER}
+        relayed = {"headers": operations.OF_RELAYED_ANSWER}
         responses = {
             "200": relayed | {"description": "The upstream's answer.", "content": content},
             **{str(status): self._error(status) for status in ERRORS if status not in impossible},
@@ -79,9 +79,9 @@ class ProxySchema(AutoSchema):
         }
         if not has_body:
             return {"parameters": [], "responses": responses}
-        version = [headers.ANTHROPIC_VERSION] if interface is Interface.MESSAGES else []
+        version = [operations.ANTHROPIC_VERSION] if interface is Interface.MESSAGES else []
         return {
-            "parameters": [headers.CACHE_POLICY, headers.UPSTREAM_ID, *version],
+            "parameters": [operations.CACHE_POLICY, operations.UPSTREAM_ID, *version],
             "requestBody": {"required": True, "content": {JSON: REQUESTS[interface]}},
             "responses": responses,
         }
@@ -91,7 +91,7 @@ class ProxySchema(AutoSchema):
         is_paged = is_list and self._provider == "Anthropic"
         content = {JSON: {"schema": reference(f"{self._provider}Model{'List' * is_list}")}}
         statuses = [400] * is_paged + [401] + [404] * (not is_list)
-        found = {"description": "In the provider's shape.", "headers": headers.OF_EVERY_ANSWER, "content": content}
+        found = {"description": "In the provider's shape.", "headers": operations.OF_EVERY_ANSWER, "content": content}
         responses = {"200": found, **{str(status): self._error(status) for status in statuses}}
         return {"parameters": _PAGING if is_paged else [], "responses": responses}
 
@@ -99,4 +99,4 @@ class ProxySchema(AutoSchema):
         error = {"description": ERRORS[status], "content": {JSON: {"schema": reference(f"{self._provider}Error")}}}
         if status == 401:  # It comes before the request has an id.
             return error
-        return error | {"headers": headers.OF_EVERY_ANSWER | (headers.RETRY_AFTER if status == 429 else {})}
+        return error | {"headers": operations.OF_EVERY_ANSWER | (operations.RETRY_AFTER if status == 429 else {})}

@@ -13,9 +13,8 @@ from cachecore.routing.fleet import Fleet
 from cachecore.routing.placement import Placement, Pool
 from cachecore.routing.plan import Demand, Plan
 from cachecore.store.catalog import Catalog
-from gateway.bindings.owners import DIGESTS_PER_QUERY
+from gateway.bindings.owners import DIGESTS_PER_QUERY, load_owners
 from gateway.bindings.ownership import Owner, find_home, owners_of
-from gateway.bindings.storing import load_owners
 from gateway.interfaces.parsing import ParseTask
 from gateway.interfaces.references import Reference
 from gateway.providers.headers import SESSION_HEADERS

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from gateway.ledger import formats, reports
+from gateway.ledger import reports
 from models_config.management.database import create_tables_if_missing
 
-WRITERS = {"json": formats.write_json, "csv": formats.write_csv}
+WRITERS = {"json": reports.write_json, "csv": reports.write_csv}
 
 
 def moment(text: str) -> datetime:
