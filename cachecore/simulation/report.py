@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from cachecore.simulation.prefixes import Request
 from cachecore.simulation.strategies import Score, Setting
+from cachecore.simulation.traces import Request
 
 
 class Measure(NamedTuple):

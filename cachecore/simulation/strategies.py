@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachecore.routing.entries import Entry, History, Match, Warmth, positions_to_pin
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.plan import Demand, Plan
-from cachecore.simulation.prefixes import Prefix, Request
+from cachecore.simulation.traces import Prefix, Request
 from models_config.interfaces import Interface
 from models_config.snapshot import Service, Target
 

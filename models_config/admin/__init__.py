@@ -1,5 +1,5 @@
 """The operators' pages."""
 
-from models_config.admin import client_keys, deployments, history, installation, roles, upstreams
+from models_config.admin import client_keys, deployments, installation, roles, upstreams
 
 __all__ = ["client_keys", "deployments", "history", "installation", "roles", "upstreams"]

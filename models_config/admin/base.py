@@ -6,12 +6,16 @@ from typing import Any, TypeVar
 from django import forms
 from django.contrib import admin
 from django.db import models
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
 from django.utils.crypto import salted_hmac
 from django.utils.decorators import method_decorator
+from django.utils.html import format_html
 from django.views.decorators.debug import sensitive_post_parameters
 
 from models_config import revision
+from models_config.models import HistoryEntry
 from models_config.writing import history
 
 Row = TypeVar("Row", bound=models.Model)
@@ -92,3 +96,42 @@ class ConfigAdmin(admin.ModelAdmin[Row]):
 
     def consequences_of_deleting(self, row: Row) -> list[str]:
         return []
+
+
+@admin.register(HistoryEntry)
+class HistoryAdmin(ConfigAdmin[HistoryEntry]):
+    list_display = ["time", "user", "kind", "subject", "change"]
+    list_display_links = None
+    list_select_related = ["user", "content_type"]
+    search_fields = ["object_repr", "change_message", "user__username"]
+    actions: Any = None
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.changelist_view)
+        return [path("", view, name="models_config_historyentry_changelist")]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[HistoryEntry]:
+        return super().get_queryset(request).filter(content_type__app_label=self.opts.app_label)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: HistoryEntry | None = None) -> bool:
+        return False
+
+    @admin.display(description="time (UTC)", ordering="action_time")
+    def time(self, entry: HistoryEntry) -> str:
+        return format_html('<span class="nowrap">{}</span>', f"{entry.action_time:%Y-%m-%d %H:%M:%S}")
+
+    @admin.display(description="kind")
+    def kind(self, entry: HistoryEntry) -> str:
+        return entry.content_type.name.capitalize() if entry.content_type else ""
+
+    @admin.display(description="name")
+    def subject(self, entry: HistoryEntry) -> str:
+        url = None if entry.is_deletion() else entry.get_admin_url()
+        return format_html('<a href="{}">{}</a>', url, entry.object_repr) if url else entry.object_repr
+
+    @admin.display(description="change")
+    def change(self, entry: HistoryEntry) -> str:
+        return "Deleted." if entry.is_deletion() else entry.get_change_message()
