@@ -1,17 +1,18 @@
-"""Entries and sessions in Redis, as the request path reads and writes them."""
+"""Entries, sessions and owners in Redis, as the request path reads and writes them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Generic
 
 import msgspec
 
 from cachecore.keys import CacheKeys
 from cachecore.routing.entries import Entry, Match, Session
 from cachecore.store.layout import CACHE_ALIAS as CACHE_ALIAS
-from cachecore.store.layout import ENTRY_PREFIX, SESSION_PREFIX
-from cachecore.store.layout import decode_stored as decode_stored
+from cachecore.store.layout import ENTRY_PREFIX, OWNER_PREFIX, SESSION_PREFIX, T, decode_stored
 from cachecore.store.link import Command, Link
 
+OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
 FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversation costs one round trip.
 LATER_BATCH = 2048
 
@@ -65,3 +66,21 @@ class EntryStore:
             key = (self._entries if isinstance(value, Entry) else self._sessions) + digest
             commands.append(("SET", key, msgspec.json.encode(value), "PX", max(math.ceil(seconds * 1000), 1)))
         await self._link.write(commands)
+
+
+class OwnerCache(Generic[T]):
+    """A copy of who owns stored state, so that other workers need not ask the database."""
+
+    def __init__(self, link: Link, owner_type: type[T]) -> None:
+        self._link = link
+        self._prefix = link.key_prefix + OWNER_PREFIX
+        self._decoder = msgspec.json.Decoder(owner_type)
+
+    async def read(self, digests: list[str]) -> dict[str, T]:
+        values = await self._link.read(("MGET", *(self._prefix + digest for digest in digests))) or ()
+        decoded = (decode_stored(self._decoder, value) for value in values)
+        return {digest: owner for digest, owner in zip(digests, decoded, strict=False) if owner}
+
+    async def write(self, owners: Mapping[str, T]) -> bool:
+        values = ((self._prefix + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
+        return await self._link.write([("SET", key, value, "EX", OWNER_SECONDS) for key, value in values])

@@ -13,8 +13,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec.structs import asdict
 
-from cachecore.store.entries import decode_stored
-from cachecore.store.link import RedisLink
+from cachecore.store.entries import OwnerCache
+from cachecore.store.link import Link
 from gateway.bindings.models import Binding
 from gateway.bindings.ownership import Owner, owners_of
 from gateway.db.journal import Journal
@@ -24,6 +24,10 @@ from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.references import OWNER_SECONDS, Reference
 from models_config.snapshot import Target
 
+MAX_IN_MEMORY = 20_000
+DIGESTS_PER_QUERY = 900
+DATABASE_SECONDS = 3
+WRITE_THROUGH_SECONDS = 0.5
 _REPLACE_OLDER = "(digest) DO UPDATE SET {} WHERE excluded.expires_at > old.expires_at".format(
     ", ".join(f"{name} = excluded.{name}" for name in Owner.__struct_fields__)
 )
@@ -58,21 +62,11 @@ def _from_version_1(owners: dict[str, Any]) -> list[dict[str, Any]]:
 OWNERS = Section("owners", OwnedState, store_owners, from_version_1=_from_version_1)
 
 
-REDIS_SECONDS = 86_400  # Thirty days of owners would crowd out the pins.
-MAX_IN_MEMORY = 20_000
-DIGESTS_PER_QUERY = 900
-DATABASE_SECONDS = 3
-WRITE_THROUGH_SECONDS = 0.5
-
-_owner_decoder = msgspec.json.Decoder(Owner)
-
-
 class Owners:
-    def __init__(self, redis: RedisLink, database: DatabaseThread, journal: Journal) -> None:
-        self._redis = redis
+    def __init__(self, redis: Link, database: DatabaseThread, journal: Journal) -> None:
+        self._cache = OwnerCache(redis, Owner)
         self._database = database
         self._journal = journal
-        self._prefix = redis.key_prefix + "owner:"
         self._recent: OrderedDict[str, Owner] = OrderedDict()
 
     async def remember(self, digests: Collection[str], project: str, deployment: str, target: Target) -> None:
@@ -81,7 +75,7 @@ class Owners:
         owners = dict.fromkeys(digests, owner)
         self._keep_in_memory(owners)
         self._journal.add(OWNERS, *(OwnedState(digest, owner) for digest in owners))
-        if not await self._cache(owners):
+        if not await self._cache.write(owners):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
 
@@ -95,24 +89,18 @@ class Owners:
         is_certain = True
         for start in range(0, len(missing), DIGESTS_PER_QUERY):
             wanted = missing[start : start + DIGESTS_PER_QUERY]
-            values = await self._redis.read(("MGET", *(self._prefix + digest for digest in wanted))) or ()
-            decoded = (decode_stored(_owner_decoder, value) for value in values)
-            found = {digest: owner for digest, owner in zip(wanted, decoded, strict=False) if owner}
+            found = await self._cache.read(wanted)
             if is_certain and (uncached := [digest for digest in wanted if digest not in found]):
                 try:
                     stored = await self._database.run(partial(load_owners, uncached), DATABASE_SECONDS)
                 except DatabaseUnavailableError:
                     stored, is_certain = {}, False
                 if stored:
-                    await self._cache(stored)
+                    await self._cache.write(stored)
                 found |= stored
             self._keep_in_memory(found)
             known |= found
         return known, is_certain
-
-    async def _cache(self, owners: Mapping[str, Owner]) -> bool:
-        values = ((self._prefix + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
-        return await self._redis.write([("SET", key, value, "EX", REDIS_SECONDS) for key, value in values])
 
     def _keep_in_memory(self, owners: Mapping[str, Owner]) -> None:
         self._recent.update(owners)

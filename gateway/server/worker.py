@@ -10,35 +10,62 @@ from functools import partial
 from random import Random
 
 from django.conf import settings
-from django.core.cache import caches
 from django.http import HttpResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
-from cachecore.store.entries import CACHE_ALIAS, EntryStore
+from cachecore.store.entries import EntryStore
 from cachecore.store.fleet import SYNC_SECONDS, FleetSync
 from cachecore.store.link import RedisLink
-from gateway.bindings.owners import Owners
+from gateway.bindings.owners import OWNERS, Owners, outdated_bindings
 from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
 from gateway.db.spool import Spool
-from gateway.db.thread import DatabaseThread
+from gateway.db.sql import delete_some
+from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.ledger import metrics
 from gateway.ledger.accounts import SHARE_SECONDS, Accounts
+from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, outdated_rows
 from gateway.providers.http import UpstreamClient
 from gateway.proxy.client import Client
 from gateway.proxy.exchange import Resources
 from gateway.proxy.parser import BodyParser
 from gateway.proxy.request import presented_keys
 from gateway.proxy.views import json_response
-from gateway.server.upkeep import LOAD_SECONDS, POLL_SECONDS, PRUNE_SECONDS, SECTIONS, LiveConfig, prune
+from models_config import revision
 from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
+SECTIONS = (ROWS, ESTIMATES, OWNERS, BUCKETS)
+POLL_SECONDS = 0.5
+LOAD_SECONDS = 30
 FORGET_SECONDS = 30
-LAST_ROWS_SECONDS = 3  # For requests that were cancelled at the end of the grace period.
+LAST_ROWS_SECONDS = 3  # Requests that the end of the grace period cancelled get this long to write their rows.
+PRUNE_SECONDS = 600
+
+
+class LiveConfig:
+    """While the database is down, the last snapshot stays in force."""
+
+    def __init__(self, database: DatabaseThread, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._database = database
+
+    async def refresh(self) -> None:
+        with contextlib.suppress(DatabaseUnavailableError):
+            self.snapshot = await self._database.run(self._current, LOAD_SECONDS)
+
+    def _current(self) -> Snapshot:
+        return self.snapshot if revision.current() == self.snapshot.revision else load_snapshot()
+
+
+async def prune(database: DatabaseThread) -> None:
+    with contextlib.suppress(DatabaseUnavailableError):
+        for rows in (*outdated_rows(), outdated_bindings()):
+            while await database.run(partial(delete_some, rows), LOAD_SECONDS):
+                pass
 
 
 class Worker:
@@ -48,7 +75,7 @@ class Worker:
         self._reads, self._writes = reads, DatabaseThread("writes")
         self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
         self.config = LiveConfig(reads, snapshot)
-        self.redis = RedisLink(settings.REDIS_URL, str(caches[CACHE_ALIAS].make_key("")))
+        self.redis = RedisLink(settings.REDIS_URL)
         self.router = Router(EntryStore(self.redis), Fleet(), Random())
         self.accounts = Accounts(self._journal, reads)
         owners = Owners(self.redis, reads, self._journal)

@@ -16,7 +16,7 @@ from gateway.db.spool import Spool, store
 from gateway.ledger.limits import Bucket, Meter, Tally
 from gateway.ledger.rows import Estimate, Row
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
-from gateway.server.upkeep import SECTIONS
+from gateway.server.worker import SECTIONS
 
 pytestmark = pytest.mark.django_db
 TINY = Decimal("0.000000000000000000001")
