@@ -9,13 +9,12 @@ from django.contrib.contenttypes.models import ContentType
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
-from redis.exceptions import RedisError
 
 from cachecore.admin.forms import ScopeForm
 from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES, PagesAdmin
 from cachecore.admin.wording import ShownEntry, describe
 from cachecore.models import CacheEntry
-from cachecore.store.catalog import HASH_PATTERN, Catalog, Walk, trouble_in
+from cachecore.store.catalog import HASH_PATTERN, Catalog, StoreError, Walk, trouble_in
 from cachecore.store.scope import Scope
 
 SEARCH_SECONDS = 0.7
@@ -35,6 +34,8 @@ class CacheEntryAdmin(PagesAdmin):
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
         form = ScopeForm(request.GET)
+        if form.errors:
+            return self.show(request, "list", {"title": "Cache entries", "form": form}, status=400)
         scope, cursor = form.scope_and_cursor()
         walk = Walk(scope, SEARCH_SECONDS, cursor)
         flushes = LogEntry.objects.filter(content_type=_entry_type()).select_related("user")[:FLUSHES_SHOWN]
@@ -42,7 +43,7 @@ class CacheEntryAdmin(PagesAdmin):
         try:
             found = walk.page()
             all_keys = Catalog().count_keys()
-        except RedisError as error:
+        except StoreError as error:
             return self.show(request, "list", context | {"trouble": trouble_in(error)})
         now = time.time()
         latest_first = sorted(found, key=lambda digest: -found[digest].expires)
@@ -53,7 +54,7 @@ class CacheEntryAdmin(PagesAdmin):
         context: dict[str, Any] = {"title": f"Entry {digest[:12]}"}
         try:
             entry = Catalog().read([digest]).get(digest)
-        except RedisError as error:
+        except StoreError as error:
             return self.show(request, "entry", context | {"trouble": trouble_in(error)})
         if entry is None:
             return self.show(request, "entry", context, status=404)
@@ -68,7 +69,7 @@ class CacheEntryAdmin(PagesAdmin):
         try:
             # After a pause the first keys are flushed already, and would be no fair sample.
             context["count"] = None if cursor else walk.count()
-        except RedisError as error:
+        except StoreError as error:
             context["trouble"] = trouble_in(error)
         return self.show(request, "flush", context)
 
@@ -87,7 +88,7 @@ class CacheEntryAdmin(PagesAdmin):
         level, ending, next_page = messages.SUCCESS, "", reverse("admin:cachecore_cacheentry_changelist")
         try:
             walk.flush()
-        except RedisError as error:
+        except StoreError as error:
             level, ending, next_page = messages.ERROR, trouble_in(error), f"{request.path}?{scope.query}"
         else:
             if walk.cursor:

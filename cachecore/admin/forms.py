@@ -1,4 +1,5 @@
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django import forms
@@ -28,23 +29,44 @@ class FilterForm(forms.Form):
     project = forms.CharField(required=False, max_length=NAME_LENGTH, widget=forms.Select)
     interface = forms.ChoiceField(required=False, choices=[("", "All"), *INTERFACES])
 
-    def __init__(self, query: Any) -> None:
-        super().__init__(query, label_suffix="")
-        upstreams = Upstream.objects.all()
-        if self.is_valid() and self.cleaned_data["deployment"]:
-            upstreams = upstreams.filter(deployment__name=self.cleaned_data["deployment"])
+    def __init__(self, query: Mapping[str, Any]) -> None:
+        self._upstreams = _upstream_options()
+        data = dict(query.items())
+        # An upstream's id means something only within its deployment, so choosing one chooses both.
+        deployment, upstream = self._upstreams.get(data.get("upstream", ""), ("", ""))
+        if upstream and data.get("deployment", "") in ("", deployment):
+            data |= {"deployment": deployment, "upstream": upstream}
+        super().__init__(data, label_suffix="")
+        self.full_clean()
+        chosen = self.cleaned_data.get("deployment")
+        own = [name for owner, name in self._upstreams.values() if owner == chosen]
         self._offer("deployment", deployment_names())
-        self._offer("upstream", upstreams.values_list("name", flat=True))
+        self._offer("upstream", own if chosen else self._upstreams)
         self._offer("project", project_names())
 
+    def clean(self) -> None:
+        deployment, upstream = self.cleaned_data.get("deployment"), self.cleaned_data.get("upstream", "")
+        owner, name = self._upstreams.get(upstream, ("", upstream))
+        if upstream and not deployment:
+            self.add_error("upstream", f"Say which deployment's “{upstream}” you mean.")
+        elif name != upstream:
+            self.add_error("upstream", f"This “{name}” belongs to “{owner}”.")
+
     def _offer(self, field: str, names: Iterable[str]) -> None:
-        offered = sorted({"", *names, self.cleaned_data.get(field, "")})
+        offered = sorted({"", *names, self.data.get(field, "")})
         self.fields[field].widget.choices = [(name, name or "All") for name in offered]
 
 
+def _upstream_options() -> dict[str, tuple[str, str]]:
+    """Maps each option to a deployment and an upstream. An id that several deployments use is shown with each."""
+    pairs = list(Upstream.objects.values_list("deployment__name", "name"))
+    uses = Counter(name for _, name in pairs)
+    return {name if uses[name] == 1 else f"{name} ({owner})": (owner, name) for owner, name in pairs}
+
+
 class ScopeForm(FilterForm):
-    entry = forms.RegexField(rf"\A{HASH_PATTERN}\Z", required=False)
-    cursor = forms.IntegerField(required=False, min_value=0, max_value=2**64 - 1)
+    entry = forms.RegexField(rf"\A{HASH_PATTERN}\Z", required=False, widget=forms.HiddenInput)
+    cursor = forms.IntegerField(required=False, min_value=0, max_value=2**64 - 1, widget=forms.HiddenInput)
 
     def scope_and_cursor(self) -> tuple[Scope, int]:
         if self.errors:  # Ignoring an invalid filter would make a flush wider than was asked.

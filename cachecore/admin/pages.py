@@ -31,14 +31,21 @@ class PagesAdmin(admin.ModelAdmin[Any]):
     def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
-    def route(self, pattern: str, view: Callable[..., HttpResponse], name: str, *more_permissions: str) -> URLPattern:
+    def route(
+        self,
+        pattern: str,
+        view: Callable[..., HttpResponse],
+        name: str,
+        *more_permissions: str,
+        cacheable: bool = False,
+    ) -> URLPattern:
         def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
             if not request.user.has_perms([self.permission, *more_permissions]):
                 raise PermissionDenied
             return view(request, **arguments)
 
         full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        return re_path(f"^{pattern}$", self.admin_site.admin_view(guarded), name=full_name)
+        return re_path(f"^{pattern}$", self.admin_site.admin_view(guarded, cacheable), name=full_name)
 
     def show(self, request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
         request.current_app = self.admin_site.name

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from cachecore.routing.entries import Entry, Warmth
+from cachecore.routing.fleet import Health
 from cachecore.routing.placement import MAX_MATCHES_OF_OWN_PREFIX
 from cachecore.store.scope import Scope
 from models_config.interfaces import Interface
@@ -24,6 +25,20 @@ def duration(seconds: float) -> str:
 
 def time_left(expires: float, now: float) -> str:
     return f"{duration(expires - now)} left" if expires > now else f"expired {duration(now - expires)} ago"
+
+
+class State(NamedTuple):
+    tone: str  # It is "good", "warning", "bad" or "unknown".
+    text: str
+
+
+def trouble_of(health: Health, now: float) -> State | None:
+    """Says why routing avoids an upstream, if it does."""
+    if health.is_ejected(now):
+        return State("bad", f"Ejected for {duration(health.ejected_until - now)}")
+    if health.is_cooling(now):
+        return State("warning", f"Rate limited for {duration(health.cooling_until - now)}")
+    return None
 
 
 def describe(scope: Scope) -> str:

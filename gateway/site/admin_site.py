@@ -4,8 +4,6 @@ from django.contrib.admin import AdminSite
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
-from gateway.site.home.page import home_context
-
 APP_ORDER = ("models_config", "ledger", "cachecore", "preview", "auth", "axes")
 APP_NAMES = {"auth": "People"}
 MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
@@ -18,6 +16,9 @@ class WarmgateSite(AdminSite):
     site_url = None
 
     def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
+        # The page imports admin modules, which need this site to exist before they can register with it.
+        from gateway.site.home.page import home_context
+
         return super().index(request, home_context(request) | (extra_context or {}))
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:

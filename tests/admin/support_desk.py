@@ -9,6 +9,7 @@ import uuid
 import msgspec
 
 from cachecore.routing.entries import Entry, Warmth
+from cachecore.store.layout import KEY_PREFIX as PREFIX
 from tests.admin.conftest import hire_cast
 from tests.harness.gateway import KEY, OTHER_KEY, Deployment, Gateway, deployment_config
 from tests.harness.processes import RedisServer
@@ -17,7 +18,6 @@ from tests.harness.samples import CHAT
 MODEL = "<img src=x onerror=alert(1)> & co"
 PROJECT = "<script>alert(2)</script>"
 EAST, WEST = "<b>east", "west"
-PREFIX = "warmgate:1:"
 ENTRIES = "/admin/cachecore/cacheentry/"
 REQUESTS = "/admin/ledger/request/"
 PREVIEW = "/admin/preview/preview/"
@@ -28,6 +28,7 @@ class Desk:
         self.gateway, self.redis_server, self.provider = gateway, redis_server, provider
         self.redis = redis_server.client
         self.direct = Deployment("direct", gateway, provider)
+        self.limited = Deployment("limited", gateway, provider)
         self.adapted = Deployment("adapted", gateway, provider)
 
     def turn(self, interface=CHAT, number=1, **more):
@@ -57,6 +58,7 @@ def open_desk(folder, provider, database):
         "models": {
             MODEL: deployment_config(provider, "direct", upstreams),
             "adapted": deployment_config(provider, "adapted", adapter=True),
+            "limited": deployment_config(provider, "limited"),
             "private": deployment_config(provider, "private", userRoles=["guest"]),
         },
         "keys": {

@@ -12,10 +12,12 @@ from django_redis import get_redis_connection
 from msgspec.json import encode
 
 from cachecore.routing.fleet import Health, Load, Observation
+from gateway.ledger.models import Request
 from gateway.ledger.rows import Row
 from gateway.ledger.storing import store_rows
 from gateway.site.home import traffic
 from gateway.site.home.periods import PERIODS
+from gateway.site.templatetags.figures import percent
 from models_config.file import import_document
 
 pytestmark = pytest.mark.django_db
@@ -140,9 +142,49 @@ def test_a_short_period_with_too_many_rows_is_cut_and_says_so(home, monkeypatch)
         record(ago=minutes * MINUTE)
     page = home(period="1h")
     assert page.context["total"].requests == 3
-    assert datetime.now(UTC) - page.context["cut_at"] < timedelta(minutes=4)
-    assert "These figures are of the gateway's latest" in page.text
+    assert datetime.now(UTC) - page.context["traffic"].since < timedelta(minutes=4)
+    assert "These figures are of the latest" in page.text
     assert home(period="24h").context["total"].requests == 5
+
+
+def test_other_deployments_do_not_use_up_a_short_periods_rows(home, monkeypatch):
+    monkeypatch.setattr(traffic, "MAX_ROWS", 3)
+    record(2, ago=30 * MINUTE, deployment="small", upstream="only")
+    record(5)
+    context = home(period="1h", deployment="small").context
+    assert (context["total"].requests, context["traffic"].is_cut) == (2, False)
+
+
+@pytest.mark.parametrize("period", PERIODS.values(), ids=PERIODS)
+def test_a_period_is_as_long_as_its_name_says(home, period):
+    length = (period.step * period.steps).total_seconds()
+    record(1, ago=length + 1)
+    record(2, ago=length - 20)
+    assert home(period=period.name).context["total"].requests == 2
+
+
+def test_a_period_whose_first_rows_are_gone_takes_their_whole_hour(home, settings):
+    settings.LEDGER_RETENTION_DAYS = 2
+    record(ago=7 * DAY - 20)
+    Request.objects.all().delete()
+    context = home(period="7d").context
+    assert (context["total"].requests, context["traffic"].since.minute) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [
+        (1, "100%"),
+        (300 / 301, "99.7%"),
+        (0.99999, ">99.9%"),
+        (0.994, "99%"),
+        (0.003, "0.3%"),
+        (1e-6, "<0.1%"),
+        (0, "0%"),
+    ],
+)
+def test_only_all_is_100_percent_and_only_none_is_0(share, text):
+    assert percent(share) == text
 
 
 def test_a_loss_is_drawn_below_zero(home):
@@ -183,7 +225,7 @@ def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
     assert rows["east"].state.text == "Healthy"
     assert rows["west"].state.text.startswith("Ejected for")
     assert rows["spare"].state.text.startswith("Rate limited for")
-    assert rows["off"].state.text == "No recent calls"
+    assert rows["off"].state.text == "No recent answers"
 
 
 def test_without_redis_health_is_unknown_and_the_ledger_still_shows(home):

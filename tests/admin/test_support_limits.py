@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission
+from django.db.models import Q
 from django.test import Client
 
 from cachecore.admin import entries
@@ -13,7 +14,7 @@ from cachecore.routing.causes import Cause
 from cachecore.routing.placement import RouteKind
 from cachecore.store.catalog import Walk
 from cachecore.store.scope import Scope
-from gateway.ledger.admin import requests, story
+from gateway.ledger.admin import search, story
 from gateway.ledger.models import Request
 from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk, warmth
 
@@ -117,22 +118,23 @@ def test_pages_of_requests_lose_none_of_one_instant_and_count_nothing(staff_with
     add_requests(130, per_second=7)
     client, seen, query = staff_with("view_request"), [], {}
     with django_assert_max_num_queries(60) as captured:
-        while query.get("before", True):
+        while query.get("cursor", True):
             context = client.get(REQUESTS, query).context
             seen += [row.pk for row, *_ in context["rows"]]
-            query = {"before": context["older_than"]}
+            query = {"cursor": context["older"]}
     assert sorted(seen) == [f"{n:032x}" for n in range(130)]
     assert not [each for each in captured if "ledger_request" in each["sql"] and "COUNT(" in each["sql"]]
 
 
 @pytest.mark.django_db
 def test_a_rare_filter_searches_one_stretch_at_a_time(monkeypatch):
-    monkeypatch.setattr(requests, "MAX_ROWS_SEARCHED", 20)
+    monkeypatch.setattr(search, "MAX_ROWS_SEARCHED", 20)
     add_requests(30)
     Request.objects.filter(pk=f"{25:032x}").update(cause="expired")
-    first = requests.find_page({"cause": "expired"}, None)
-    assert first == ([], NOON - timedelta(seconds=19))
-    assert requests.find_page({"cause": "expired"}, first.older_than) == ([Request(f"{25:032x}")], None)
+    expired, horizon = search.Search(Q(), Q(cause="expired")), NOON - timedelta(seconds=19)
+    assert expired.page(None) == ([], horizon, None)
+    assert expired.page(horizon)[:2] == ([Request(f"{25:032x}")], None)
+    assert (expired.totals().requests, expired.totals().back_to) == (0, horizon)
 
 
 def test_every_cause_and_route_has_its_own_words():

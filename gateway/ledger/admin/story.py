@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cachecore.routing.causes import Cause
 from cachecore.routing.placement import RouteKind
+from gateway.ledger.admin.search import Totals
 from gateway.ledger.models import Request
 from gateway.ledger.money import plain
 from gateway.ledger.rows import Outcome
@@ -106,7 +107,7 @@ def route_story(row: Request) -> str:
     return _ROUTES.get(row.route, "").format(here=f"“{row.upstream}”", first=f"“{first}”")
 
 
-def cached_percent(row: Request) -> int | None:
+def cached_percent(row: Request | Totals) -> int | None:
     if not row.input_tokens or row.cache_read_tokens is None:
         return None
     return 100 * row.cache_read_tokens // row.input_tokens

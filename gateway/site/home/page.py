@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from django.contrib import messages
 from django.db.models import Prefetch
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
 
 from cachecore.routing.causes import Cause
@@ -13,7 +14,15 @@ from gateway.ledger.models import HourlyTotal
 from gateway.ledger.rows import Outcome
 from gateway.site.home.charts import Chart, Point, column_chart, round_levels
 from gateway.site.home.periods import PERIODS, Period
-from gateway.site.home.traffic import MAX_ROWS, Figures, Traffic, period_that_suits, read_traffic
+from gateway.site.home.traffic import (
+    MAX_ROWS,
+    Figures,
+    Traffic,
+    UpstreamName,
+    period_that_suits,
+    read_latest,
+    read_traffic,
+)
 from gateway.site.home.upstreams import read_fleet, upstream_tables
 from gateway.site.templatetags.figures import dollars, percent
 from models_config.models import ClientKey, Deployment, Upstream
@@ -61,13 +70,14 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
         deployment = None
     context |= {"deployment_names": names, "deployment": deployment}
 
-    traffic = Traffic()
+    figures: dict[UpstreamName, Figures] = {}
     if sees_traffic:
         period = PERIODS.get(request.GET.get("period", "")) or period_that_suits(now)
         traffic = read_traffic(period, deployment, now)
-        context |= _traffic_context(traffic, period)
+        figures = traffic.upstreams
+        context |= _traffic_context(traffic, period, deployment)
     if sees_upstreams and names:
-        context |= _upstreams_context(traffic, deployment, now)
+        context |= _upstreams_context(figures, deployment, now)
     return context
 
 
@@ -88,13 +98,16 @@ def _misses_in(figures: Figures) -> list[Miss]:
     return [Miss(cause, MEANINGS[cause], count, count / total) for cause, count in counts if count]
 
 
-def _traffic_context(traffic: Traffic, period: Period) -> dict[str, Any]:
+def _traffic_context(traffic: Traffic, period: Period, deployment: str | None) -> dict[str, Any]:
+    times = {"since": traffic.since, "before": traffic.until}
+    query = {name: moment.replace(tzinfo=None).isoformat(" ") for name, moment in times.items()}
     outcomes = traffic.total.outcomes
     return {
         "periods": PERIODS.values(),
         "period": period,
         "total": traffic.total,
-        "cut_at": traffic.cut_at,
+        "traffic": traffic,
+        "requests_url": reverse("admin:ledger_request_changelist", query=query | {"deployment": deployment or ""}),
         "max_rows": MAX_ROWS,
         "unanswered": [(each, outcomes[each]) for each in Outcome if each != Outcome.ANSWERED and outcomes[each]],
         "uncounted": traffic.total.causes[Cause.UNKNOWN],
@@ -104,12 +117,13 @@ def _traffic_context(traffic: Traffic, period: Period) -> dict[str, Any]:
     }
 
 
-def _upstreams_context(traffic: Traffic, deployment: str | None, now: datetime) -> dict[str, Any]:
+def _upstreams_context(figures: dict[UpstreamName, Figures], deployment: str | None, now: datetime) -> dict[str, Any]:
     without_secrets = Upstream.objects.only("deployment", "name", "weight", "tier", "draining")
     deployments = Deployment.objects.only("name").prefetch_related(Prefetch("upstreams", without_secrets))
     fleet = read_fleet(now.timestamp())
     chosen = deployments.filter(name=deployment) if deployment else deployments
-    return {"tables": upstream_tables(chosen, fleet, traffic.upstreams, now.timestamp()), "redis_is_down": not fleet}
+    tables = upstream_tables(chosen, fleet, figures, read_latest(deployment, now), now.timestamp())
+    return {"tables": tables, "redis_is_down": not fleet}
 
 
 def _hit_chart(traffic: Traffic, period: Period) -> Chart:

@@ -1,5 +1,6 @@
 """The spans of time that the home page offers, and the slices into which its charts cut them. Pure."""
 
+import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -19,13 +20,17 @@ class Period:
     def is_from_totals(self) -> bool:
         return self.step >= HOUR
 
-    def slice_starts(self, now: datetime) -> list[datetime]:
-        """Oldest first. The last slice is still running."""
-        latest = datetime.fromtimestamp(now.timestamp() - now.timestamp() % self.step.total_seconds(), UTC)
-        return [latest - self.step * back for back in reversed(range(self.steps))]
-
     def start(self, now: datetime) -> datetime:
-        return self.slice_starts(now)[0]
+        return now - self.step * self.steps
+
+    def slice_starts(self, since: datetime, until: datetime) -> list[datetime]:
+        """Slices begin at round times, so the first and the last may be partly outside the period."""
+        first = round_down(since, self.step)
+        return [first + self.step * number for number in range(math.ceil((until - first) / self.step))]
+
+
+def round_down(moment: datetime, step: timedelta) -> datetime:
+    return moment - (moment - datetime.fromtimestamp(0, UTC)) % step
 
 
 PERIODS = {

@@ -1,11 +1,13 @@
 """Sums the ledger for the home page: long periods from the hourly totals, short ones from the rows."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 
 from cachecore.routing.causes import Cause
@@ -14,23 +16,29 @@ from gateway.ledger.money import MoneySum
 from gateway.ledger.reports import Selection
 from gateway.ledger.rows import Outcome
 from gateway.ledger.storing import MODEL_RUNS
-from gateway.site.home.periods import USUAL_PERIOD, Period, shortest_reaching
+from gateway.site.home.periods import HOUR, USUAL_PERIOD, Period, round_down, shortest_reaching
 
 MAX_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway's page stays quick.
 MIN_SLICES = 6
+SECOND = timedelta(seconds=1)
+LATEST = timedelta(minutes=5)
 _RUNS_MODEL = Q(operation__in=sorted(MODEL_RUNS))
+
+
+UpstreamName = tuple[str, str]  # A deployment's name and the upstream's id.
 
 
 class Group(NamedTuple):
     deployment: str
     upstream: str
-    outcome: str
-    cause: str
-    requests: int
-    input_tokens: int | None
-    cache_read_tokens: int | None
-    cost: Decimal | None
-    saved: Decimal | None
+    outcome: str = ""
+    cause: str = ""
+    requests: int = 0
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cost: Decimal | None = None
+    saved: Decimal | None = None
+    failed_attempts: int = 0
 
 
 @dataclass
@@ -41,9 +49,11 @@ class Figures:
     cache_read_tokens: int = 0
     cost: Decimal = Decimal(0)
     saved: Decimal = Decimal(0)
+    failed_attempts: int = 0
 
     def add(self, group: Group) -> None:
         self.outcomes[group.outcome] += group.requests
+        self.failed_attempts += group.failed_attempts
         self.cost += group.cost or 0
         self.saved += group.saved or 0
         if group.outcome == Outcome.ANSWERED:
@@ -55,6 +65,10 @@ class Figures:
     @property
     def requests(self) -> int:
         return self.outcomes.total()
+
+    @property
+    def answered(self) -> int:
+        return self.outcomes[Outcome.ANSWERED]
 
     @property
     def hits(self) -> int:
@@ -81,10 +95,18 @@ class Figures:
 
 @dataclass
 class Traffic:
+    since: datetime
+    until: datetime
+    is_cut: bool = False  # The period had too many rows, so `since` is later than its start.
     total: Figures = field(default_factory=Figures)
     slices: dict[datetime, Figures] = field(default_factory=dict)
-    upstreams: defaultdict[tuple[str, str], Figures] = field(default_factory=lambda: defaultdict(Figures))
-    cut_at: datetime | None = None  # Where a period with too many rows was made to begin.
+    upstreams: defaultdict[UpstreamName, Figures] = field(default_factory=lambda: defaultdict(Figures))
+
+    def add(self, groups: Iterable[Group], slice_start: datetime) -> None:
+        in_slice = self.slices.setdefault(slice_start, Figures())
+        for group in groups:
+            for figures in (self.total, in_slice, self.upstreams[group.deployment, group.upstream]):
+                figures.add(group)
 
 
 def period_that_suits(now: datetime) -> Period:
@@ -95,17 +117,37 @@ def period_that_suits(now: datetime) -> Period:
 
 
 def read_traffic(period: Period, deployment: str | None, now: datetime) -> Traffic:
-    starts = _without_empty_past(period, period.slice_starts(now))
-    traffic = Traffic(cut_at=None if period.is_from_totals else _cut(starts[0]))
-    since = traffic.cut_at or starts[0]
+    until = round_down(now, SECOND) + SECOND  # Whole seconds make a readable link to the same requests.
+    since = period.start(until)
+    if period.is_from_totals:
+        traffic = Traffic(_start_of_totals(since, deployment, now), until)
+    else:
+        cut = _cut(Selection(since, until, deployment=deployment))
+        traffic = Traffic(cut or since, until, is_cut=cut is not None)
     # A query for each slice walks the index, while grouping by a truncated time would call Python for each SQLite row.
-    for start in (start for start in starts if start + period.step > since):
-        traffic.slices[start] = Figures()
-        for row in _groups(period, Selection(max(start, since), start + period.step, deployment=deployment)):
-            group = Group(*row)
-            for figures in (traffic.total, traffic.slices[start], traffic.upstreams[group.deployment, group.upstream]):
-                figures.add(group)
+    for start in _without_empty_past(period, period.slice_starts(traffic.since, until)):
+        begins, ends = max(start, traffic.since), min(start + period.step, until)
+        if period.is_from_totals:
+            traffic.add(_groups_of_totals(Selection(begins, ends, deployment=deployment)), start)
+            ends = round_down(begins, HOUR) + HOUR if begins != round_down(begins, HOUR) else begins
+        if begins < ends:
+            traffic.add(_groups_of_rows(Selection(begins, ends, deployment=deployment)), start)
     return traffic
+
+
+def read_latest(deployment: str | None, now: datetime) -> dict[UpstreamName, Figures]:
+    """Returns how each upstream did in the last few minutes."""
+    since = now - LATEST
+    traffic = Traffic(_cut(Selection(since, deployment=deployment)) or since, now)
+    traffic.add(_groups_of_rows(Selection(traffic.since, deployment=deployment)), since)
+    return traffic.upstreams
+
+
+def _start_of_totals(since: datetime, deployment: str | None, now: datetime) -> datetime:
+    """A period begins inside an hour, whose part is summed from rows. If they are gone or too many, it is all taken."""
+    hour = round_down(since, HOUR)
+    are_kept = now - since < timedelta(days=settings.LEDGER_RETENTION_DAYS)
+    return since if are_kept and not _cut(Selection(since, hour + HOUR, deployment=deployment)) else hour
 
 
 def _without_empty_past(period: Period, starts: list[datetime]) -> list[datetime]:
@@ -119,22 +161,36 @@ def _without_empty_past(period: Period, starts: list[datetime]) -> list[datetime
     return starts[-max(lived, MIN_SLICES) :]
 
 
-def _cut(start: datetime) -> datetime | None:
-    newest_first = Request.objects.filter(time__gte=start).order_by("-time").values_list("time", flat=True)
-    return next(iter(newest_first[MAX_ROWS - 1 : MAX_ROWS]), None)
+def _cut(selection: Selection) -> datetime | None:
+    """Returns the time after which the selection has MAX_ROWS model runs, or None if it has no more than that."""
+    newest_first = Request.objects.filter(selection.condition("time"), _RUNS_MODEL).values_list("time", flat=True)
+    last_and_next = list(newest_first[MAX_ROWS - 1 : MAX_ROWS + 1])
+    return last_and_next[0] if len(last_and_next) == 2 else None
 
 
-def _groups(period: Period, selection: Selection) -> QuerySet[Any, Any]:
-    rows: QuerySet[Any]
-    requests: Sum | Count
-    if period.is_from_totals:
-        rows, requests = HourlyTotal.objects.filter(selection.condition("hour")), Sum("requests")
-    else:
-        rows, requests = Request.objects.filter(selection.condition("time")), Count("time", filter=_RUNS_MODEL)
-    return rows.values_list("deployment", "upstream", "outcome", "cause").annotate(
+def _groups_of_totals(selection: Selection) -> Iterator[Group]:
+    yield from _sums(HourlyTotal.objects.filter(selection.condition("hour")), Sum("requests"))
+
+
+def _groups_of_rows(selection: Selection) -> Iterator[Group]:
+    rows = Request.objects.filter(selection.condition("time"))
+    yield from _sums(rows, Count("time", filter=_RUNS_MODEL))
+    troubled = rows.filter(_RUNS_MODEL, Q(attempts__gt=1) | Q(outcome__in=(Outcome.FAILED, Outcome.BROKEN)))
+    failures = Counter(
+        (deployment, attempt["upstream"])
+        for deployment, attempts in troubled.values_list("deployment", "attempt_log").iterator()
+        for attempt in attempts
+        if attempt["problem"] or (attempt["status"] or 0) >= 400
+    )
+    yield from (Group(*upstream, failed_attempts=count) for upstream, count in failures.items())
+
+
+def _sums(rows: QuerySet[Any], requests: Sum | Count) -> Iterator[Group]:
+    groups = rows.values_list("deployment", "upstream", "outcome", "cause").annotate(
         sum_requests=requests,
         sum_input=Sum("input_tokens"),
         sum_read=Sum("cache_read_tokens"),
         sum_cost=MoneySum("cost"),
         sum_saved=MoneySum("saved"),
     )
+    return (Group(*row) for row in groups)

@@ -1,24 +1,15 @@
 """Each upstream's load against its share, and its health as the workers report it."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from django.core.cache import caches
-from django_redis import get_redis_connection
-from redis.exceptions import RedisError
-
-from cachecore.routing.fleet import Fleet, Health, UpstreamStates
-from cachecore.store.entries import CACHE_ALIAS
-from cachecore.store.fleet import FLEET_KEY, observations_in
-from gateway.site.home.traffic import Figures
+from cachecore.admin.wording import State, trouble_of
+from cachecore.routing.fleet import Fleet, Health
+from cachecore.store.catalog import Catalog, StoreError
+from gateway.site.home.traffic import Figures, UpstreamName
 from models_config.models import Deployment, Upstream
 
-
-class State(NamedTuple):
-    tone: str
-    text: str
+TROUBLING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,67 +20,75 @@ class UpstreamRow:
     load: float | None
     input_share: float | None
     figures: Figures
-    state: State
+    state: State | None
 
 
 def read_fleet(now: float) -> Fleet | None:
     """Returns None if Redis does not answer."""
     try:
-        reports = get_redis_connection(CACHE_ALIAS).hvals(caches[CACHE_ALIAS].make_key(FLEET_KEY))
-    except RedisError:
+        observations = Catalog().observations()
+    except StoreError:
         return None
     fleet = Fleet()
-    fleet.absorb((seen for seen in observations_in(reports) if not seen.is_stale(now)), now)
+    fleet.absorb((seen for seen in observations if not seen.is_stale(now)), now)
     return fleet
 
 
 def upstream_tables(
-    deployments: Iterable[Deployment], fleet: Fleet | None, figures: Mapping[tuple[str, str], Figures], now: float
+    deployments: Iterable[Deployment],
+    fleet: Fleet | None,
+    in_period: Mapping[UpstreamName, Figures],
+    latest: Mapping[UpstreamName, Figures],
+    now: float,
 ) -> list[tuple[Deployment, list[UpstreamRow]]]:
     tables = []
     for deployment in deployments:
-        own = {each: figures.get((deployment.name, each.name), Figures()) for each in deployment.upstreams.all()}
-        tables.append((deployment, _rows(own, fleet.states(deployment.name) if fleet else None, now)))
+        states = fleet.states(deployment.name) if fleet else None
+        configured = {each.name: each for each in deployment.upstreams.all()}
+        past = {name: each for (owner, name), each in in_period.items() if owner == deployment.name and name}
+        # An upstream that has been removed keeps its row, so that the others' past shares stay true.
+        figures = {name: past.get(name, Figures()) for name in (*configured, *sorted(past))}
+        shares = _entitled_shares(configured.values())
+        loads = _shares({name: states[name].load(now) for name in figures}) if states is not None else {}
+        inputs = _shares({name: own.input_tokens for name, own in figures.items()})
+        rows = []
+        for name, own in figures.items():
+            health = None if states is None else states[name].health
+            state = _state(health, latest.get((deployment.name, name), Figures()), now) if name in configured else None
+            share = shares.get(name, 0)
+            role = _role(configured.get(name), is_spare=not share)
+            rows.append(UpstreamRow(name, share, role, loads.get(name), inputs.get(name), own, state))
+        tables.append((deployment, rows))
     return tables
 
 
-def _rows(figures: Mapping[Upstream, Figures], states: UpstreamStates | None, now: float) -> list[UpstreamRow]:
-    best = min(((each.draining, each.tier) for each in figures if each.weight > 0), default=None)
-    shares = _shares({each: max(each.weight, 0) * ((each.draining, each.tier) == best) for each in figures})
-    loads = {} if states is None else _shares({each: states[each.name].load(now) for each in figures})
-    inputs = _shares({each: own.input_tokens for each, own in figures.items()})
-    return [
-        UpstreamRow(
-            each.name,
-            shares.get(each, 0),
-            _role(each, is_spare=not shares.get(each)),
-            loads.get(each),
-            inputs.get(each),
-            own,
-            _state(states[each.name].health, states[each.name].load(now), now)
-            if states is not None
-            else State("unknown", "Unknown"),
-        )
-        for each, own in figures.items()
-    ]
+def _entitled_shares(upstreams: Collection[Upstream]) -> dict[str, float]:
+    best = min(((each.draining, each.tier) for each in upstreams if each.weight > 0), default=None)
+    return _shares({each.name: max(each.weight, 0) * ((each.draining, each.tier) == best) for each in upstreams})
 
 
-def _shares(amounts: Mapping[Upstream, float]) -> dict[Upstream, float]:
+def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
     total = sum(amounts.values())
     return {upstream: amount / total for upstream, amount in amounts.items()} if total else {}
 
 
-def _role(upstream: Upstream, is_spare: bool) -> str:
+def _role(upstream: Upstream | None, is_spare: bool) -> str:
+    if upstream is None:
+        return "removed"
     if upstream.weight <= 0:
         return "disabled"
     return "draining" if upstream.draining else "spare" if is_spare else ""
 
 
-def _state(health: Health, load: float, now: float) -> State:
-    if health.is_ejected(now):
-        return State("bad", f"Ejected for {math.ceil(health.ejected_until - now)} s")
-    if health.is_cooling(now):
-        return State("warning", f"Rate limited for {math.ceil(health.cooling_until - now)} s")
+def _state(health: Health | None, latest: Figures, now: float) -> State:
+    """Routing overlooks failures that it cannot blame on an upstream, so the ledger has a say too."""
+    if health and (trouble := trouble_of(health, now)):
+        return trouble
+    failed, calls = latest.failed_attempts, latest.failed_attempts + latest.answered
+    if failed and failed >= TROUBLING_SHARE * calls:
+        return State("warning" if latest.answered else "bad", f"Failed {failed:,} of {calls:,} recent calls")
+    if health is None:
+        return State("unknown", "Unknown")
     if health.failures:
         return State("warning", f"Failed {health.failures} in a row" if health.failures > 1 else "Last call failed")
-    return State("good", "Healthy") if load else State("unknown", "No recent calls")
+    return State("good", "Healthy") if latest.answered else State("unknown", "No recent answers")

@@ -90,10 +90,10 @@ SCHEMAS: dict[str, Schema] = {
 
 _HELLO = [{"role": "user", "content": "Hello."}]
 REQUESTS = {
-    Interface.CHAT: {"schema": reference("ChatRequest"), "example": {"model": "gpt", "messages": _HELLO}},
-    Interface.RESPONSES: {"schema": reference("ResponsesRequest"), "example": {"model": "gpt", "input": "Hello."}},
+    Interface.CHAT: {"schema": reference("ChatRequest"), "example": {"messages": _HELLO}},
+    Interface.RESPONSES: {"schema": reference("ResponsesRequest"), "example": {"input": "Hello."}},
     Interface.MESSAGES: {
         "schema": reference("MessagesRequest"),
-        "example": {"model": "sonnet", "max_tokens": 256, "cache_control": {"type": "ephemeral"}, "messages": _HELLO},
+        "example": {"max_tokens": 256, "cache_control": {"type": "ephemeral"}, "messages": _HELLO},
     },
 }

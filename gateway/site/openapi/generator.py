@@ -6,15 +6,19 @@ from typing import Any
 from drf_spectacular.generators import SchemaGenerator
 
 from gateway.proxy.urls import prefixed
-from gateway.site.openapi.bodies import SCHEMAS
+from gateway.site.openapi.bodies import REQUESTS, SCHEMAS
+from gateway.site.openapi.examples import PLACEHOLDER, example_deployments
 from gateway.site.openapi.operations import AZURE_TAG, KEY_SCHEMES, MODELS_TAG
 from models_config.interfaces import Interface
 
-INTRODUCTION = """\
+INTRODUCTION = f"""\
 Warmgate sends each conversation back to the upstream whose prompt cache holds it.
 
 Requests and answers are the provider's own. Only the fields that Warmgate reads are listed here; all others pass
 unchanged. Every route also answers without its `/openai` or `/anthropic` prefix.
+
+Press **Authorize** and give your client key. The examples then name a deployment that you may call, in place of
+`{PLACEHOLDER}`.
 """
 
 
@@ -26,8 +30,21 @@ class ProxyGenerator(SchemaGenerator):
 
     def get_schema(self, request: Any = None, public: bool = False) -> Any:
         document = super().get_schema(request, public)  # type: ignore[no-untyped-call]
+        _name_deployments(document["paths"], example_deployments(request))
         return document | {
             "info": {"title": "Warmgate", "version": version("warmgate"), "description": INTRODUCTION},
             "tags": [{"name": name} for name in (*(each.label for each in Interface), MODELS_TAG, AZURE_TAG)],
             "components": {"schemas": SCHEMAS, "securitySchemes": KEY_SCHEMES},
         }
+
+
+def _name_deployments(paths: dict[str, Any], names: dict[Interface, str]) -> None:
+    by_schema = {REQUESTS[interface]["schema"]["$ref"]: name for interface, name in names.items()}
+    for operation in (operation for path in paths.values() for operation in path.values()):
+        content = operation.get("requestBody", {}).get("content", {})
+        for kind, body in content.items():
+            if name := by_schema.get(body["schema"].get("$ref")):
+                content[kind] = body | {"example": {"model": name} | body["example"]}
+                for parameter in operation["parameters"]:
+                    if parameter["in"] == "path":
+                        parameter["example"] = name

@@ -5,13 +5,12 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
-from redis.exceptions import RedisError
+from django.utils.cache import patch_cache_control
 
 from cachecore.admin.pages import VIEW_ENTRIES, PagesAdmin
-from cachecore.routing.plan import Demand
-from cachecore.store.catalog import Catalog, trouble_in
-from gateway.site.preview import report
-from gateway.site.preview.forms import PreviewForm
+from cachecore.store.catalog import Catalog, StoreError, trouble_in
+from gateway.site.preview import comparison, report
+from gateway.site.preview.forms import CheckedBody, PreviewForm
 from gateway.site.preview.models import Preview
 from gateway.site.preview.rehearsal import Rehearsal, rehearse
 
@@ -21,34 +20,38 @@ class PreviewAdmin(PagesAdmin):
     permission = VIEW_ENTRIES
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("", self.preview_view, "changelist")]
+        return [self.route("", self.preview_view, "changelist", cacheable=True)]
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
-        initial = {name: request.GET.get(name) for name in ("interface", "project")}
+        initial = {name: request.GET.get(name) for name in ("interface", "project", "deployment")}
         form = PreviewForm(request.POST or None, initial=initial)
         context = {"title": "Check a request body", "form": form}
-        return self.show(request, "preview", context | (_results(form.admitted) if form.is_valid() else {}))
+        page = self.show(request, "preview", context | (_results(form.bodies) if form.is_valid() else {}))
+        # The server keeps no body, so Back can return to a result only if the user's own browser may keep the page.
+        patch_cache_control(page, private=True, no_cache=True)
+        return page
 
 
-def _results(bodies: list[Demand]) -> dict[str, Any]:
+def _results(bodies: list[CheckedBody]) -> dict[str, Any]:
     results: dict[str, Any] = {}
     parting = None
     if len(bodies) == 2:
-        results["comparison"] = report.compare(*bodies)
-        parting = report.shared_positions(*(body.prompt.keys for body in bodies))
+        results["comparison"] = found = comparison.compare(*bodies)
+        results["other_fields"] = comparison.other_differing_fields(*bodies)
+        parting = found.parting
     rehearsals: list[Rehearsal | None]
     try:
-        rehearsals = [rehearse(body, Catalog()) for body in bodies]
-    except RedisError as error:
+        rehearsals = [rehearse(body.demand, Catalog()) for body in bodies]
+    except StoreError as error:
         rehearsals, results["trouble"] = [None] * len(bodies), trouble_in(error)
     results["reports"] = [
         {
             "deployment": body.service.deployment,
-            "warnings": report.warnings(body),
+            "warnings": report.warnings(body, document),
             "destination": rehearsal and report.destination(body, rehearsal),
             "upstreams": rehearsal and report.upstream_rows(body, rehearsal),
             "positions": report.position_rows(body, rehearsal, parting),
         }
-        for body, rehearsal in zip(bodies, rehearsals, strict=True)
+        for (document, body), rehearsal in zip(bodies, rehearsals, strict=True)
     ]
     return results

@@ -1,43 +1,90 @@
-from typing import Any
+"""The body check's form. It works out what the user left open: the interface, the project and the session."""
+
+from typing import Any, NamedTuple
 
 from django import forms
 
-from cachecore.admin.forms import INTERFACES, deployment_names, project_names
+from cachecore.admin.forms import deployment_names, project_names
 from cachecore.routing.plan import Demand
 from gateway.interfaces.errors import ProxyError
+from gateway.ledger.models import Request
+from gateway.providers.headers import SESSION_HEADERS
+from gateway.site.preview.pasted import Pasted, read_pasted
 from gateway.site.preview.rehearsal import admit
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
+from models_config.snapshot import Snapshot
+
+RECENT_REQUESTS = 2000
+_INTERFACES = [interface for interface in Interface if interface.node_order]
+
+
+class CheckedBody(NamedTuple):
+    document: dict[str, Any]
+    demand: Demand
+
+
+class Sender(NamedTuple):
+    interface: Interface
+    project: str
 
 
 def _body(label: str, *, required: bool) -> forms.CharField:
-    # Spell check and autocomplete are off, because they let a browser send the prompt away or keep it.
+    # Spell check and autocomplete are off, because they let a browser send the prompt away or offer it later.
     widget = forms.Textarea({"rows": 11, "spellcheck": "false", "autocomplete": "off"})
     return forms.CharField(label=label, required=required, widget=widget)
 
 
 class PreviewForm(forms.Form):
-    interface = forms.ChoiceField(choices=INTERFACES)
-    project = forms.ChoiceField(choices=lambda: [(name, name) for name in project_names()])
+    interface = forms.ChoiceField(
+        required=False, choices=[("", "Tell from the body"), *((each.value, each.label) for each in _INTERFACES)]
+    )
+    project = forms.ChoiceField(
+        required=False, choices=lambda: [("", "The latest caller"), *((name, name) for name in project_names())]
+    )
     deployment = forms.ChoiceField(
         required=False, choices=lambda: [("", "The body's “model”"), *((name, name) for name in deployment_names())]
     )
     session = forms.CharField(label="Session id header (optional)", required=False, max_length=1024)
-    body = _body("Request body (JSON)", required=True)
+    body = _body("Request body: JSON, a curl command, a log line or a Python repr", required=True)
     second_body = _body("A later body to compare it with (optional)", required=False)
 
     def __init__(self, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial, label_suffix="")
-        self.admitted: list[Demand] = []
+        self.has_projects = bool(project_names())
+        self.sender: Sender | None = None
+        self.bodies: list[CheckedBody] = []
 
     def clean(self) -> None:
-        if self.errors:
+        if self.errors or not self.has_projects:
             return
         data, snapshot = self.cleaned_data, load_snapshot()
-        sender = Interface(data["interface"]), data["project"], data["deployment"], data["session"]
-        for field in ("body", "second_body"):
+        pasted = {field: read_pasted(data[field]) for field in ("body", "second_body") if data[field]}
+        self.sender = self._sender(snapshot, list(pasted.values()))
+        for field, each in pasted.items():
+            deployment = data["deployment"] or each.deployment
+            session = data["session"] or next(filter(None, map(each.headers.get, SESSION_HEADERS)), "")
             try:
-                if data[field]:
-                    self.admitted.append(admit(snapshot, data[field].encode(), *sender))
+                demand = admit(snapshot, each.body, *self.sender, deployment, session)
             except ProxyError as error:
                 self.add_error(field, f"The gateway would answer {error.status}: {error.message}")
+            else:
+                self.bodies.append(CheckedBody(each.document, demand))
+
+    def _sender(self, snapshot: Snapshot, pasted: list[Pasted]) -> Sender:
+        """Where the bodies do not decide, it goes by the deployment's latest request."""
+        data = self.cleaned_data
+        deployment = data["deployment"] or pasted[0].deployment or str(pasted[0].document.get("model"))
+        recent = Request.objects.values_list("deployment", "interface", "project")[:RECENT_REQUESTS]
+        _, last_interface, last_project = next((row for row in recent if row[0] == deployment), ("", "", ""))
+
+        def fit(interface: Interface) -> tuple[object, ...]:
+            is_served = deployment in snapshot.services[interface]
+            return max(each.fit(interface) for each in pasted), is_served, interface == last_interface
+
+        is_known = deployment in snapshot.allowed_roles
+        allowed = {
+            each.project for each in snapshot.callers.values() if is_known and snapshot.may_call(each, deployment)
+        }
+        project = data["project"] or min(project_names(), key=lambda name: (name != last_project, name not in allowed))
+        return Sender(Interface(data["interface"]) if data["interface"] else max(_INTERFACES, key=fit), project)

@@ -1,14 +1,13 @@
 """A rehearsal in people's words. Templates get these and never a Target or an Entry, which hold secrets. Pure."""
 
-from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from cachecore.admin.wording import ShownEntry, duration
-from cachecore.keys import CacheKeys
+from cachecore.admin.wording import ShownEntry, trouble_of
 from cachecore.routing.placement import Pool, RouteKind, is_shared
 from cachecore.routing.plan import Demand
 from gateway.site.preview.rehearsal import Rehearsal
+from models_config.interfaces import Node
 from models_config.snapshot import Target
 
 SHOWN_AT_EACH_END = 25
@@ -42,36 +41,7 @@ class UpstreamRow(NamedTuple):
     is_chosen: bool
 
 
-def shared_positions(first: CacheKeys, second: CacheKeys) -> int:
-    """Each key stands for all before it, so keys that have parted never meet again."""
-    return bisect_left(range(min(len(first), len(second))), True, key=lambda at: first.hash(at) != second.hash(at))
-
-
-def compare(first: Demand, second: Demand) -> Finding:
-    if first.service.deployment != second.service.deployment:
-        names = f"“{first.service.deployment}” and “{second.service.deployment}”"
-        return Finding("They are for different deployments", f"{names} share no cache, whatever the prompts are.")
-    one, other = first.prompt.keys, second.prompt.keys
-    if not (one and other):
-        return Finding("They cannot be compared", "At least one of them has no positions.")
-    shared = shared_positions(one, other)
-    if shared == len(one) == len(other):
-        return Finding("They have the same prompt", "They differ at most in what is no part of a prefix key.")
-    if shared in (len(one), len(other)):
-        longer, shorter, keys = ("second", "first", other) if shared == len(one) else ("first", "second", one)
-        detail = f"It has all of the {shorter}, and goes on at {keys.path(shared)}. That is as good as a cache can get."
-        return Finding(f"The {longer} body continues the {shorter}", detail)
-    here, there = one.path(shared), other.path(shared)
-    place = str(here) if here == there else f"{here} in the first and {there} in the second"
-    percent = 100 * other.sizes[shared - 1] // other.sizes[-1] if shared else 0
-    detail = (
-        f"They share {shared:,} of the second body's {len(other):,} positions, which is {percent}% of its prompt. "
-        "A provider can reuse nothing after the first difference."
-    )
-    return Finding(f"They part at {place}", detail)
-
-
-def destination(admitted: Demand, rehearsal: Rehearsal) -> Finding:
+def destination(demand: Demand, rehearsal: Rehearsal) -> Finding:
     (target, kind), longest = rehearsal.placement, rehearsal.pool.longest(rehearsal.matches)
     if kind is RouteKind.BOUND:
         why = "It names a stored response or encrypted content, which only this upstream can read."
@@ -82,7 +52,7 @@ def destination(admitted: Demand, rehearsal: Rehearsal) -> Finding:
     elif kind is RouteKind.SPREAD:
         why = "Its usual upstream is much busier than this one, which is the least loaded."
     elif longest and not is_shared(longest):
-        why = f"This upstream last served its longest warm prefix, up to {admitted.prompt.keys.path(longest.position)}."
+        why = f"This upstream last served its longest warm prefix, up to {demand.prompt.keys.path(longest.position)}."
     elif target.id == rehearsal.session_upstream:
         why = "Its client session last went to this upstream."
     else:
@@ -90,8 +60,13 @@ def destination(admitted: Demand, rehearsal: Rehearsal) -> Finding:
     return Finding(f"It would go to “{target.id}” ({kind})", why)
 
 
-def warnings(admitted: Demand) -> list[str]:
-    rules, prompt = admitted.service.body_rules, admitted.prompt
+def warnings(demand: Demand, document: Mapping[str, object]) -> list[str]:
+    interface = demand.service.interface
+    if foreign := [node for node in Node if node in document and node not in interface.node_order]:
+        return [
+            f"{interface.label} has no field “{foreign[0]}”, so it was not read. Is the body for another interface?"
+        ]
+    rules, prompt = demand.service.body_rules, demand.prompt
     if not (rules.cache_supported or rules.auto_caching_supported):
         return ["This deployment pins nothing: an operator has to turn that on."]
     if not prompt.keys:
@@ -101,9 +76,9 @@ def warnings(admitted: Demand) -> list[str]:
     return ["The body has no cache marker, and the provider needs one."] if prompt.lacks_needed_marker else []
 
 
-def position_rows(admitted: Demand, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
+def position_rows(demand: Demand, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
     """A long request is cut to its two ends and the positions that have something to show."""
-    keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
+    keys, last = demand.prompt.keys, demand.prompt.last_candidate
     entries, warm_end = {}, -1
     if rehearsal:
         for match in rehearsal.matches[:MAX_MATCHES_SHOWN]:
@@ -131,11 +106,11 @@ def position_rows(admitted: Demand, rehearsal: Rehearsal | None, parting: int | 
     return rows
 
 
-def upstream_rows(admitted: Demand, rehearsal: Rehearsal) -> list[UpstreamRow]:
+def upstream_rows(demand: Demand, rehearsal: Rehearsal) -> list[UpstreamRow]:
     pool, rows = rehearsal.pool, []
-    for target in admitted.service.targets:
+    for target in demand.service.targets:
         warm = (match.position for match in rehearsal.matches if target.id in match.entry.warm_upstreams(pool.now))
-        warm_up_to = next((str(admitted.prompt.keys.path(position)) for position in warm), "")
+        warm_up_to = next((str(demand.prompt.keys.path(position)) for position in warm), "")
         load = round(pool.states[target.id].load(pool.now))
         is_chosen = target is rehearsal.placement.target
         rows.append(
@@ -145,11 +120,8 @@ def upstream_rows(admitted: Demand, rehearsal: Rehearsal) -> list[UpstreamRow]:
 
 
 def _state(target: Target, pool: Pool) -> str:
-    health = pool.states[target.id].health
     if not target.enabled:
-        return "disabled"
-    if health.is_ejected(pool.now):
-        return f"ejected for {duration(health.ejected_until - pool.now)}"
-    if health.is_cooling(pool.now):
-        return f"rate-limited for {duration(health.cooling_until - pool.now)}"
-    return "draining" if target.draining else "available"
+        return "Disabled"
+    if trouble := trouble_of(pool.states[target.id].health, pool.now):
+        return trouble.text
+    return "Draining" if target.draining else "Available"

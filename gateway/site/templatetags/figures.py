@@ -9,7 +9,18 @@ register = Library()
 
 @register.filter
 def percent(share: float | None) -> str:
-    return "\N{EN DASH}" if share is None else f"{share:.0%}"
+    """Only all reads as 100%, and only none as 0%."""
+    if share is None:
+        return "\N{EN DASH}"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    exact = (text for text in (f"{share:.0%}", f"{share:.1%}") if float(text[:-1]) not in (0, 100))
+    return next(exact, "<0.1%" if share < 0.5 else ">99.9%")
+
+
+@register.filter
+def length_of_bar(share: float) -> str:
+    return f"{share:.1%}"
 
 
 @register.filter

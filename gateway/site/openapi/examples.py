@@ -1,0 +1,37 @@
+"""The deployment that each example names. The document is public, so it names only what its reader may know of."""
+
+import time
+from collections.abc import Callable
+
+from rest_framework.request import Request
+
+from gateway.proxy.request import presented_keys
+from models_config.encryption import digest_client_key
+from models_config.interfaces import Interface
+from models_config.loading import load_snapshot
+from models_config.snapshot import Snapshot
+
+PLACEHOLDER = "YOUR-DEPLOYMENT"
+
+
+def example_deployments(request: Request | None) -> dict[Interface, str]:
+    """With a client key, these are deployments that it may call. For staff without one, they are any."""
+    names = dict.fromkeys(Interface, PLACEHOLDER)
+    if request is None:
+        return names
+    keys = presented_keys({name.lower().encode(): value.encode() for name, value in request.headers.items()})
+    is_staff = bool(request.user and request.user.has_perm("ledger.view_request"))
+    if not (keys or is_staff):
+        return names
+    snapshot = load_snapshot()
+    may_know = _callable_with(snapshot, keys) if keys else lambda name: True
+    for interface, services in snapshot.services.items():
+        answering = (name for name, service in services.items() if any(each.enabled for each in service.targets))
+        names[interface] = min(filter(may_know, answering), default=PLACEHOLDER)
+    return names
+
+
+def _callable_with(snapshot: Snapshot, keys: list[str]) -> Callable[[str], bool]:
+    known = filter(None, (snapshot.callers.get(digest_client_key(snapshot.pepper, key)) for key in keys))
+    valid = [each for each in known if not each.revoked and (each.expires_at is None or each.expires_at > time.time())]
+    return lambda name: any(snapshot.may_call(caller, name) for caller in valid)

@@ -1,0 +1,101 @@
+"""Where two bodies part, and the text that differs there. Pure."""
+
+import json
+from bisect import bisect_left
+from typing import Any, NamedTuple
+
+from cachecore.keys import CacheKeys, PrefixPath
+from cachecore.shapes import SHAPES, as_list
+from gateway.site.preview.forms import CheckedBody
+from models_config.interfaces import Node
+
+CONTEXT_CHARACTERS = 200
+MAX_MARKED_CHARACTERS = 1500
+
+
+class Excerpt(NamedTuple):
+    path: str
+    before: str
+    differing: str
+    after: str
+
+
+class Comparison(NamedTuple):
+    headline: str
+    detail: str
+    parting: int | None = None  # The first position that the two do not share.
+    excerpts: tuple[Excerpt, ...] = ()
+
+
+def compare(first: CheckedBody, second: CheckedBody) -> Comparison:
+    here, there = first.demand.service.deployment, second.demand.service.deployment
+    if here != there:
+        detail = f"“{here}” and “{there}” share no cache, whatever the prompts are."
+        return Comparison("They are for different deployments", detail)
+    one, other = first.demand.prompt.keys, second.demand.prompt.keys
+    if not (one and other):
+        return Comparison("They cannot be compared", "At least one of them has no positions.")
+    shared = _shared_positions(one, other)
+    if shared == len(one) == len(other):
+        nodes = ", ".join(f"“{end.node}”" for end in one.node_ends)
+        return Comparison("They have the same prompt", f"The fields that were compared are {nodes}.")
+    if shared in (len(one), len(other)):
+        longer, shorter, keys = ("second", "first", other) if shared == len(one) else ("first", "second", one)
+        detail = f"It has all of the {shorter} body's prompt, and goes on at {keys.path(shared)}."
+        return Comparison(f"The {longer} body continues the {shorter}", detail, shared)
+    paths = one.path(shared), other.path(shared)
+    place = str(paths[0]) if paths[0] == paths[1] else f"{paths[0]} in the first and {paths[1]} in the second"
+    percent = 100 * other.sizes[shared - 1] // other.sizes[-1] if shared else 0
+    detail = (
+        f"They share {shared:,} of the second body's {len(other):,} positions, which is {percent}% of its prompt. "
+        "A provider can reuse nothing after the first difference."
+    )
+    texts = _text_at(first, paths[0]), _text_at(second, paths[1])
+    return Comparison(f"They part at {place}", detail, shared, _excerpts(paths, texts))
+
+
+def other_differing_fields(first: CheckedBody, second: CheckedBody) -> list[str]:
+    """Returns the top-level fields outside the prompt that differ."""
+    nodes = {end.node for end in first.demand.prompt.keys.node_ends}
+    names = sorted((first.document.keys() | second.document.keys()) - nodes)
+    return [name[:100] for name in names if first.document.get(name) != second.document.get(name)][:50]
+
+
+def _shared_positions(first: CacheKeys, second: CacheKeys) -> int:
+    """Each key stands for all before it, so keys that have parted never meet again."""
+    return bisect_left(range(min(len(first), len(second))), True, key=lambda at: first.hash(at) != second.hash(at))
+
+
+def _text_at(body: CheckedBody, path: PrefixPath) -> str:
+    """Spells a position as it was hashed, so that a moved marker or a reordered field does not show as a change."""
+    service = body.demand.service
+    elements = as_list(body.document.get(path.node))
+    if path.element >= len(elements):
+        return "(This comes from the deployment's defaults.)"
+    element = elements[path.element]
+    if path.block is not None and path.node is Node.MESSAGES and isinstance(element, dict):
+        element = element | {"content": as_list(element.get("content"))[path.block :][:1]}
+    value: Any = SHAPES[service.interface](body.document, b"").canonical(element)
+    return value if isinstance(value, str) else json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
+
+
+def _excerpts(paths: tuple[PrefixPath, PrefixPath], texts: tuple[str, str]) -> tuple[Excerpt, ...]:
+    start = _common_length(*texts)
+    common_end = _common_length(*(text[start:][::-1] for text in texts))
+    excerpts = []
+    for path, text in zip(paths, texts, strict=True):
+        end = min(len(text) - common_end, start + MAX_MARKED_CHARACTERS)
+        before = "…" * (start > CONTEXT_CHARACTERS) + text[:start][-CONTEXT_CHARACTERS:]
+        after = text[end : end + CONTEXT_CHARACTERS] + "…" * (len(text) > end + CONTEXT_CHARACTERS)
+        differing = _visible(text[start:end]).replace("\n", "↵\n")
+        excerpts.append(Excerpt(str(path), _visible(before), differing, _visible(after)))
+    return tuple(excerpts)
+
+
+def _common_length(one: str, other: str) -> int:
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda at: one[: at + 1] != other[: at + 1])
+
+
+def _visible(text: str) -> str:
+    """Escapes what cannot be seen, such as a carriage return or a no-break space."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)

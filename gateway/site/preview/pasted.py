@@ -1,0 +1,153 @@
+"""Finds a request in what someone pasted: JSON, a curl command, a code fence, a log line or a Python repr. Pure."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from models_config.interfaces import Interface, Node
+
+MAX_STARTS_TRIED = 20
+MAX_WRAPPERS = 4
+MAX_PYTHON_CHARACTERS = 2 << 20  # Python's parser is slow, and stalls the worker's streams while it runs.
+
+_SHELL_PIECE = r"""\$'(?:[^'\\]++|\\.)*+'|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[^\s'"\\]"""
+_CURL_DATA = re.compile(rf"\s(?:-d\s*|--(?:data(?:-raw|-binary|-ascii)?|json)[\s=]+)((?:{_SHELL_PIECE})++)", re.S)
+_STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
+_STRING_OR_BRACE = re.compile(rf"{_STRING}|[{{}}]", re.S)
+_START = re.compile(r"""(?:b?['"])?\{""")
+_URL_DEPLOYMENT = re.compile(r"/deployments/([^/\s'\"]+)/")
+_HEADER = re.compile(r"""(?:-H|--header)\s+\$?['"]([\w-]+): *([^'"\n]*)""")
+
+# Chat and Messages both have `messages`. These are fields, roles and block types that only one of the two has.
+_SIGNS = {
+    Interface.CHAT: {
+        *("system", "developer", "tool", "function", "tool_calls", "image_url", "custom_fields"),
+        *("max_completion_tokens", "response_format", "stream_options", "reasoning_effort", "prompt_cache_key"),
+    },
+    Interface.MESSAGES: {
+        *("input_schema", "tool_use", "tool_result", "image", "document", "thinking"),
+        *("anthropic_version", "stop_sequences", "output_config"),
+    },
+}
+
+
+class Pasted(NamedTuple):
+    body: bytes
+    document: dict[str, Any]  # It is empty if no request was found.
+    surroundings: str = ""  # The text around the body, which may have a URL and headers.
+
+    @property
+    def deployment(self) -> str:
+        in_url = _URL_DEPLOYMENT.search(self.surroundings)
+        return unquote(in_url[1]) if in_url else ""
+
+    @property
+    def headers(self) -> dict[bytes, str]:
+        return {name.lower().encode(): value for name, value in _HEADER.findall(self.surroundings)}
+
+    def fit(self, interface: Interface) -> tuple[bool, int, int]:
+        """Returns how well an interface fits: by the URL, then by the prompt's fields, then by smaller signs."""
+        route = interface.route.removeprefix("/v1")
+        nodes = sum(node in self.document for node in interface.node_order)
+        return route in self.surroundings, nodes, len(_SIGNS.get(interface, set()) & set(_words_in(self.document)))
+
+
+def read_pasted(text: str) -> Pasted:
+    """Text that holds no request is returned as it is, so that the gateway can say what is wrong with it."""
+    try:
+        if found := _find(text.removeprefix("\ufeff"), MAX_WRAPPERS):
+            return found
+    except RecursionError:
+        pass
+    return Pasted(text.encode(), {})
+
+
+def _find(text: str, wrappers: int) -> Pasted | None:
+    for value, start, end in _values_in(text):
+        if found := _request_in(value, wrappers):
+            around = f"{text[:start][-2000:]} {text[end:][:2000]} {found.surroundings}"
+            return found._replace(surroundings=around)
+    return None
+
+
+def _request_in(value: object, wrappers: int) -> Pasted | None:
+    if isinstance(value, str):
+        return _find(value, wrappers - 1) if wrappers and "{" in value else None
+    if not isinstance(value, dict):
+        return None
+    if _is_request(value):
+        return Pasted(json.dumps(value, separators=(",", ":")).encode(), value)
+    for inner in islice(value.values(), 100) if wrappers else ():
+        if found := _request_in(inner, wrappers - 1):
+            url = next((str(value[name]) for name in ("url", "path") if name in value), "")
+            return found._replace(surroundings=f"{url} {found.surroundings}")
+    return None
+
+
+def _is_request(value: dict[Any, Any]) -> bool:
+    """A tool call has an `input` too, and a tool's schema may name any field."""
+    has_prompt = any(isinstance(value.get(node), str | list) for node in (Node.MESSAGES, Node.INPUT))
+    return has_prompt and "type" not in value
+
+
+def _values_in(text: str) -> Iterator[tuple[object, int, int]]:
+    """Yields the values that the text spells, each with its start and end."""
+    if (data := _CURL_DATA.search(text)) and "curl" in text[: data.start()].partition("{")[0]:
+        yield re.sub(_SHELL_PIECE, _unquote_shell, data[1], flags=re.S), data.start(), data.end()
+    position = 0
+    for _ in range(MAX_STARTS_TRIED):
+        if not (start := _START.search(text, position)):
+            return
+        try:
+            value, end = _value_at(text, start.start())
+        except (ValueError, SyntaxError, TypeError, MemoryError):
+            position = start.start() + 1
+        else:
+            yield value, start.start(), end
+            # A string may end early at a quote inside the JSON that it seemed to hold.
+            position = end if isinstance(value, dict) else start.end() - 1
+
+
+def _value_at(text: str, start: int) -> tuple[object, int]:
+    try:
+        return json.JSONDecoder().raw_decode(text, start)
+    except ValueError:
+        depth = 0
+        for token in _STRING_OR_BRACE.finditer(text, start, start + MAX_PYTHON_CHARACTERS):
+            depth += {"{": 1, "}": -1}.get(token[0], 0)
+            if not depth:
+                value = ast.literal_eval(text[start : token.end()])
+                # The round trip refuses what JSON cannot hold, and turns tuples into lists.
+                return json.loads(json.dumps(value, default=_as_json)), token.end()
+        raise
+
+
+def _as_json(value: object) -> str:
+    if not isinstance(value, bytes):
+        raise TypeError
+    return value.decode(errors="replace")
+
+
+def _unquote_shell(piece: re.Match[str]) -> str:
+    text = piece[0]
+    if text.startswith("$'"):  # Browsers' "Copy as cURL" writes this form.
+        return text[2:-1].encode("latin-1", "backslashreplace").decode("unicode_escape", "replace")
+    if text[0] == '"':
+        return re.sub(r'\\(["\\$`])', r"\1", text[1:-1])
+    return text[1:-1] if text[0] == "'" else text[-1]
+
+
+def _words_in(document: dict[str, Any]) -> Iterator[object]:
+    yield from document.keys() - set(Node)
+    for element in (*_objects(document.get(Node.TOOLS)), *_objects(document.get(Node.MESSAGES))):
+        yield from element
+        yield str(element.get("role"))
+        yield from (str(part.get("type")) for part in _objects(element.get("content")))
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [each for each in value[:200] if isinstance(each, dict)] if isinstance(value, list) else []

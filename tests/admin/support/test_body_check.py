@@ -1,0 +1,133 @@
+"""The body check in a browser, against a real gateway."""
+
+import json
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.admin.support.steps import find_request, paste
+from tests.admin.support_desk import EAST, MODEL, PREFIX, PROJECT, WEST
+from tests.harness.processes import wait_for
+from tests.harness.provider import Reply
+from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation
+
+
+@pytest.mark.parametrize("interface", [CHAT, MESSAGES, RESPONSES])
+def test_a_pasted_body_is_placed_as_the_proxy_then_places_it_and_leaves_no_trace(desk, page, interface):
+    desk.turn(interface, force=WEST)
+    before, visits = desk.stored(), len(desk.direct.visits)
+    body = conversation(interface, 2)
+    paste(page, body, interface=interface, project="billing")
+    expect(page.locator(".verdict h2")).to_have_text(f"It would go to “{EAST}” (new)")
+    paste(page, body, interface=interface)
+    expect(page.locator(".verdict h2")).to_have_text("It would go to “west” (pinned)")
+    expect(page.locator(".positions tbody tr")).to_contain_text(["warm on west", "warm on west", "cold", "cold"])
+    assert (desk.stored(), len(desk.direct.visits)) == (before, visits)
+    assert "kelp" not in desk.gateway.log
+    assert desk.turn(interface, 2).headers["x-warmgate-upstream"] == WEST
+
+
+def test_a_pasted_body_follows_its_session_and_its_stored_response(desk, page):
+    stored = desk.turn(RESPONSES, force=WEST).json()["id"]
+    desk.turn(headers={"x-session-id": "monday"})
+    paste(page, conversation(CHAT, system="Another start."), session="monday")
+    expect(page.locator(".verdict")).to_contain_text("Its client session last went to this upstream.")
+
+    body = {"input": "More.", "previous_response_id": stored}
+    wait_for(lambda: paste(page, body, interface=RESPONSES) or page.locator("#report-1").count())
+    expect(page.locator(".verdict h2")).to_have_text("It would go to “west” (bound)")
+    paste(page, body, interface=RESPONSES, project="billing")
+    expect(page.locator(".errorlist")).to_contain_text("was not found for this project")
+
+
+def test_a_pasted_body_avoids_an_upstream_that_is_rate_limited(desk, page):
+    desk.limited.script("A", Reply(429, {"Retry-After": "600"}))
+    desk.limited.turn(CHAT)
+    wait_for(lambda: b'cooling_until":1' in b"".join(desk.redis.hvals(f"{PREFIX}fleet")))
+    paste(page, conversation(CHAT, system="Another start.", model="limited"))
+    expect(page.locator(".verdict h2")).to_have_text("It would go to “B” (new)")
+    expect(page.locator(".upstreams tbody tr").first).to_contain_text("Rate limited for")
+
+
+@pytest.mark.parametrize(
+    ("second", "headline"),
+    [
+        (conversation(CHAT, 2, subject="moss"), "They part at prefix.body.messages[1]"),
+        (
+            conversation(CHAT, 2, tools=[{}]),
+            "They part at prefix.body.messages[0] in the first and prefix.body.tools[0]",
+        ),
+        (conversation(CHAT, 3), "The second body continues the first"),
+        (conversation(CHAT, 2, temperature=0), "They have the same prompt"),
+        (conversation(CHAT, 2, model="adapted"), "They are for different deployments"),
+    ],
+)
+def test_two_pasted_bodies_are_compared(page, second, headline):
+    paste(page, conversation(CHAT, 2), second)
+    expect(page.locator("#comparison h2")).to_contain_text(headline)
+
+
+def test_a_heavy_body_is_shown_in_part(page):
+    paste(page, json.dumps({"model": MODEL, "input": [0] * 50_000}), interface=RESPONSES)
+    expect(page.locator(".positions tbody tr")).to_have_count(51)
+    expect(page.locator(".positions")).to_contain_text("49,950 positions not shown")
+
+
+def test_a_bad_body_gets_the_gateways_own_error_and_stays_in_the_form(page):
+    for body, error in [
+        ('{"model": </textarea>', "400: The body is not valid JSON"),
+        ('{"model": "<i>\\ud800"}', "404: There is no deployment named '<i>\\ud800'"),
+        ('{"model": "private"}', "403: This key's roles may not call"),
+    ]:
+        paste(page, body)
+        expect(page.locator(".errorlist")).to_contain_text(error)
+        expect(page.locator("#id_body")).to_have_value(body)
+
+
+def test_with_its_defaults_it_tells_the_interface_and_shows_the_text_that_differs(desk, page):
+    find_request(page, desk.turn(MESSAGES))
+    monday, tuesday = (
+        conversation(MESSAGES, system=f"<b>Today</b> is {day}. Be brief.") for day in ("May\u00a04", "May 5")
+    )
+    paste(page, monday, tuesday | {"temperature": 0}, project="")
+    expect(page.locator("#sender strong")).to_have_text(["Messages", PROJECT])
+    expect(page.locator("#comparison h2")).to_have_text("They part at prefix.body.system[0]")
+    expect(page.locator("#comparison")).to_contain_text("Outside the prompt, they differ in temperature.")
+    assert page.locator("#difference mark").all_inner_texts() == ["\\xa04", " 5"]
+    expect(page.locator("#difference pre").last).to_have_text("<b>Today</b> is May 5. Be brief.")
+    first, second = (each.bounding_box() for each in page.locator("#difference pre").all())
+    assert first["y"] == second["y"]
+
+    paste(page, monday, tuesday, interface=CHAT)
+    expect(page.locator("#report-1")).to_contain_text("Chat completions has no field “system”, so it was not read.")
+
+
+def test_a_changed_block_is_shown_without_the_marker_that_moved(page):
+    def body(text, **marker):
+        return {"system": "S", "messages": [{"role": "user", "content": [block("Same."), block(text, **marker)]}]}
+
+    paste(page, body("It is 9:00.", **MARKER), body("It is 9:41."))
+    expect(page.locator("#difference mark")).to_have_text(["00", "41"])
+    expect(page.locator("#difference")).not_to_contain_text("cache_control")
+
+
+def test_a_curl_command_gives_its_interface_deployment_and_session(desk, page):
+    desk.adapted.turn(CHAT, headers={"x-session-id": "monday"}, force="A")
+    body = conversation(CHAT, system="It's another start.")
+    url = f"{desk.gateway.url}/openai/deployments/adapted/chat/completions"
+    command = f"```sh\ncurl {url} \\\n  -H 'X-Session-Id: monday' \\\n  -d {shlex.quote(json.dumps(body))}\n```"
+    paste(page, command, f"DEBUG Request options: { {'json_data': body | {'model': 'adapted', 'stream': False}}!r}")
+    expect(page.locator("#comparison h2")).to_have_text("They have the same prompt")
+    expect(page.locator("#report-1")).to_contain_text("Its client session last went to this upstream.")
+
+
+def test_back_returns_to_the_result(desk, page):
+    desk.turn()
+    paste(page, conversation(CHAT, 2))
+    with page.expect_navigation():
+        page.locator(".positions a").first.click()
+    expect(page.locator("#content h1")).to_contain_text("Entry")
+    page.go_back()
+    expect(page.locator("#results .verdict h2")).to_have_text(f"It would go to “{EAST}” (pinned)")
+    assert "Line 2 about kelp." in page.input_value("#id_body")

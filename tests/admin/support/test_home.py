@@ -1,0 +1,128 @@
+"""The home page in a browser, and the layout of support's pages. One gateway has all the traffic that they need."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.admin.conftest import hire_cast
+from tests.admin.support.steps import find_request, off_screen, paste, press
+from tests.admin.support_desk import ENTRIES, REQUESTS
+from tests.harness.gateway import Deployment, Gateway, deployment_config
+from tests.harness.provider import Reply
+from tests.harness.samples import CHAT, conversation, usage, whole
+
+LONG = "a_name_without_a_place_to_break_" * 3
+_ADD_PAST = """
+import time, uuid
+from gateway.ledger.rows import Row
+from gateway.ledger.storing import store_rows
+def add(count, hours_ago, deployment, upstream, cause):
+    rows = [Row(uuid.uuid4().hex, time.time(), "search", "openaiChatCompletions") for _ in range(count)]
+    for row in rows:
+        row.time -= hours_ago * 3600
+        row.operation, row.outcome, row.input_tokens, row.cache_read_tokens = "chat", "answered", 100, 0
+        row.deployment, row.upstream, row.cause = deployment, upstream, cause
+    store_rows(rows)
+add(27, 2, "busy", "A", "new")
+add(23, 23.9, "shrunk", "A", "hit")
+add(77, 3, "shrunk", "gone", "hit")
+add(5, 24.01, "shrunk", "A", "hit")
+add(300, 1, "nearly", "A", "hit")
+add(1, 1, "nearly", "A", "new")
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, provider, new_database):
+    models = {name: deployment_config(provider, name) for name in ("busy", "shrunk", "nearly", "failing")}
+    models[LONG] = deployment_config(provider, "long", {"A": {"id": LONG[:60]}})
+    with Gateway(tmp_path_factory.mktemp("home"), {"models": models}, **new_database()) as server:
+        hire_cast(server)
+        server.run("shell", "--command", _ADD_PAST)
+        busy, failing = Deployment("busy", server, provider), Deployment("failing", server, provider)
+        for number, cached in enumerate([0] * 7 + [90]):
+            busy.script("A", Reply(body=whole(CHAT, usage(CHAT, cached=cached))))
+            busy.turn(CHAT, system=f"System {number}.")
+        for _ in range(4):
+            failing.script("A", Reply(400))
+            failing.turn(CHAT)
+        server.last_answer = Deployment(LONG, server, provider).turn(CHAT)
+        yield server
+    assert "Traceback" not in server.log
+
+
+@pytest.fixture
+def page(server, log_in):
+    page = log_in(server, "operator")
+    find_request(page, server.last_answer)
+    return page
+
+
+def test_a_cause_links_to_the_requests_that_it_counted(page):
+    for period, count in (("5m", 7), ("24h", 34)):
+        page.goto(f"/admin/?deployment=busy&period={period}")
+        expect(page.locator("#misses td.number")).to_have_text(str(count))
+        with page.expect_navigation():
+            page.locator("#misses").get_by_role("link", name="new").click()
+        expect(page.locator("#result_list tbody tr")).to_have_count(count)
+
+
+def test_a_day_is_24_hours_and_a_removed_upstream_keeps_its_share_of_it(page):
+    page.goto("/admin/?deployment=shrunk&period=24h")
+    expect(page.locator("#span")).to_contain_text("100 requests since")
+    expect(page.locator(".upstream .name")).to_have_text(["A", "B spare", "gone removed"])
+    expect(page.locator(".upstream [data-label^=Input]")).to_have_text(["23%", "0%", "77%"])
+
+
+def test_one_miss_in_301_is_not_rounded_away(page):
+    page.goto("/admin/?deployment=nearly&period=24h")
+    expect(page.locator("#hit-rate strong")).to_have_text("99.7%")
+
+
+@pytest.mark.parametrize("period", ["5m"])
+def test_an_upstream_that_fails_every_request_is_red_and_shows_its_failures(page, period):
+    page.goto(f"/admin/?deployment=failing&period={period}")
+    expect(page.locator(".upstream .state.bad")).to_have_text("Failed 4 of 4 recent calls")
+    expect(page.locator(".upstream [data-label='Failed calls']")).to_have_text(["4", "0"])
+
+
+def test_the_dropdown_waits_for_show_and_names_the_figures_after_back(page):
+    page.goto("/admin/?deployment=busy&period=24h")
+    dropdown = page.get_by_label("Deployment", exact=True)
+    dropdown.press("ArrowDown")
+    dropdown.press("ArrowDown")
+    expect(dropdown).to_have_value("nearly")
+    assert "deployment=busy" in page.url
+    press(page, "Show")
+    expect(page.locator("#span")).to_contain_text("301 requests")
+    page.go_back()
+    expect(page.locator("#span")).to_contain_text("35 requests")
+    expect(dropdown).to_have_value("busy")
+
+
+def test_a_bars_value_is_read_by_keyboard_or_by_touch(page):
+    page.goto("/admin/?deployment=busy&period=24h")
+    chart, readout = page.locator("#hit-rate .chart"), page.locator("#hit-rate output")
+    chart.press("Home")
+    expect(readout).to_contain_text("0%, 0 of 27")
+    last = chart.locator("rect").last.bounding_box()
+    chart.dispatch_event("pointerdown", {"pointerType": "touch", "clientX": last["x"]})
+    expect(readout).not_to_contain_text("of 27")
+    assert chart.locator("rect").last.text_content() == readout.inner_text()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_nothing_is_off_screen_beside_a_long_name(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    for url in (
+        page.url,
+        REQUESTS,
+        ENTRIES,
+        f"{ENTRIES}flush/?deployment={LONG}",
+        f"/admin/?deployment={LONG}",
+        "/admin/",
+    ):
+        page.goto(url)
+        assert off_screen(page) == [], url
+    assert page.locator("#misses .meaning").first.bounding_box()["width"] > 250
+    paste(page, conversation(CHAT, model=LONG), conversation(CHAT, model=LONG, subject=LONG), project="search")
+    assert off_screen(page) == []

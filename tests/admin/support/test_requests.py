@@ -1,0 +1,99 @@
+"""The request list and a request's page in a browser, against a real gateway."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.admin.support.steps import choose, find_request, press
+from tests.admin.support_desk import REQUESTS
+from tests.harness.gateway import OTHER_KEY, bearer
+from tests.harness.provider import Reply
+from tests.harness.samples import CHAT, usage, whole
+
+
+def test_a_hit_shows_its_tokens_its_exact_cost_and_its_saving(desk, page):
+    desk.direct.script("east", Reply(body=whole(CHAT, usage(CHAT, total=24_000, cached=22_000, output=311))))
+    find_request(page, desk.turn())
+    expect(page.locator(".verdict h2")).to_have_text("Cached")
+    figures = ["24,000", "22,000 (91% of the input)", "not reported", "311", "$0.01151", "$0.0396"]
+    expect(page.locator("#usage dd")).to_have_text(figures)
+
+
+def test_a_refusal_quotes_the_client_as_text_and_is_found_by_filter(desk, page):
+    find_request(page, desk.turn(model="<i>nope</i>"))
+    expect(page.locator(".verdict")).to_contain_text("There is no deployment named '<i>nope</i>'.")
+    page.goto(REQUESTS)
+    page.select_option("#id_outcome", "refused")
+    page.click("[value=Filter]")
+    expect(page.locator("#result_list tbody tr")).to_contain_text(["404 refused"])
+    page.goto(f"{REQUESTS}?q=<b>%00")
+    expect(page.locator(".verdict h2")).to_have_text("No request has this id")
+
+
+def test_a_projects_misses_of_the_last_hour_are_totalled_and_paged_both_ways(desk, page):
+    for cached in [0] * 120 + [90] * 3:
+        desk.direct.script("east", Reply(body=whole(CHAT, usage(CHAT, cached=cached))))
+        last = desk.turn(headers=bearer(OTHER_KEY), subject=str(cached))
+    find_request(page, last)
+    page.goto(REQUESTS)
+    choose(page, project="billing", cause="miss", since="1 hour ago")
+
+    def shown():
+        expect(page.locator("#totals")).to_have_text("120 requests, 12,000 input tokens (0% cached), $0.0324.")
+        return page.locator("#result_list tbody th a").evaluate_all("links => links.map(link => link.title)")
+
+    pages = [shown()]
+    for link in ("Older requests", "Older requests", "Newer requests", "Newer requests"):
+        press(page, link)
+        pages.append(shown())
+    assert [len(each) for each in pages] == [50, 50, 20, 50, 50]
+    assert (len({*pages[0], *pages[1], *pages[2]}), pages[3:]) == (120, [pages[1], pages[0]])
+
+    press(page, "Older requests")
+    expect(page.locator("#id_before")).to_have_value("")
+    choose(page, cause="hit")
+    expect(page.locator("#result_list tbody tr")).to_have_count(3)
+
+
+def test_a_time_is_taken_as_the_admin_prints_it_and_a_bad_one_is_explained(desk, page):
+    find_request(page, desk.turn())
+    printed = page.locator(".facts dd").first.inner_text()
+    page.goto(REQUESTS)
+    for filters in ({"since": printed}, {"before": "9999-12-31 23:59:59-12:00"}, {"since": "0001-01-01 00:00+05:00"}):
+        choose(page, **filters)
+        expect(page.locator("#result_list tbody tr").first).to_contain_text(printed.removesuffix(" UTC"))
+    choose(page, since="teatime")
+    expect(page.locator(".errorlist")).to_contain_text("Since (UTC): Write a time as")
+
+
+def test_an_id_is_found_in_whatever_surrounds_it(desk, page):
+    first, answer = desk.turn(), desk.turn()
+    find_request(page, answer)
+    one, sought = (each.headers["x-warmgate-request-id"] for each in (first, answer))
+    headers = f"x-request-id: {'f' * 32}\nX-Warmgate-Request-Id: {sought}\ndate: Thu, 31 Dec 2026 16:00:00 GMT"
+    for text in (
+        f"“{sought}”",
+        f"`{sought.upper()}`",
+        json.dumps(dict(answer.headers)),
+        headers,
+        headers.replace("\n", ""),
+    ):
+        page.goto(REQUESTS)
+        page.fill("#searchbar", text)
+        press(page, "Find")
+        expect(page.locator("#content h1")).to_have_text(f"Request {sought}")
+    page.goto(REQUESTS)
+    page.fill("#searchbar", f"Authorization: Bearer secret, {one} and {sought}")
+    press(page, "Find")
+    expect(page.locator("#result_list tbody tr")).to_have_count(2)
+    assert "secret" not in page.url
+
+
+def test_the_upstream_filter_keeps_namesakes_apart(desk, page):
+    desk.adapted.turn(CHAT, force="A")
+    find_request(page, desk.direct.turn(CHAT, model="private", headers=bearer(OTHER_KEY), force="A"))
+    page.goto(REQUESTS)
+    choose(page, upstream="A (private)")
+    assert set(page.locator("#result_list [data-label=Deployment]").all_inner_texts()) == {"private"}
+    choose(page, deployment="")
+    expect(page.locator(".errorlist")).to_contain_text("Say which deployment's “A” you mean.")
