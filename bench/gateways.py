@@ -66,26 +66,7 @@ class Stage:
         return HttpServer([sys.executable, "-m", "bench.relay", port, self.upstreams[0]], port, self.folder)
 
     def litellm(self, program):
-        _require_isolation()
-        routes = [
-            {
-                "model_name": model,
-                "litellm_params": {"model": vendor + model, "api_base": url + tail, "api_key": "dummy"},
-            }
-            for model, vendor, tail in ((MODELS[CHAT], "openai/", "/v1"), (MODELS[MESSAGES], "anthropic/", ""))
-            for url in self.upstreams
-        ]
-        config, port = self.folder / "litellm.yaml", unused_port()
-        options = {
-            "general_settings": {"master_key": KEY},
-            "litellm_settings": {"telemetry": False},
-            "router_settings": {"optional_pre_call_checks": ["prompt_caching"]},
-        }
-        config.write_text(json.dumps({"model_list": routes, **options}))
-        offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
-        quiet = {"LITELLM_TELEMETRY": "False", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
-        command = [program, "--host", "127.0.0.1", "--port", port, "--config", config]
-        return HttpServer(command, port, self.folder, "/health/liveliness", HF_HUB_OFFLINE="1", **offline, **quiet)
+        return litellm_server(program, self.folder, self.upstreams)
 
     def sglang_router(self, python):
         _require_isolation()
@@ -94,6 +75,30 @@ class Stage:
         command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", unused_port(), "--log-level", "warn"]
         command += ["--policy", "cache_aware", "--worker-urls", *self.upstreams]
         return HttpServer(command, port, self.folder, "/readiness", HF_HUB_OFFLINE="1")
+
+
+def litellm_server(program, folder, upstream_urls, **params):
+    """With its prompt-cache routing on, and all that would call outside off."""
+    _require_isolation()
+    routes = [
+        {
+            "model_name": model,
+            "litellm_params": {"model": vendor + model, "api_base": url + tail, "api_key": "dummy", **params},
+        }
+        for model, vendor, tail in ((MODELS[CHAT], "openai/", "/v1"), (MODELS[MESSAGES], "anthropic/", ""))
+        for url in upstream_urls
+    ]
+    config, port = folder / "litellm.yaml", unused_port()
+    options = {
+        "general_settings": {"master_key": KEY},
+        "litellm_settings": {"telemetry": False},
+        "router_settings": {"optional_pre_call_checks": ["prompt_caching"]},
+    }
+    config.write_text(json.dumps({"model_list": routes, **options}))
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
+    quiet = {"LITELLM_TELEMETRY": "False", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
+    command = [program, "--host", "127.0.0.1", "--port", port, "--config", config]
+    return HttpServer(command, port, folder, "/health/liveliness", HF_HUB_OFFLINE="1", **offline, **quiet)
 
 
 def _require_isolation():

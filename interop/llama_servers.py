@@ -68,33 +68,63 @@ def converse(deployment, interface):
     return rows
 
 
+def ask_about_documents(deployment):
+    """Each question is one message that begins with its document. Returns the rows of each document's questions.
+
+    The documents take turns in a changing order, so that plain balancing does not keep them apart by luck.
+    """
+    rows = {port: [] for port in ("Northport", "Easthaven")}
+    for number, question in enumerate(QUESTIONS):
+        for port, asked in sorted(rows.items(), reverse=bool(number % 2)):
+            lines = (
+                f"{port} berth {n} takes boats of {n + 8} metres, and its fee is {n + 20} crowns." for n in range(60)
+            )
+            message = {"role": "user", "content": "\n".join([*lines, "", question])}
+            answer = deployment.send(CHAT, {"messages": [message], "max_tokens": 8, "temperature": 0})
+            asked.append(deployment.gateway.row_of(answer.raise_for_status()))
+    return rows
+
+
 def measure(options, folder, caching):
     """Fresh servers each time, so that the second run finds nothing of the first."""
     with contextlib.ExitStack() as running:
         servers = {name: running.enter_context(LlamaServer(options.server, options.model, folder)) for name in "AB"}
         upstreams = [{"id": name, "baseUrl": server.url} for name, server in servers.items()]
-        for interface in (CHAT, RESPONSES, MESSAGES):
-            place = folder / f"{caching}-{interface}"
+
+        @contextlib.contextmanager
+        def serving(name):
+            place = folder / f"{caching}-{name}"
             place.mkdir()
             gateway = Gateway(place, {"models": {"smol": {"upstreams": upstreams, **FEATURES[caching]}}})
-            gateway.command[: len(WARMGATE) + 1] = [str(SERVE)]
+            if not options.installed:
+                gateway.command[: len(WARMGATE) + 1] = [str(SERVE)]
             with gateway:
-                yield interface, converse(Deployment("smol", gateway, None), interface)
+                yield Deployment("smol", gateway, None)
+
+        for interface in (CHAT, RESPONSES, MESSAGES):
+            with serving(interface) as deployment:
+                yield interface.label, converse(deployment, interface)
+        with serving("documents") as deployment:
+            for port, rows in ask_about_documents(deployment).items():
+                yield f"The document on {port}", rows
 
 
 def main():
     parser = sandbox.parser_for(__doc__)
     parser.add_argument("server", type=Path, help="the llama-server program")
     parser.add_argument("model", type=Path, help="a GGUF file")
+    parser.add_argument("--installed", action="store_true", help="run Warmgate with this Python, not scripts/serve")
     options = parser.parse_args()
-    folder, verdicts = sandbox.isolated_folder(options.folder, install), Verdicts()
+    folder, verdicts = sandbox.isolated_folder(options.folder, None if options.installed else install), Verdicts()
     for caching in FEATURES:
-        for interface, rows in measure(options, folder, caching):
+        for title, rows in measure(options, folder, caching):
             turns = ", ".join(f"{row['upstream']} {row['cache_read_tokens']}/{row['input_tokens']}" for row in rows)
-            print(f"{interface.label}, caching {caching} (server, cached/input tokens): {turns}")
+            print(f"{title}, caching {caching} (server, cached/input tokens): {turns}")
             if caching == "on":
                 verdicts.expect("It stays on one server", len({row["upstream"] for row in rows}), 1)
                 verdicts.expect("Turns 2 to 4 are hits", [row["cause"] for row in rows[1:]], ["hit"] * 3)
+                is_mostly_read = [row["cache_read_tokens"] > 0.9 * row["input_tokens"] for row in rows[1:]]
+                verdicts.expect("They read over 90% from the cache", is_mostly_read, [True] * 3)
     verdicts.exit()
 
 
