@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 
+from cachecore.store.layout import ENTRY_PREFIX, KEY_PREFIX
 from tests.harness.gateway import ADMIN_PASSWORD, Deployment, Gateway, deployment_config
 from tests.harness.processes import RedisServer
 from tests.harness.provider import Provider
@@ -26,7 +27,7 @@ FILL_REDIS = """for n = ARGV[1] + 0, ARGV[1] + 9999 do
   local warm = {{upstream = 'east', expires = 4e9}, {upstream = 'west', expires = 4e9}}
   local entry = {deployment = 'd' .. n % 10, interface = 'openaiResponses', project = 'search', warm = warm,
                  path = 'prefix.body.input[7]'}
-  redis.call('SET', 'warmgate:1:prefix:' .. redis.sha1hex(n) .. string.rep('0', 24), cjson.encode(entry), 'EX', 9999)
+  redis.call('SET', ARGV[2] .. redis.sha1hex(n) .. string.rep('0', 24), cjson.encode(entry), 'EX', 9999)
 end"""
 
 
@@ -66,7 +67,7 @@ def measure(admin: httpx.Client, proxy: Deployment, url: str, *, flush: bool = F
 
 def main(folder: Path, provider: Provider, redis: RedisServer) -> None:
     for start in range(0, MILLION, 10_000):
-        redis.client.eval(FILL_REDIS, 0, start)
+        redis.client.eval(FILL_REDIS, 0, start, KEY_PREFIX + ENTRY_PREFIX)
     with Gateway(folder, {"models": {"live": deployment_config(provider, "live")}}, REDIS_URL=redis.url) as gateway:
         proxy = Deployment("live", gateway, provider)
         print("proxy alone:", latency_during(THREAD.submit(time.sleep, 10), proxy))

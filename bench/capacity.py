@@ -12,6 +12,7 @@ import uvloop
 from bench import traffic
 from bench.gateways import MODELS, Stage
 from bench.machine import cpu_seconds, memory_mb
+from cachecore.store.layout import ENTRY_PREFIX, KEY_PREFIX
 from tests.harness.samples import MESSAGES, block
 
 HUGE_BYTES = 30_000_000
@@ -59,7 +60,9 @@ def growth(stage):
         figures, numbers = {}, itertools.count()
         for entries in (100_000, 1_000_000):
             while stage.redis.client.dbsize() < entries:
-                stage.redis.client.mset({f"warmgate:1:prefix:{next(numbers):064x}": "{}" for _ in range(10_000)})
+                stage.redis.client.mset(
+                    {f"{KEY_PREFIX}{ENTRY_PREFIX}{next(numbers):064x}": "{}" for _ in range(10_000)}
+                )
             figures[entries] = cpu_ms(gateway, 500, small)
         show("entries", figures)
         stage.redis.client.flushall()

@@ -1,1 +1,1 @@
-"""Replays a request trace against modelled provider caches. docs/routing.md states what the model assumes."""
+"""Replays a request trace against modelled provider caches. docs/simulator.md states what the model assumes."""

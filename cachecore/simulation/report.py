@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from cachecore.simulation.strategies import Score, Setting
-from cachecore.simulation.traces import Request
+from cachecore.simulation.provider import Setting
+from cachecore.simulation.replay import Comparison, Score
 
 
 class Measure(NamedTuple):
@@ -25,25 +25,34 @@ MEASURES = (
     Measure("Input cost", "times the ideal's", "{:.2f}x", lambda score: score.cost),
     Measure("Busiest upstream", "times an even share", "{:.2f}x", lambda score: score.busiest),
 )
+WAIT = Measure("Mean wait", "seconds", "{:.2f}", lambda score: score.mean_wait)
+FAILED = Measure("Failed", "of requests", "{:.1%}", lambda score: score.failed)
 
 
-def describe(requests: Sequence[Request], setting: Setting) -> list[str]:
-    minutes = (requests[-1].seconds - requests[0].seconds) / 60
+def measures_for(setting: Setting) -> Sequence[Measure]:
+    """Only a quota makes requests fail. They wait for a quota, or for another request's first output."""
+    if setting.tokens_per_minute:
+        return (*MEASURES, WAIT, FAILED)
+    return (*MEASURES, WAIT) if setting.first_output_seconds else MEASURES
+
+
+def describe(comparison: Comparison, setting: Setting) -> list[str]:
+    minutes = comparison.seconds / 60
     span = f"{minutes:.1f} minutes" if minutes < 120 else f"{minutes / 60:,.1f} hours"
-    tokens = sum(request.tokens for request in requests)
+    quota = f" of {setting.tokens_per_minute:,} tokens a minute" if setting.tokens_per_minute else ""
     return [
-        f"{_counted(len(requests), 'request')} with {_counted(tokens, 'input token')} over {span}, "
-        f"on {_counted(setting.upstreams, 'upstream')}.",
+        f"{_counted(comparison.requests, 'request')} with {_counted(comparison.input_tokens, 'input token')} "
+        f"over {span}, on {_counted(setting.upstreams, 'upstream')}{quota}.",
         f"Modelled caches keep a prefix {setting.cache_seconds:,} s. "
         f"A hit costs {setting.read_price:g} of the input price and a miss {setting.write_price:g}.",
     ]
 
 
-def table(scores: Sequence[Score]) -> list[str]:
+def table(scores: Sequence[Score], measures: Sequence[Measure]) -> list[str]:
     rows = [
-        ["", *(measure.title for measure in MEASURES)],
-        ["", *(measure.unit for measure in MEASURES)],
-        *([score.strategy, *(measure.text(score) for measure in MEASURES)] for score in scores),
+        ["", *(measure.title for measure in measures)],
+        ["", *(measure.unit for measure in measures)],
+        *([score.strategy, *(measure.text(score) for measure in measures)] for score in scores),
     ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
@@ -73,10 +82,10 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 """
 
 
-def draw(title: str, notes: Sequence[str], scores: Sequence[Score]) -> str:
+def draw(title: str, notes: Sequence[str], scores: Sequence[Score], measures: Sequence[Measure]) -> str:
     """The first score is highlighted."""
     top = MARGIN + (len(notes) + 4) * LINE_HEIGHT
-    width = 2 * MARGIN + NAMES_WIDTH + len(MEASURES) * PANEL_WIDTH
+    width = 2 * MARGIN + NAMES_WIDTH + len(measures) * PANEL_WIDTH
     height = top + len(scores) * ROW_HEIGHT + MARGIN // 2
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
@@ -88,7 +97,7 @@ def draw(title: str, notes: Sequence[str], scores: Sequence[Score]) -> str:
     ]
     for row, score in enumerate(scores):
         parts.append(_text(MARGIN, top + row * ROW_HEIGHT, score.strategy, "" if row else "strong"))
-    for column, measure in enumerate(MEASURES):
+    for column, measure in enumerate(measures):
         parts += _panel(MARGIN + NAMES_WIDTH + column * PANEL_WIDTH, top, measure, scores)
     return "\n".join([*parts, "</svg>\n"])
 

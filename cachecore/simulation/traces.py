@@ -4,15 +4,21 @@ A trace has fixed-size blocks where a request has messages. A message is taken t
 two requests part. Those are also the only places where a cache hit can end.
 """
 
-import gzip
-import zlib
+import itertools
+from array import array
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from random import Random
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
+
+from cachecore.keys import CacheKeys, PrefixPath
+from cachecore.shapes import Prompt
+from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
+from models_config.interfaces import Interface, Node
+
+_serial_numbers = itertools.count()
 
 
 class Run(NamedTuple):
@@ -32,6 +38,7 @@ class Prefix:
     tokens: int = 0  # From the start of the prompt.
     ends_request: bool = False
     children: dict[tuple[Hashable, int], "Prefix"] = field(default_factory=dict)  # By their first block.
+    digest: str = field(default_factory=lambda: f"{next(_serial_numbers):x}")
 
     def extended(self, runs: Iterable[Run], block_tokens: int) -> "Prefix":
         """Adds a request's blocks below this node, and returns the request's tip."""
@@ -59,6 +66,24 @@ class Prefix:
         return found[::-1]
 
 
+class TraceKeys(CacheKeys):
+    """A prefix in the tree is already unique, so it needs no hashing."""
+
+    def __init__(self, positions: list[Prefix]) -> None:
+        super().__init__()
+        self.sizes = array("q", [position.tokens * BYTES_PER_TOKEN for position in positions])
+        self._hashes = [position.digest for position in positions]
+
+    def hash(self, position: int) -> str:
+        return self._hashes[position]
+
+    def hashes_downwards(self, positions: range) -> list[str]:
+        return self._hashes[positions[-1] : positions[0] + 1][::-1]
+
+    def path(self, position: int) -> PrefixPath:
+        return PrefixPath(Node.MESSAGES, position, None)
+
+
 class Request(NamedTuple):
     seconds: float
     tokens: int  # The whole input, with the partial last block that no cache holds.
@@ -69,7 +94,7 @@ MOONCAKE_BLOCK_TOKENS = 512
 START_WINDOW_SECONDS = 3600
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
-Moment = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+Moment = Annotated[float, msgspec.Meta(ge=0, le=1e13)]
 
 
 class RequestLine(msgspec.Struct):
@@ -96,10 +121,11 @@ class ConversationLine(msgspec.Struct):
     tool_tokens: Count = 0
 
 
-class TraceBuilder:
+class BlockTrace:
     """Takes a trace's lines in order. The first decides the format."""
 
-    def __init__(self, block_tokens: int, rng: Random) -> None:
+    def __init__(self, block_tokens: int, rng: Random, interface: Interface) -> None:
+        self._interface = interface
         self.requests: list[Request] = []
         self.conversations = 0
         self._root = Prefix()
@@ -107,7 +133,6 @@ class TraceBuilder:
         self._rng = rng
 
     def add(self, line: object) -> None:
-        """Raises ValueError."""
         if self.conversations or (not self.requests and isinstance(line, dict) and "requests" in line):
             conversation = msgspec.convert(line, ConversationLine, strict=False)
             self.conversations += 1
@@ -119,6 +144,14 @@ class TraceBuilder:
             whole = _whole_blocks(runs, request.input_length, self._block_tokens, "--block-tokens")
             tip = self._root.extended(whole, self._block_tokens)
             self.requests.append(Request(request.timestamp / 1000, request.input_length, tip))
+
+    def __len__(self) -> int:
+        return len(self.requests)
+
+    def __iter__(self) -> Iterator[Arrival]:
+        for seconds, tokens, tip in sorted(self.requests, key=lambda request: request.seconds):
+            keys = TraceKeys(tip.positions())
+            yield Arrival(seconds, self._interface, tokens, Prompt(keys, len(keys) - 1 if keys else None))
 
     def _add_steps(self, conversation: ConversationLine, steps: list[Step], tool_tokens: int, start: float) -> None:
         block_tokens, tools = conversation.block_size, None
@@ -168,43 +201,3 @@ def _with_shared_tools(runs: list[Run], tools: Run) -> list[Run]:
         return runs
     shared = min(blocks, tools.blocks)
     return [Run(tools.scope, 0, shared), Run(scope, first + shared, blocks - shared), *runs[1:]]
-
-
-class TraceError(Exception):
-    """Its message is written to follow the file's name."""
-
-
-def lines_of(path: Path) -> Iterator[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        # Bad bytes pass here, so that the error can name their line.
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            yield from file
-    except EOFError:
-        raise TraceError("the gzip data is cut short; copy or download the file again") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise TraceError(f"the name ends in .gz, but the file is damaged or is not gzip ({error})") from None
-    except OSError as error:
-        raise TraceError(f"cannot be read: {error.strerror}") from None
-
-
-def read_trace(lines: Iterable[str], rng: Random, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> list[Request]:
-    builder = TraceBuilder(block_tokens, rng)
-    for number, line in enumerate(lines, start=1):
-        if line.isspace():
-            continue
-        try:
-            builder.add(msgspec.json.decode(line))
-        except UnicodeError:
-            raise TraceError(f"line {number}: not UTF-8 text. A trace is UTF-8, or gzip with a name in .gz") from None
-        except RecursionError:
-            raise TraceError(f"line {number}: nested too deeply") from None
-        except msgspec.ValidationError as error:
-            raise TraceError(f"line {number}: {error}") from None
-        except msgspec.DecodeError as error:
-            raise TraceError(f"line {number}: {error}. Each line must be one whole JSON object") from None
-        except ValueError as error:
-            raise TraceError(f"line {number}: {error}") from None
-    if not any(request.tokens for request in builder.requests):
-        raise TraceError("its requests have no input tokens" if builder.requests else "empty: it holds no requests")
-    return sorted(builder.requests, key=lambda request: request.seconds)

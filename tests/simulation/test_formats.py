@@ -1,7 +1,7 @@
 import pytest
 
 from cachecore.simulation.traces import START_WINDOW_SECONDS
-from tests.simulation.traces import read, request_line, step
+from tests.simulation.traces import read, request_line, step, traffic
 
 
 def shared_tokens(one, other):
@@ -9,7 +9,7 @@ def shared_tokens(one, other):
 
 
 def test_requests_come_in_order_of_time_in_seconds():
-    assert [request.seconds for request in read([request_line(9, [1]), request_line(2.5, [2])])] == [2.5, 9]
+    assert [request.seconds for request in traffic([request_line(9, [1]), request_line(2.5, [2])])] == [2.5, 9]
 
 
 def test_a_partial_last_block_is_input_but_no_prefix():

@@ -4,7 +4,9 @@ import itertools
 import json
 from random import Random
 
-from cachecore.simulation.traces import read_trace
+from cachecore.simulation.provider import Setting
+from cachecore.simulation.reading import read_traffic
+from cachecore.simulation.replay import compare
 
 
 def request_line(seconds, ids, tokens=None):
@@ -17,16 +19,16 @@ def step(seconds, *runs):
 
 def chats(conversations, turns=6, seed=0, start_within=300):
     """They share a system prompt of one block, which a probe sends alone every 5 minutes. Some turns are edits."""
-    chance, fresh = Random(seed), itertools.count(1)
+    rng, fresh = Random(seed), itertools.count(1)
     lines = [request_line(seconds, [0]) for seconds in range(0, start_within, 300)]
     for _ in range(conversations):
-        seconds, ids = chance.uniform(1, start_within), [0]
+        seconds, ids = rng.uniform(1, start_within), [0]
         for _ in range(turns):
-            if len(ids) > 8 and chance.random() < 0.3:
+            if len(ids) > 8 and rng.random() < 0.3:
                 ids = ids[:-2]
-            ids = [*ids, *itertools.islice(fresh, chance.randint(3, 8))]
+            ids = [*ids, *itertools.islice(fresh, rng.randint(3, 8))]
             lines.append(request_line(seconds, ids))
-            seconds += chance.uniform(5, 60)
+            seconds += rng.uniform(5, 60)
     return lines
 
 
@@ -35,4 +37,14 @@ def as_text(lines):
 
 
 def read(lines, **options):
-    return read_trace(map(json.dumps, lines), Random(0), **options)
+    """A block trace's requests, in order of time."""
+    return sorted(traffic(lines, **options).requests, key=lambda request: request.seconds)
+
+
+def traffic(lines, **options):
+    return read_traffic(map(json.dumps, lines), Random(0), **options)
+
+
+def scores(lines, interface=None, **setting):
+    """Those of Warmgate, random balancing, one pin and the ideal cache."""
+    return compare(traffic(lines, interface=interface), Setting(**setting)).scores

@@ -1,6 +1,7 @@
 import shutil
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
@@ -9,10 +10,15 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from tqdm import tqdm
 
 from cachecore.simulation import report
-from cachecore.simulation.strategies import Setting, compare
-from cachecore.simulation.traces import MOONCAKE_BLOCK_TOKENS, TraceError, lines_of, read_trace
+from cachecore.simulation.provider import Setting
+from cachecore.simulation.reading import TraceError, lines_of, read_traffic
+from cachecore.simulation.replay import NoInputError, compare
+from cachecore.simulation.traces import MOONCAKE_BLOCK_TOKENS
+from models_config.interfaces import Interface
 
 DEFAULTS = Setting()
+INTERFACES = {each.name.lower(): each for each in (Interface.CHAT, Interface.RESPONSES, Interface.MESSAGES)}
+TRACE_HELP = """JSON lines of {"time": ..., "body": {...}}, or in Mooncake's or WEKA's format; gzip if named *.gz"""
 
 T = TypeVar("T")
 
@@ -43,7 +49,7 @@ def chart_file(text: str) -> Path:
 
 
 class Command(BaseCommand):
-    help = "Replay a request trace against modelled provider caches, and compare Warmgate's routing with others."
+    help = "Replay a log of requests against modelled provider caches, and compare Warmgate's routing with others."
     requires_system_checks = ()
     suppressed_base_arguments = {
         "--version",
@@ -58,7 +64,7 @@ class Command(BaseCommand):
         def option(name: str, kind: Callable[[str], float], default: float, meaning: str) -> None:
             parser.add_argument(name, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
 
-        parser.add_argument("trace", type=Path, help="JSON lines in Mooncake's or WEKA's format; gzip if named *.gz")
+        parser.add_argument("trace", type=Path, help=TRACE_HELP)
         parser.add_argument("--chart", type=chart_file, metavar="FILE.svg", help="also draw the result")
         option("--upstreams", between(int, 1, 256), DEFAULTS.upstreams, "how many, of equal weight")
         option("--cache-seconds", between(int, 1, 86_400), DEFAULTS.cache_seconds, "how long an unused prefix lasts")
@@ -66,26 +72,36 @@ class Command(BaseCommand):
         option("--write-price", between(float, 0.01, 100), DEFAULTS.write_price, "of a miss, over the input price")
         option("--block-tokens", between(int, 1, 1_000_000), MOONCAKE_BLOCK_TOKENS, "in a block of Mooncake's format")
         option("--seed", int, DEFAULTS.seed, "for random choices and for when conversations start")
+        option("--tokens-per-minute", between(int, 0, 10**12), 0, "each upstream's input quota, or 0 for none")
+        option("--first-output-seconds", between(float, 0, 600), 0, "until an answer begins and its prefix is readable")
+        option("--max-wait-seconds", between(float, 0, 600), DEFAULTS.max_wait_seconds, "the model's maxWaitSeconds")
+        parser.add_argument(
+            "--no-limit-headers", dest="limit_headers", action="store_false", help="upstreams do not report their room"
+        )
+        parser.add_argument(
+            "--interface",
+            choices=INTERFACES,
+            help="of every request (default: told from each body; a trace is messages)",
+        )
 
     def handle(self, trace: Path, **options: Any) -> None:
-        setting = Setting(
-            options["upstreams"],
-            options["cache_seconds"],
-            options["read_price"],
-            options["write_price"],
-            options["seed"],
-        )
+        setting = Setting(**{field.name: options[field.name] for field in fields(Setting)})
+        rng, interface = Random(f"starts {setting.seed}"), INTERFACES.get(options["interface"])
         try:
             with progress(lines_of(trace), "Reading", " lines") as lines:
-                requests = read_trace(lines, Random(f"starts {setting.seed}"), options["block_tokens"])
+                traffic = read_traffic(lines, rng, options["block_tokens"], interface)
+            with progress(traffic, "Replaying", " requests") as requests:
+                comparison = compare(requests, setting)
         except TraceError as error:
             raise CommandError(f"{trace}: {error}.") from None
-        scores = compare(progress(requests, "Replaying", " requests"), setting)
+        except NoInputError:
+            raise CommandError(f"{trace}: its requests have no input tokens.") from None
 
-        notes = report.describe(requests, setting)
-        self.stdout.write("\n".join([*notes, "", *report.table(scores)]))
+        notes, measures = report.describe(comparison, setting), report.measures_for(setting)
+        self.stdout.write("\n".join([*notes, "", *report.table(comparison.scores, measures)]))
         if path := options["chart"]:
+            chart = report.draw(f"Simulated routing of {trace.name}", notes, comparison.scores, measures)
             try:
-                path.write_text(report.draw(f"Simulated routing of {trace.name}", notes, scores), encoding="utf-8")
+                path.write_text(chart, encoding="utf-8")
             except OSError as error:
                 raise CommandError(f"{path}: cannot be written: {error.strerror}.") from None
