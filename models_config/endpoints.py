@@ -1,10 +1,13 @@
 """Which URL serves an interface, given the several ways in which the configuration can say it."""
 
+import re
 from urllib.parse import urlsplit, urlunsplit
 
 from models_config.interfaces import Interface
 from models_config.models import Deployment, Upstream
-from models_config.snapshot import Adapter
+from models_config.snapshot import Adapter, Format
+
+_VERSIONED_ROOT = re.compile(r"/v\d+((alpha|beta)\d*)?(/openai)?$")
 
 
 def adapter_for(deployment: Deployment, interface: Interface) -> Adapter | None:
@@ -20,6 +23,8 @@ def adapter_for(deployment: Deployment, interface: Interface) -> Adapter | None:
 
 def provider_url(upstream: Upstream, interface: Interface, *, through_adapter: bool) -> str:
     """Empty if the upstream has no URL for this interface."""
+    if upstream.format != Format.STANDARD:
+        return _trimmed(upstream.base_url) if interface is Interface.MESSAGES else ""
     listed = upstream.interfaces.get(interface)
     if listed and listed.get("endpoint"):
         return str(listed["endpoint"])
@@ -32,12 +37,24 @@ def provider_url(upstream: Upstream, interface: Interface, *, through_adapter: b
 
 
 def _with_route(base_url: str, interface: Interface) -> str:
+    """Adds /v1 too, unless the URL ends in a version or in a route, which show where the provider's routes begin."""
     parts = urlsplit(base_url)
     path = parts.path.rstrip("/")
-    typed_end = next((each.route for each in Interface if path.endswith(each.route)), "/v1")
-    return urlunsplit(parts._replace(path=path.removesuffix(typed_end) + interface.route))
+    root = next((path.removesuffix(_tail(each)) for each in Interface if path.endswith(_tail(each))), None)
+    if root is None:
+        root = path if _VERSIONED_ROOT.search(path) else f"{path}/v1"
+    return urlunsplit(parts._replace(path=root + _tail(interface)))
 
 
 def _is_for_another_interface(url: str, interface: Interface) -> bool:
     path = urlsplit(url).path.rstrip("/")
-    return any(path.endswith(other.route.removeprefix("/v1")) for other in Interface if other is not interface)
+    return any(path.endswith(_tail(other)) for other in Interface if other is not interface)
+
+
+def _tail(interface: Interface) -> str:
+    return interface.route.removeprefix("/v1")
+
+
+def _trimmed(url: str) -> str:
+    parts = urlsplit(url)
+    return urlunsplit(parts._replace(path=parts.path.rstrip("/")))

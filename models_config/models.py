@@ -2,9 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.contrib.admin.models import LogEntry
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -13,8 +13,9 @@ from django.db import models
 from models_config import validators
 from models_config.encryption import EncryptedTextField, digest_client_key
 from models_config.interfaces import Interface, Node
+from models_config.snapshot import Auth, AuthType, CachePolicy, Format
 
-NAME_LENGTH = 200
+NAME_LENGTH = validators.NAME_LENGTH
 SECRET_NAMES = ("key", "secretExtraData")
 
 
@@ -50,6 +51,19 @@ def _integer(default: int, help_text: str) -> models.IntegerField[int, int]:
     return models.IntegerField(default=default, validators=limits, help_text=help_text)
 
 
+def _choice(label: str, choices: Mapping[Any, str], help_text: str) -> models.CharField[str, str]:
+    """The first choice is the default."""
+    options = {str(value): text for value, text in choices.items()}
+    default = next(iter(options))
+    return models.CharField(
+        label, max_length=30, choices=options, default=default, blank=not default, help_text=help_text
+    )
+
+
+def _text(label: str, validator: Callable[[str], None], help_text: str) -> models.CharField[str, str]:
+    return models.CharField(label, max_length=NAME_LENGTH, blank=True, validators=[validator], help_text=help_text)
+
+
 def _count_limit(label: str) -> models.PositiveBigIntegerField[int | None, int | None]:
     return models.PositiveBigIntegerField(label, null=True, blank=True)
 
@@ -83,6 +97,11 @@ class Installation(models.Model):
 
 class Role(models.Model):
     name = _name("name", "A role named “default” gives its limits to every key that has none.", unique=True)
+    per = _choice(
+        "counted for each",
+        {"project": "Project", "key": "Client key", "user": "User"},
+        "Who has this role's budget and limits to themselves.",
+    )
     cost_minute = _cost_limit("USD per minute")
     cost_day = _cost_limit("USD per day")
     cost_week = _cost_limit("USD per week")
@@ -116,13 +135,12 @@ class RoleLimit(models.Model):
 
 class Deployment(models.Model):
     name = _name("name", "What clients send as “model”.", unique=True)
-    override_name = models.CharField(
+    override_name = _text(
         "provider's model name",
-        max_length=NAME_LENGTH,
-        blank=True,
-        validators=[validators.validate_header_value],
-        help_text="Sent upstream as “model”, if it differs from the name.",
+        validators.validate_header_value,
+        "Sent upstream as “model”, if it differs from the name.",
     )
+    aliases = models.JSONField(default=list, blank=True, validators=[validators.validate_aliases])
     # In the file's form: {interface: {baseUrl, features, defaults, defaultHeaders, overridePaths}}. Null: not given.
     interfaces = models.JSONField(null=True, blank=True)
     base_url = _url("adapter base URL", "Only to go through a DIAL adapter. Leave empty to call upstreams directly.")
@@ -154,6 +172,32 @@ class Deployment(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(7 * 86_400)],
         help_text="Seconds. By default 600 on Messages and 1800 on OpenAI's interfaces. A request can ask for more.",
     )
+    cache_policy = _choice(
+        "when the warm upstream is busy",
+        {
+            "": "Default: by price, or move at once behind an adapter",
+            CachePolicy.COST: "Wait or move, by price (cost-priority)",
+            CachePolicy.AVAILABILITY: "Move at once (availability-priority)",
+            CachePolicy.CACHE: "Stay (cache-priority)",
+        },
+        "A client's X-DIAL-CACHE-POLICY header beats this.",
+    )
+    max_wait_seconds = models.FloatField(
+        "longest wait",
+        default=30,
+        validators=[MinValueValidator(0), MaxValueValidator(3600)],
+        help_text="Seconds that a request may wait for an upstream, in all. With 0 it never waits.",
+    )
+    cache_markers = _choice(
+        "cache markers",
+        {"off": "Off: leave them to clients", "auto": "Auto: add them where they pay"},
+        "For Messages requests that have no cache_control marker.",
+    )
+    cache_ttl = _choice(
+        "marker lifetime",
+        {"": "As each marker says", "5m": "5 minutes", "1h": "1 hour"},
+        "For every marker on Messages, a client's own too.",
+    )
     # In the file's form, per single token.
     pricing = models.JSONField(default=dict, blank=True, validators=[validators.validate_pricing])
 
@@ -180,6 +224,13 @@ class Deployment(models.Model):
     connect_timeout = _seconds("connect timeout", 5, "Seconds to connect to an upstream.")
     header_timeout = _seconds("answer timeout", 600, "Seconds until an answer begins, over all attempts.")
     idle_timeout = _seconds("silence timeout", 300, "Seconds that an answer may stay silent.")
+    first_output_timeout = models.FloatField(
+        "first output timeout",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0.1), MaxValueValidator(86_400)],
+        help_text="Seconds without output after which another upstream is tried. The first call may still be billed.",
+    )
 
     class Meta:
         ordering = ["name"]
@@ -220,6 +271,35 @@ class Upstream(models.Model):
         validators=[validators.validate_auth_header],
         help_text="By default x-api-key on Messages, otherwise Authorization: Bearer. Azure needs api-key.",
     )
+    override_name = _text(
+        "its own model name", validators.validate_header_value, "Sent as “model”, in place of the deployment's."
+    )
+    pricing = models.JSONField(default=dict, blank=True, validators=[validators.validate_pricing])
+    headers = models.JSONField(default=dict, blank=True, validators=[validators.validate_headers])
+    format = _choice(
+        "format",
+        {Format.STANDARD: "Standard", Format.VERTEX: "Vertex AI", Format.BEDROCK_INVOKE: "Bedrock InvokeModel"},
+        "Vertex AI and InvokeModel serve Messages alone.",
+    )
+
+    auth_type = _choice(
+        "sign-in",
+        {
+            AuthType.KEY: "The API key",
+            AuthType.FILE: "A key in a file",
+            AuthType.AWS: "AWS signature",
+            AuthType.GOOGLE: "Google service account",
+            AuthType.ENTRA: "Microsoft Entra",
+        },
+        "At a cloud, the API key field holds the secret. Without one, the machine's own identity is used.",
+    )
+    auth_name = _text("key file", validators.validate_name, "The name of a file in WARMGATE_KEY_DIR.")
+    auth_region = _text("AWS region", validators.validate_identifier, "Such as us-east-1.")
+    auth_access_key_id = _text("AWS access key id", validators.validate_identifier, "")
+    auth_tenant_id = _text("Entra tenant id", validators.validate_identifier, "")
+    auth_client_id = _text("Entra client id", validators.validate_identifier, "")
+    auth_scope = _text("Entra scope", validators.validate_header_value, "By default that of Azure's AI services.")
+
     # Both as text: a JSON object, or a plain string if only one of them is set.
     extra_data = models.TextField(blank=True, help_text="For an adapter: sent in X-UPSTREAM-EXTRA-DATA.")
     secret_extra_data = EncryptedTextField(blank=True, help_text="Like extra data, but encrypted and never shown.")
@@ -244,6 +324,11 @@ class Upstream(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def auth(self) -> Auth:
+        ids = self.auth_access_key_id, self.auth_tenant_id, self.auth_client_id
+        return Auth(AuthType(self.auth_type), self.auth_name, self.auth_region, *ids, self.auth_scope)
 
     def get_secrets(self) -> dict[Secret, str]:
         """Those that are set, whichever column holds them."""
@@ -275,6 +360,8 @@ class ClientKey(models.Model):
     created_at = models.DateTimeField("created", auto_now_add=True)
     expires_at = models.DateTimeField("expires", null=True, blank=True)
     revoked = models.BooleanField(default=False)
+    # "listed" while the file of `serve --config` has this key, and "removed" if leaving that file revoked it.
+    file_state = models.CharField(max_length=10, blank=True, editable=False)
 
     class Meta:
         ordering = ["project", "pk"]

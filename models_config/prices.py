@@ -52,12 +52,23 @@ class Prices:
     cache_read: Rate
     cache_write: Rate
     cache_write_long: Rate
+    web_search: Rate = None  # For one call, not for a token.
+
+
+FREE = Prices(*[Decimal(0)] * 6)
 
 
 def parse_prices(pricing: Mapping[str, Any]) -> Prices | None:
     """None if no rate is set. The schema has checked what is stored."""
-    rates = [_rate(pricing.get(name)) for name in RATE_LABELS]
+    if is_free(pricing):
+        return FREE
+    rates = [_rate(pricing.get(name)) for name in (*RATE_LABELS, "webSearch")]
     return Prices(*rates) if any(rate is not None for rate in rates) else None
+
+
+def is_free(pricing: Mapping[str, Any]) -> bool:
+    """A free deployment is known to cost nothing. One without prices has a cost that nobody has given."""
+    return pricing.get("unit") == "none"
 
 
 def _rate(value: Any) -> Rate:

@@ -20,6 +20,22 @@ def locked() -> Iterator[Installation]:
         yield Installation.objects.select_for_update().get()
 
 
+@contextmanager
+def consistent_read() -> Iterator[None]:
+    """Its queries all see one state of the database, and neither wait for a writer nor hold one up."""
+    if connection.in_atomic_block:
+        yield
+        return
+    # Django's own transactions take SQLite's write lock, and on PostgreSQL they see each new commit.
+    is_postgresql = connection.vendor == "postgresql"
+    with connection.cursor() as cursor:
+        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if is_postgresql else "BEGIN DEFERRED")
+    try:
+        yield
+    finally:
+        connection.rollback()
+
+
 def track_edits() -> None:
     for model in (ClientKey, Deployment, Role, RoleLimit, Upstream):
         post_save.connect(bump, model)

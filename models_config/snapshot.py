@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from models_config.interfaces import Interface, Node
@@ -10,6 +11,41 @@ from models_config.prices import Prices
 
 Measure = Literal["requests", "tokens", "cost"]
 Period = Literal["minute", "hour", "day", "week", "month"]
+
+
+class CachePolicy(StrEnum):
+    """What a request does when its warm upstream cannot take it."""
+
+    AVAILABILITY = "availability-priority"
+    CACHE = "cache-priority"
+    COST = "cost-priority"
+
+
+class Format(StrEnum):
+    STANDARD = "standard"
+    VERTEX = "vertex"
+    BEDROCK_INVOKE = "bedrock-invoke"
+
+
+class AuthType(StrEnum):
+    KEY = "key"
+    FILE = "file"
+    AWS = "aws"
+    GOOGLE = "google"
+    ENTRA = "entra"
+
+
+@dataclass(frozen=True, slots=True)
+class Auth:
+    """How an upstream is signed in to. A cloud's secret is the target's `key`; without one the machine signs in."""
+
+    type: AuthType = AuthType.KEY
+    name: str = ""  # A file in WARMGATE_KEY_DIR.
+    region: str = ""
+    access_key_id: str = ""
+    tenant_id: str = ""
+    client_id: str = ""
+    scope: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,8 +60,13 @@ class Target:
     key: str = field(default="", repr=False)
     auth_header: str = ""
     extra_data: str = field(default="", repr=False)
-    extra_secrets: tuple[str, ...] = field(default=(), repr=False)  # The texts in `secretExtraData`.
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # All to mask in its errors, the longest first.
     account: str = ""  # A digest; equal for upstreams that share stored responses.
+    override_name: str = ""  # Its own name for the model, which beats the deployment's.
+    prices: Prices | None = None  # Its own, or else the deployment's.
+    headers: Mapping[bytes, bytes] = field(default_factory=dict, repr=False)  # Names in lower case.
+    format: Format = Format.STANDARD  # With any other format, `url` is the base URL.
+    auth: Auth = Auth()
 
     @property
     def enabled(self) -> bool:
@@ -51,6 +92,9 @@ class BodyRules:
     node_order: tuple[Node, ...] = ()
     cache_supported: bool = True
     auto_caching_supported: bool = True
+    auto_markers: bool = False
+    cache_ttl: str = ""
+    is_direct: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +102,7 @@ class Timeouts:
     connect: float = 5
     headers: float = 600
     idle: float = 300
+    first_output: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +115,14 @@ class Service:
     override_name: str = ""
     adapter: Adapter | None = None
     body_rules: BodyRules = field(default_factory=BodyRules)
-    default_headers: Mapping[bytes, bytes] = field(default_factory=dict)  # Names in lower case.
+    default_headers: Mapping[bytes, bytes] = field(default_factory=dict, repr=False)  # Names in lower case.
     pin_seconds: int = 600
     max_attempts: int = 5
     retriable_statuses: frozenset[int] = frozenset()
     timeouts: Timeouts = field(default_factory=Timeouts)
     prices: Prices | None = None
+    cache_policy: CachePolicy = CachePolicy.AVAILABILITY
+    max_wait_seconds: float = 30
 
     def target(self, upstream_id: str) -> Target | None:
         return next((target for target in self.targets if target.id == upstream_id), None)
@@ -97,6 +144,8 @@ class Caller:
     revoked: bool
     cost_limits: tuple[Limit, ...]
     deployment_limits: Mapping[str, tuple[Limit, ...]]
+    key_id: str = ""
+    key_label: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +156,17 @@ class Snapshot:
     services: Mapping[Interface, Mapping[str, Service]]
     body_rules: Mapping[Interface, Mapping[str, BodyRules]]
     callers: Mapping[str, Caller]  # By the digest of their key.
+    # From alias to deployment. A deployment's name that a pattern would match is here too, and leads to itself.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     def may_call(self, caller: Caller, deployment: str) -> bool:
         allowed = self.allowed_roles[deployment]
         return allowed is None or not allowed.isdisjoint(caller.roles)
+
+
+def resolve_alias(aliases: Mapping[str, str], name: str) -> str:
+    """The deployment that a name means: by an exact alias, else by the longest pattern, else the name itself."""
+    if name in aliases:
+        return aliases[name]
+    patterns = [alias for alias in aliases if alias.endswith("*") and name.startswith(alias[:-1])]
+    return aliases[max(patterns, key=len)] if patterns else name

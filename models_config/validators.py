@@ -10,8 +10,11 @@ import httpx
 from django.core.exceptions import ValidationError
 
 from models_config.interfaces import Interface, Node
+from models_config.snapshot import CachePolicy
 
 MAX_JSON_DEPTH = 100
+MAX_ALIASES = 100
+NAME_LENGTH = 200
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key")
@@ -20,7 +23,6 @@ _CONNECTION_HEADERS = (
     *("content-length", "content-encoding", "accept-encoding"),
     *("proxy-connection", "proxy-authorization", "proxy-authenticate"),
 )
-_CACHE_POLICIES = ("availability-priority", "cache-priority")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
@@ -28,6 +30,25 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 def validate_name(name: str) -> None:
     if not name.isprintable() or name != name.strip():
         raise ValidationError("A name cannot hold control characters, or start or end with a space.")
+
+
+def validate_aliases(aliases: object) -> None:
+    if not isinstance(aliases, list) or len(aliases) > MAX_ALIASES:
+        raise ValidationError(f"Expected a list of up to {MAX_ALIASES} names.")
+    for alias in aliases:
+        if not isinstance(alias, str) or not 0 < len(alias) <= NAME_LENGTH:
+            raise ValidationError(f"An alias has 1 to {NAME_LENGTH} characters.")
+        validate_name(alias)
+        if "*" in alias[:-1]:
+            raise ValidationError(f"{alias!r}: an alias may have a * only at its end.")
+        if aliases.count(alias) > 1:
+            raise ValidationError(f"{alias!r} is given twice.")
+
+
+def validate_identifier(text: str) -> None:
+    """A region or an id at a cloud, which may become part of a URL or of a signature."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text):
+        raise ValidationError("Use only letters, digits, dots, dashes and underscores.")
 
 
 def validate_storable(value: object, depth: int = 0) -> None:
@@ -69,8 +90,8 @@ def validate_headers(headers: object) -> None:
             raise ValidationError(f"{name} would not be sent: put the credential in the upstream's key.")
         if name.lower() in _CONNECTION_HEADERS:
             raise ValidationError(f"{name} would not be sent: it belongs to the connection, which Warmgate manages.")
-        if name.lower() == "x-dial-cache-policy" and value not in _CACHE_POLICIES:
-            raise ValidationError(f"{name} is {' or '.join(_CACHE_POLICIES)}, not {value!r}.")
+        if name.lower() == "x-dial-cache-policy" and value not in list(CachePolicy):
+            raise ValidationError(f"{name} is one of {', '.join(CachePolicy)}, not {value!r}.")
     if len({name.lower() for name in headers}) < len(headers):
         raise ValidationError("Two header names differ only in case.")
 
@@ -115,6 +136,12 @@ def validate_hashing_order(designators: object) -> None:
 def validate_pricing(pricing: object) -> None:
     """The schema checks the rates themselves."""
     validate_storable(pricing)
+
+
+def on_one_line(key: str) -> str:
+    """A key that is a JSON object, such as a Google service account's, may be given as it was downloaded."""
+    members = None if _HEADER_VALUE.fullmatch(key) else parsed_json(key)
+    return json.dumps(members) if isinstance(members, dict) else key
 
 
 def parsed_json(text: str) -> Any:

@@ -64,7 +64,7 @@ class Answer:
         return held if self.is_good else self._without_key(held)
 
     def _without_key(self, error_text: bytes) -> bytes:
-        for secret in (self._target.key, *self._target.extra_secrets):
+        for secret in self._target.secrets:
             if len(secret) >= SHORTEST_SECRET:
                 error_text = error_text.replace(secret.encode(), b"[key]")
         return error_text

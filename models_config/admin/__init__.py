@@ -2,4 +2,4 @@
 
 from models_config.admin import client_keys, deployments, installation, roles, upstreams
 
-__all__ = ["client_keys", "deployments", "history", "installation", "roles", "upstreams"]
+__all__ = ["client_keys", "deployments", "installation", "roles", "upstreams"]

@@ -1,16 +1,18 @@
 """A deployment's form. It spreads the stored `pricing` and `interfaces` over fields, and gathers them again."""
 
+from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.utils.text import capfirst
 
 from models_config import validators
 from models_config.admin.base import VersionedForm
-from models_config.admin.fields import ObjectField, PriceField, StatusesField, parse_as
+from models_config.admin.fields import NamesField, ObjectField, PriceField, StatusesField, parse_as
 from models_config.endpoints import adapter_for
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment
-from models_config.prices import RATE_LABELS, per_million, per_token
+from models_config.prices import RATE_LABELS, is_free, per_million, per_token
 from models_config.writing import checks
 
 ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
@@ -48,6 +50,11 @@ class DeploymentForm(VersionedForm[Deployment]):
     price_cache_read = PriceField(RATE_LABELS["cacheRead"], "as input")
     price_cache_write = PriceField(RATE_LABELS["cacheWrite"], "as input")
     price_cache_write_long = PriceField(RATE_LABELS["cacheWriteLong"], "as cache write")
+    price_web_search = forms.DecimalField(
+        label="Web search price", required=False, min_value=0, max_value=1000, help_text="US dollars for one search."
+    )
+    free = forms.BooleanField(label="Free", required=False, help_text="Its calls cost nothing, as on your own server.")
+    aliases = NamesField("Aliases", "Further names that clients may send, one on each line. One may end in *.")
     price_rules = ObjectField(
         "Price trees",
         {"prompt": _TREE},
@@ -86,6 +93,13 @@ class DeploymentForm(VersionedForm[Deployment]):
             if rate in row.pricing and self.initial[name] is None:
                 self.initial["price_rules"][rate] = row.pricing[rate]
                 self.fields[name].widget.attrs["placeholder"] = "by a price tree"
+        if isinstance(search := row.pricing.get("webSearch"), dict):
+            self.initial["price_rules"]["webSearch"] = search
+        else:
+            self.initial["price_web_search"] = search and Decimal(search)
+        self.initial["free"] = is_free(row.pricing)
+        if not row.pk:
+            self.initial["cache_markers"] = "auto"
         # Early, so that a bad URL never reaches the row, against which the upstreams are checked.
         for name in self.fields.keys() & ADAPTER_URLS:
             self.fields[name].validators = [*self.fields[name].validators, validators.validate_url]
@@ -105,6 +119,9 @@ class DeploymentForm(VersionedForm[Deployment]):
         if "messages_first" in self.changed_data:
             order = [Node.MESSAGES, Node.TOOLS] if data["messages_first"] else []
             self.instance.fields_hashing_order = [node.designator for node in order]
+        name = data.get("name", self.instance.name)
+        for problem in checks.alias_problems(name, data.get("aliases", []), checks.stored_aliases()):
+            self.add_error(problem.place or None, str(capfirst(problem.message)))
         if "roles" in self.changed_data and data.get("roles") and not data["restricted"]:
             self.add_error("restricted", "Tick this too, or every key could call the deployment whatever its roles.")
         return data
@@ -112,10 +129,15 @@ class DeploymentForm(VersionedForm[Deployment]):
     def _gather_prices(self, data: dict[str, Any]) -> None:
         rules = data.get("price_rules", {})
         plain = {rate: per_token(data[name]) for name, rate in PRICE_FIELDS.items() if data.get(name)}
-        for name, rate in PRICE_FIELDS.items():
+        if data.get("price_web_search") is not None:
+            plain["webSearch"] = str(data["price_web_search"])
+        for name, rate in (PRICE_FIELDS | {"price_web_search": "webSearch"}).items():
             if rate in plain and rate in rules:
                 self.add_error(name, f"A price tree sets this too. Remove “{rate}” there, or leave this empty.")
-        self.instance.pricing = parse_as("ModelSection", pricing=rules | plain).pricing.stored()
+        if data["free"] and (plain or rules):
+            self.add_error("free", "Either give prices or tick this, not both.")
+        pricing = {"unit": "none"} if data["free"] else rules | plain
+        self.instance.pricing = parse_as("ModelSection", pricing=pricing).pricing.stored()
 
     def _gather_interfaces(self, data: dict[str, Any]) -> None:
         options, ticked = data["interface_options"], data["serves"]

@@ -17,11 +17,11 @@ from models_config.admin.upstream_form import UpstreamForm, UpstreamFormSet
 from models_config.admin.upstreams import summary_of
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
-from models_config.prices import per_million
+from models_config.prices import is_free, per_million
 
-_TIMEOUTS = ("connect_timeout", "header_timeout", "idle_timeout")
+_TIMEOUTS = ("connect_timeout", "header_timeout", "idle_timeout", "first_output_timeout")
 _DEFAULTS = ("defaults", "responses_defaults", "default_headers", "request_stream_usage")
-_PINNING = ("auto_caching_supported", "cache_supported", "pin_seconds")
+_PINNING = ("auto_caching_supported", "cache_supported", "pin_seconds", "cache_policy", "max_wait_seconds")
 
 
 def _folded(title: str, *fields: str, description: str = "") -> Any:
@@ -34,6 +34,12 @@ class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     formset: Any = UpstreamFormSet
     fieldsets = [
         (None, {"fields": ["name", "base_url", "key"]}),
+        _folded("Its own model name, prices and headers", "override_name", "pricing", "headers"),
+        _folded(
+            "Cloud format and sign-in",
+            *("format", "auth_type", "auth_name", "auth_region", "auth_access_key_id"),
+            *("auth_tenant_id", "auth_client_id", "auth_scope"),
+        ),
         _folded("Share of the load", "weight", "tier", "draining"),
         _folded(
             "Other URLs, headers and data",
@@ -53,17 +59,18 @@ class DeploymentAdmin(ConfigAdmin[Deployment]):
     search_fields = ["name", "override_name", "upstreams__name"]
     # The template puts the upstreams after the first of these.
     fieldsets = [
-        (None, {"fields": ["name", "override_name", "serves"]}),
+        (None, {"fields": ["name", "override_name", "serves", "cache_markers"]}),
         (
             "Prices",
             {
                 "classes": ["config-columns"],
-                "fields": [tuple(PRICE_FIELDS)],
+                "fields": [tuple(PRICE_FIELDS), "price_web_search", "free"],
                 "description": "US dollars per million tokens. Without prices, costs and savings are not counted.",
             },
         ),
+        _folded("Other names", "aliases"),
         _folded("Who may call it", "restricted", "roles"),
-        _folded("Pinning", *_PINNING, "messages_first"),
+        _folded("Pinning", *_PINNING, "cache_ttl", "messages_first"),
         _folded("Retries and timeouts", "max_retry_attempts", "retriable_error_codes", *_TIMEOUTS),
         _folded("Request defaults", *_DEFAULTS),
         _folded("DIAL adapter", *ADAPTER_URLS, description="An adapter is sent the upstreams' keys."),
@@ -139,6 +146,8 @@ class DeploymentAdmin(ConfigAdmin[Deployment]):
 
     @admin.display(description="USD per million tokens")
     def prices(self, row: Deployment) -> str:
+        if is_free(row.pricing):
+            return "Free"
         names = {"prompt": "in", "cacheRead": "cached", "completion": "out"}
         rates = {name: row.pricing[rate] for rate, name in names.items() if rate in row.pricing}
         return ", ".join(f"{per_million(rate) or 'varying'} {name}" for name, rate in rates.items()) or "Not set"

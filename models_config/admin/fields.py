@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 
 from models_config.errors import ConfigError
 from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
-from models_config.validators import validate_object, validate_statuses
+from models_config.validators import on_one_line, validate_object, validate_statuses
 
 
 def parse_as(section: str, masks_names: bool = False, **fields: Any) -> Any:
@@ -54,6 +54,19 @@ class StatusesField(forms.CharField):
         except (ValueError, ValidationError):
             raise ValidationError("Enter HTTP statuses from 400 to 599, such as 408, 425.") from None
         return statuses
+
+
+class NamesField(forms.CharField):
+    """A list of names, one on each line."""
+
+    def __init__(self, label: str, help_text: str) -> None:
+        super().__init__(label=label, required=False, help_text=help_text, widget=forms.Textarea({"rows": 2}))
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        return [line.strip() for line in (value or "").splitlines() if line.strip()]
 
 
 class ObjectField(forms.CharField):
@@ -114,6 +127,9 @@ class SecretField(forms.CharField):
 
     def __init__(self, label: str, help_text: str, **options: Any) -> None:
         super().__init__(label=label, required=False, help_text=help_text, widget=SecretInput(), **options)
+
+    def to_python(self, value: Any) -> Any:
+        return on_one_line(super().to_python(value) or "")
 
     def clean(self, value: Any) -> str | None:
         typed: str = super().clean(value)

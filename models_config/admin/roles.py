@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from models_config.admin.base import ConfigAdmin, VersionedForm
-from models_config.loading import DEFAULT_ROLE
+from models_config.callers import DEFAULT_ROLE
 from models_config.models import Deployment, Role, RoleLimit
 
 _BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
@@ -66,13 +66,13 @@ class RoleAdmin(ConfigAdmin[Role]):
     search_fields = ["name"]
     formfield_overrides = {models.DecimalField: {"widget": LimitInput}}
     fieldsets = [
-        (None, {"fields": ["name"]}),
+        (None, {"fields": ["name", "per"]}),
         (
             "Budget over all deployments",
             {
                 "classes": ["config-columns"],
                 "fields": [tuple(_BUDGETS)],
-                "description": "Budgets and limits count for each project, and 0 denies access. Of a key's roles that "
+                "description": "Budgets and limits of 0 deny access. Of a key's roles that "
                 "set one, the most generous counts. "
                 "Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
             },

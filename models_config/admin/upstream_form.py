@@ -11,6 +11,7 @@ from models_config import validators
 from models_config.admin.fields import ObjectField, SecretField, parse_as
 from models_config.models import Deployment, Secret, Upstream
 from models_config.writing import checks
+from models_config.writing.cloud_checks import PLACES
 
 _OWN_SECRETS = {"key": Secret("key"), "secret_extra_data": Secret("secretExtraData")}
 _SECRETS_EXAMPLE = '{"anthropicMessages": {"key": "…"}}'
@@ -31,6 +32,15 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         "Options by interface",
         {"anthropicMessages": {"endpoint": "https://example.com/anthropic/v1/messages"}},
         "As in the configuration file: endpoint and extraData.",
+    )
+
+    pricing = ObjectField(
+        "Its own prices",
+        {"prompt": "0.000003", "completion": "0.000015"},
+        "In place of the deployment's. As in the configuration file, these are per <b>single</b> token.",
+    )
+    headers = ObjectField(
+        "Headers", {"anthropic-workspace-id": "wrkspc_…"}, "Always sent, over the client's. Stored as plain text."
     )
 
     class Meta:
@@ -63,6 +73,9 @@ class UpstreamForm(forms.ModelForm[Upstream]):
     def clean_extra_data(self) -> str:
         return str(self.cleaned_data["extra_data"] if "extra_data" in self.changed_data else self.instance.extra_data)
 
+    def clean_pricing(self) -> Any:
+        return parse_as("UpstreamSection", pricing=self.cleaned_data["pricing"]).pricing.stored()
+
     def clean_interfaces(self) -> Any:
         given = parse_as("UpstreamSection", interfaces=self.cleaned_data["interfaces"])
         if given.secrets():
@@ -94,9 +107,10 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         self.cleaned_data |= typed
 
     def check(self, stored: Upstream | None) -> None:
-        """Shows the write service's objections, beside the secret if they concern one."""
+        """Shows the write service's objections, each beside its field."""
         fields = {str(secret): "interface_secrets" for secret in self.stored_secrets}
         fields |= {str(secret): name for name, secret in _OWN_SECRETS.items()}
+        fields |= {place: column for column, place in PLACES.items()}
         for problem in checks.upstream_problems(self.instance, stored, self.entered_secrets):
             field = fields.get(problem.place)
             self.add_error(field, str(capfirst(problem.message) if field else problem))

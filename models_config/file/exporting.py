@@ -6,14 +6,13 @@ from typing import Any
 
 from django.db.models import Model
 
-from models_config import revision
+from models_config import hiding, revision
 from models_config.encryption import EncryptedTextField
 from models_config.file.parsing import escape
-from models_config.models import Deployment, Role, Upstream
+from models_config.models import ClientKey, Deployment, Role, Upstream
 from models_config.schema.base import Section
 from models_config.schema.sections import Features, LimitSection, ModelSection, RoleSection, UpstreamSection
 from models_config.validators import parsed_json
-from models_config.writing import hiding
 
 
 def export_document() -> dict[str, Any]:
@@ -28,17 +27,17 @@ def export_document() -> dict[str, Any]:
     return dict(escape(document))
 
 
-def export_model(row: Deployment) -> dict[str, Any]:
-    model = _fields(row, ModelSection)
-    if row.restricted:
-        model["userRoles"] = [role.name for role in row.roles.all()]
+def export_model(row: Deployment, with_defaults: bool = False) -> dict[str, Any]:
+    model = _fields(row, ModelSection, with_defaults)
+    if row.restricted or with_defaults:
+        model["userRoles"] = [role.name for role in row.roles.all()] if row.restricted else None
     # The flags' defaults depend on the other fields, so both are always written.
     model["features"] = {name: getattr(row, column) for column, (name,) in Features.paths().items()}
-    return model | {"upstreams": [export_upstream(each) for each in row.upstreams.all()]}
+    return model | {"upstreams": [export_upstream(each, with_defaults) for each in row.upstreams.all()]}
 
 
-def export_upstream(row: Upstream) -> dict[str, Any]:
-    upstream = _fields(row, UpstreamSection)
+def export_upstream(row: Upstream, with_defaults: bool = False) -> dict[str, Any]:
+    upstream = _fields(row, UpstreamSection, with_defaults)
     for fields in (upstream, *upstream.get("interfaces", {}).values()):
         members = parsed_json(fields.get("extraData", ""))
         if isinstance(members, dict) and json.dumps(members) == fields["extraData"]:
@@ -46,17 +45,23 @@ def export_upstream(row: Upstream) -> dict[str, Any]:
     return upstream
 
 
-def export_role(row: Role) -> dict[str, Any]:
-    limits = {limit.deployment: _fields(limit, LimitSection) for limit in row.limits.all()}
-    return ({"limits": limits} if limits else {}) | _fields(row, RoleSection)
+def export_role(row: Role, with_defaults: bool = False) -> dict[str, Any]:
+    limits = {limit.deployment: _fields(limit, LimitSection, with_defaults) for limit in row.limits.all()}
+    return ({"limits": limits} if limits or with_defaults else {}) | _fields(row, RoleSection, with_defaults)
 
 
-def _fields(row: Model, section: type[Section]) -> dict[str, Any]:
-    """The columns that differ from their defaults and are no secrets."""
+def export_key(row: ClientKey) -> dict[str, Any]:
+    expiry = {"expiresAt": row.expires_at.isoformat()} if row.expires_at else {}
+    return {"project": row.project, "label": row.label, "roles": [role.name for role in row.roles.all()]} | expiry
+
+
+def _fields(row: Model, section: type[Section], with_defaults: bool) -> dict[str, Any]:
+    """The columns that are no secrets. Those at their defaults are left out, unless they are asked for."""
     fields: dict[str, Any] = {}
     columns = {column.name: column for column in row._meta.fields if not isinstance(column, EncryptedTextField)}
     for name, (*group, last) in section.paths().items():
-        if name in columns and (value := getattr(row, name)) != columns[name].get_default():
+        value = getattr(row, name)
+        if name in columns and (with_defaults or value != columns[name].get_default()):
             value = hiding.hidden(value) if name in hiding.COLUMNS else value
             holder = fields.setdefault(group[0], {}) if group else fields
             holder[last] = f"{value.normalize():f}" if isinstance(value, Decimal) else value

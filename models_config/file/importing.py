@@ -74,7 +74,7 @@ class _Import:
     def run(self, writer: Writer, prune: bool) -> None:
         found = Problems()
         self._put_roles(writer, found)
-        unlisted = {"models": self._put_models(writer, found), "keys": self._put_keys(writer, found)}
+        unlisted = {"models": self._put_models(writer, found, prune), "keys": self._put_keys(writer, found)}
         # A variable that could not be filled in has been reported, and the text in its place means nothing.
         self.problems += [problem for problem in found if problem.place not in self._unfilled]
         self.problems.raise_any()
@@ -103,9 +103,12 @@ class _Import:
             with problems.collect():
                 writer.put_role(name, data, stored.get(name), child_place("roles", name))
 
-    def _put_models(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
+    def _put_models(self, writer: Writer, problems: Problems, prune: bool) -> Mapping[str, Model]:
         """Returns the stored models that the file does not list, by place."""
         stored = {row.name: row for row in Deployment.objects.prefetch_related("upstreams", "roles")}
+        # A name may move from one model to another in a single import.
+        for name in stored.keys() if prune else stored.keys() & self._entries("models"):
+            del writer.aliases[name]
         for name, data in self._entries("models").items():
             place = child_place("models", name)
             if _is_for_embeddings(data):

@@ -77,7 +77,7 @@ class RateTree(Section):
 
 
 class Pricing(Section):
-    """USD for one token."""
+    """USD for one token, and for one web search. The unit `none` means free."""
 
     unit: Text = Field("token", exclude=True)
     prompt: Rate = None
@@ -85,10 +85,12 @@ class Pricing(Section):
     cache_read: Rate = None
     cache_write: Rate = None
     cache_write_long: Rate = None
+    web_search: Rate = None
 
     def stored(self) -> dict[str, Any]:
-        rates = super().stored()
-        return {"unit": "token"} | rates if rates and self.unit == "token" else {}
+        if self.unit == "none":
+            return {"unit": "none"}
+        return {"unit": "token"} | rates if (rates := super().stored()) else {}
 
     @field_validator("unit")
     @classmethod

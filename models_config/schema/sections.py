@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NoReturn
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from models_config import validators
 from models_config.interfaces import Interface, Operation
@@ -24,18 +24,11 @@ from models_config.schema.values import (
     Time,
     Url,
     checked_by,
-)  # fmt: skip
+    one_of,
+)
+from models_config.snapshot import AuthType, CachePolicy, Format
 
 _BY_INTERFACE = named(Interface, skipped=[dial_fields.EMBEDDINGS_INTERFACE])
-
-
-def _only(*allowed: str, otherwise: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if text.lower() not in map(str.lower, allowed):
-            raise ValueError(otherwise.format(text))
-        return text.lower()
-
-    return AfterValidator(check)
 
 
 def _refuse_addresses(_: object) -> NoReturn:
@@ -55,6 +48,7 @@ class Timeouts(Section):
     connect_timeout: Seconds | None = Field(default=None, alias="connect")
     header_timeout: Seconds | None = Field(default=None, alias="headers")
     idle_timeout: Seconds | None = Field(default=None, alias="idle")
+    first_output_timeout: Seconds | None = Field(default=None, alias="firstOutput")
 
 
 class ModelInterface(Section):
@@ -65,7 +59,7 @@ class ModelInterface(Section):
     defaults: JsonObject | None = None
     default_headers: Annotated[Headers, checked_by(validators.validate_headers)] | None = None
     override_paths: Annotated[dict[str, Text], named(Operation)] | None = None
-    mode: Annotated[Text, _only("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH)] = Field("", exclude=True)
+    mode: Annotated[str, one_of("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH)] = Field("", exclude=True)
 
 
 class Secrets(Section):
@@ -84,6 +78,18 @@ class UpstreamInterface(Secrets):
     extra_data: ExtraData | None = None
 
 
+class AuthSection(Section):
+    table = Upstream
+
+    auth_type: Annotated[str, one_of(*AuthType)] | None = Field(default=None, alias="type")
+    auth_name: Text | None = Field(default=None, alias="name")
+    auth_region: Text | None = Field(default=None, alias="region")
+    auth_access_key_id: Text | None = Field(default=None, alias="accessKeyId")
+    auth_tenant_id: Text | None = Field(default=None, alias="tenantId")
+    auth_client_id: Text | None = Field(default=None, alias="clientId")
+    auth_scope: Text | None = Field(default=None, alias="scope")
+
+
 class UpstreamSection(Secrets):
     table, skipped = Upstream, dial_fields.SKIPPED_ON_UPSTREAM
 
@@ -91,7 +97,12 @@ class UpstreamSection(Secrets):
     base_url: Text | None = None
     endpoint: Text | None = None
     responses_endpoint: Text | None = None
+    format: Annotated[str, one_of(*Format)] | None = None
+    auth: AuthSection = Field(default_factory=AuthSection)
     auth_header: Text | None = None
+    override_name: Text | None = None
+    headers: Headers | None = None
+    pricing: Pricing | None = None
     extra_data: ExtraData | None = None
     weight: Integer | None = None
     tier: Integer | None = None
@@ -110,7 +121,8 @@ class UpstreamSection(Secrets):
 class ModelSection(Section):
     table, skipped, refused = Deployment, dial_fields.SKIPPED_ON_MODEL, dial_fields.REFUSED_ON_MODEL
 
-    type: Annotated[Text, _only("chat", "completion", otherwise="expected chat or embedding, not {!r}.")] = "chat"
+    type: Annotated[str, one_of("chat", "completion", otherwise="expected chat or embedding, not {}.")] = "chat"
+    aliases: list[Text] | None = None
     override_name: Text | None = None
     base_url: Text | None = None
     endpoint: Text | None = None
@@ -120,6 +132,10 @@ class ModelSection(Section):
     features: Features = Field(default_factory=Features)
     fields_hashing_order: list[Text] | None = None
     pin_seconds: Integer | None = None
+    cache_policy: Annotated[str, one_of(*CachePolicy)] | None = None
+    max_wait_seconds: Seconds | None = None
+    cache_markers: Annotated[str, one_of("off", "auto")] | None = None
+    cache_ttl: Annotated[str, one_of("5m", "1h")] | None = None
     pricing: Pricing | None = None
     defaults: JsonObject | None = None
     responses_defaults: JsonObject | None = None
@@ -154,6 +170,7 @@ class Budget(Section):
 class RoleSection(Section):
     table, skipped = Role, dial_fields.SKIPPED_ON_ROLE
 
+    per: Annotated[str, one_of("project", "key", "user")] | None = None
     limits: dict[str, LimitSection] = {}
     cost_limit: Budget = Field(default_factory=Budget)
 
@@ -171,9 +188,9 @@ class KeySection(Section):
 
 
 class Schedule(Section):
-    timezone: Annotated[Text, _only("UTC", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
-    week_start_day: Annotated[Text, _only("Mon", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
-    reset_time: Annotated[Text, _only("00:00", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+    timezone: Annotated[str, one_of("UTC", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+    week_start_day: Annotated[str, one_of("Mon", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
+    reset_time: Annotated[str, one_of("00:00", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
 
 
 class FileSection(Section):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from django.core.exceptions import ValidationError
 from pydantic import AfterValidator, BeforeValidator
@@ -37,6 +37,19 @@ def checked_by(validator: Callable[[Any], object]) -> AfterValidator:
     return AfterValidator(lambda value: run_validator(validator, value) if value else value)
 
 
+def one_of(*choices: str, otherwise: str = "") -> BeforeValidator:
+    """Reads one of the words, in any case. Empty text passes, for the column to judge."""
+    proper = {choice.lower(): str(choice) for choice in ("", *choices)}
+    message = otherwise or f"expected {' or '.join(choices)}, not {{}}."
+
+    def read(value: object) -> str:
+        if isinstance(value, bool) or (choice := proper.get(read_text(value).lower())) is None:
+            raise ValueError(message.format(_shown(value)))
+        return choice
+
+    return BeforeValidator(read, json_schema_input_type=Literal[tuple(map(str, choices))])
+
+
 def run_validator(validator: Callable[[Any], object], value: Any) -> Any:
     try:
         validator(value)
@@ -66,6 +79,10 @@ def read_number(value: object) -> Decimal:
     if not number.is_finite() or abs(number.adjusted()) > MAX_EXPONENT:
         raise ValueError(f"expected a number such as 1500 or 0.25, not {_shown(value)}.")
     return number
+
+
+def _provider_key(value: object) -> str:
+    return json.dumps(_json(value)) if isinstance(value, dict) else validators.on_one_line(read_key(value))
 
 
 def _integer(value: object) -> int:
@@ -129,7 +146,7 @@ def _shown(value: object) -> str:
 
 Text = Annotated[str, BeforeValidator(read_text)]
 Url = Annotated[Text, checked_by(validators.validate_url)]
-Key = Annotated[str, BeforeValidator(read_key)]
+Key = Annotated[str, BeforeValidator(_provider_key)]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Integer = Annotated[int, BeforeValidator(_integer)]
 Seconds = Annotated[float, BeforeValidator(lambda value: float(read_number(value)))]

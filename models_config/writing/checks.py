@@ -1,14 +1,16 @@
 """The rules that span several fields. Each expects rows whose single fields are valid, and gives the file's paths."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from models_config.endpoints import adapter_for, provider_url
 from models_config.errors import Problem
 from models_config.interfaces import Interface, Operation
 from models_config.models import SECRET_NAMES, Deployment, Secret, Upstream
+from models_config.snapshot import AuthType
 from models_config.validators import parsed_json
+from models_config.writing.cloud_checks import cloud_problems
 
 Origin = tuple[str, str | None, int]
 
@@ -25,6 +27,24 @@ def deployment_problems(row: Deployment) -> Iterator[Problem]:
                 yield Problem(place, message)
 
 
+def alias_problems(
+    name: str, aliases: Collection[str], deployments: Mapping[str, Collection[str]]
+) -> Iterator[Problem]:
+    """`deployments` has the aliases of every deployment by its name. Patterns may overlap, since the longest wins."""
+    if name in aliases:
+        yield Problem("aliases", f"{name!r} is this deployment's own name.")
+    for other, taken in ((other, taken) for other, taken in deployments.items() if other != name):
+        if name in taken:
+            yield Problem("", f"the name {name!r} is already an alias of {other!r}.")
+        for alias in aliases:
+            if alias == other or alias in taken:
+                yield Problem("aliases", f"{alias!r} already names the deployment {other!r}.")
+
+
+def stored_aliases() -> dict[str, list[str]]:
+    return dict(Deployment.objects.values_list("name", "aliases"))
+
+
 def upstream_problems(row: Upstream, stored: Upstream | None, entered: Collection[Secret]) -> Iterator[Problem]:
     """`row` holds the secrets that it will be saved with, and `entered` names those that this edit gave or cleared."""
     per_interface = (options.get("endpoint") for options in row.interfaces.values())
@@ -32,11 +52,13 @@ def upstream_problems(row: Upstream, stored: Upstream | None, entered: Collectio
     if not has_url and not row.deployment.uses_adapter:
         yield Problem("", "An upstream that is called directly needs a base URL or a complete endpoint.")
     yield from _secret_problems(row)
+    yield from cloud_problems(row)
     for secret in secrets_to_enter_again(stored, row) if stored else ():
         if secret not in entered:
             what = f"{secret.name} for {secret.interface.label}" if secret.interface else "value"
+            where = "a new host" if stored and _use_of_key(stored) == _use_of_key(row) else "a new host or sign-in"
             advice = 'Enter it again, or clear it (in a file, with "").'
-            yield Problem(str(secret), f"the stored {what} would go to a new host. {advice}")
+            yield Problem(str(secret), f"the stored {what} would go to {where}. {advice}")
 
 
 def secrets_to_enter_again(stored: Upstream, edited: Upstream) -> list[Secret]:
@@ -60,14 +82,20 @@ def origins_of(upstreams: Iterable[Upstream], interfaces: Collection[Interface] 
     return {(parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)) for parts in split}
 
 
-def _recipients(upstream: Upstream) -> dict[Secret, set[Origin]]:
-    recipients: dict[Secret, set[Origin]] = {secret: set() for secret in upstream.get_secrets()}
+def _recipients(upstream: Upstream) -> dict[Secret, set[object]]:
+    recipients: dict[Secret, set[object]] = {secret: set() for secret in upstream.get_secrets()}
     for interface in Interface:
         for name in SECRET_NAMES:
             used = Secret(name, interface) if Secret(name, interface) in recipients else Secret(name)
-            if used in recipients:
-                recipients[used] |= origins_of([upstream], [interface])
+            if used in recipients and not (name == "key" and upstream.auth_type == AuthType.FILE):
+                use = _use_of_key(upstream) if name == "key" else None
+                recipients[used] |= {(origin, use) for origin in origins_of([upstream], [interface])}
     return recipients
+
+
+def _use_of_key(upstream: Upstream) -> object:
+    """A cloud's secret never reaches the upstream. Another type would send it there, or get other tokens with it."""
+    return upstream.auth_type, upstream.auth_tenant_id, upstream.auth_client_id, upstream.auth_scope
 
 
 def _override_path_problem(interface: Interface, operation: Operation, path: str) -> str | None:

@@ -13,12 +13,21 @@ from django.utils.text import capfirst
 from models_config.encryption import EncryptedTextField
 from models_config.interfaces import Interface
 from models_config.models import Deployment
-from models_config.prices import RATE_LABELS, per_million
+from models_config.prices import RATE_LABELS, is_free, per_million
 
 Row = TypeVar("Row", bound=models.Model)
 
 BOOKKEEPING = ("revision", "imported_digest")
-_PLAIN_TEXTS = ("name", "override_name", "project", "label", "retriable_error_codes")
+_PLAIN_TEXTS = (
+    "name",
+    "override_name",
+    "project",
+    "label",
+    "aliases",
+    "auth_name",
+    "auth_region",
+    "retriable_error_codes",
+)
 
 
 def as_stored(row: Row) -> Row | None:
@@ -62,9 +71,7 @@ def _edits(before: models.Model, after: models.Model) -> Iterator[str]:
         if isinstance(column, EncryptedTextField):
             yield f"{label} {'entered' if new else 'cleared'}"
         elif column.name == "pricing":
-            for rate in (rate for rate in RATE_LABELS if old.get(rate) != new.get(rate)):
-                shown = (each.get(rate) and (per_million(each[rate]) or "a price tree") for each in (old, new))
-                yield _from_to(RATE_LABELS[rate], *shown)
+            yield from _price_edits(old, new)
         elif isinstance(after, Deployment) and column.name == "interfaces" and set(old or ()) != set(new or ()):
             yield _from_to(label, *([Interface(name).label for name in each or Interface] for each in (old, new)))
         elif not is_text or column.choices or column.name in _PLAIN_TEXTS:
@@ -74,6 +81,15 @@ def _edits(before: models.Model, after: models.Model) -> Iterator[str]:
     for link in after._meta.many_to_many:
         if (old := list(getattr(before, link.name).all())) != (new := list(getattr(after, link.name).all())):
             yield _from_to(capfirst(link.name), old, new)
+
+
+def _price_edits(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    if is_free(old) != is_free(new):
+        yield _from_to("Free", is_free(old), is_free(new))
+    for name, label in (RATE_LABELS | {"webSearch": "Web search price"}).items():
+        if (rates := (old.get(name), new.get(name)))[0] != rates[1]:
+            scaled = (per_million(rate) or rate for rate in rates) if name in RATE_LABELS else rates
+            yield _from_to(label, *("a price tree" if isinstance(rate, dict) else rate for rate in scaled))
 
 
 def _from_to(label: object, *values: object) -> str:

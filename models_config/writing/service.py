@@ -5,18 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from django.conf import settings
 from django.contrib.admin.models import ADDITION, CHANGE, DELETION
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Model
 
-from models_config import revision
+from models_config import hiding, revision
 from models_config.errors import Problem, Problems, child_place, refuse
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+from models_config.prices import RATE_LABELS
 from models_config.report import Change, Report
 from models_config.schema.base import Section
 from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
-from models_config.writing import checks, hiding, history
+from models_config.snapshot import AuthType
+from models_config.writing import checks, history
 from models_config.writing.upstream_ids import assign_ids
 
 _HIGHEST_USUAL_RATE = 0.005  # This is 5,000 USD for a million tokens.
@@ -41,6 +44,7 @@ class Writer:
     def __init__(self, installation: Installation, user: Any, report: Report) -> None:
         self.installation, self.report, self._user = installation, report, user
         self._roles = {row.name: row for row in Role.objects.all()}
+        self.aliases = checks.stored_aliases()  # An import first drops those that it is about to replace.
 
     def put_model(self, name: str, data: object, stored: Deployment | None, place: str = "") -> Deployment:
         problems = Problems(_name_problems(name, place or "name"))
@@ -53,6 +57,8 @@ class Writer:
             setattr(row, flag, flags.get(flag, not flags and not row.uses_adapter))
         kept = hiding.restore(row, stored, place)
         problems.add_within(place, checks.deployment_problems(row))
+        problems.add_within(place, checks.alias_problems(name, row.aliases, self.aliases))
+        self.aliases[name] = row.aliases
         if given.upstreams is None and not row.uses_adapter:
             problems.append(Problem(place, "a model needs upstreams, or the URL of an adapter."))
         before = {each.name: each for each in stored.upstreams.all()} if stored else {}
@@ -118,6 +124,13 @@ class Writer:
             self.report.notes.append(f"{place} (project {row.project}) was revoked in the admin, and stays revoked")
         return row
 
+    def revoke(self, row: ClientKey) -> None:
+        """No import undoes this."""
+        if not row.revoked and self._user:
+            history.record(self._user, row, CHANGE, "Revoked.")
+        row.revoked, row.file_state = True, ""
+        row.save(update_fields=["revoked", "file_state"])
+
     def remove(self, row: Model, place: str = "") -> None:
         if self._user:
             history.record(self._user, row, DELETION)
@@ -143,25 +156,31 @@ class Writer:
                 problems += _hidden_problems(kept, [before], [row]) if before else []
             if (row.extra_data or row.secret_extra_data) and not model.uses_adapter:
                 self.report.notes.append(f"{place} has extra data, which only an adapter is sent")
-            if not (before or entered or model.uses_adapter) and row.base_url.startswith("https:"):
+            is_keyless = row.auth_type == AuthType.KEY and not (before or entered or model.uses_adapter)
+            if is_keyless and row.base_url.startswith("https:"):
                 self.report.notes.append(f"{place} has no key")
+            if row.auth_type == AuthType.FILE and not settings.KEY_DIR:
+                self.report.notes.append(f"{place} reads its key from WARMGATE_KEY_DIR, which is not set here")
+            self._note_high_prices(row, place)
         return rows
 
     def _assign_roles(self, row: Any, stored: Any, names: list[str], place: str, field: str) -> list[str]:
-        """Creates the roles that do not exist yet. Returns the field's name if the row's roles changed."""
+        """Returns the field's name if the row's roles changed. As in DIAL, a file may name a role that it lacks."""
         if set(names) == ({role.name for role in stored.roles.all()} if stored else set()):
             return []
         place = child_place(place, field)
         for name in names:
             if name not in self._roles:
+                if self._user:
+                    refuse(place, f"there is no role {name!r}. Create it first.")
                 Problems(_name_problems(name, place)).raise_any()
                 self.put_role(name, {}, None, child_place("roles", name))
                 self.report.notes.append(f"{place} names the role {name!r}, which is not defined and has no limits")
         row.roles.set([self._roles[name] for name in names])
         return [field]
 
-    def _note_high_prices(self, row: Deployment, place: str) -> None:
-        rates = {name: rate for name, rate in row.pricing.items() if name != "unit" and isinstance(rate, str)}
+    def _note_high_prices(self, row: Deployment | Upstream, place: str) -> None:
+        rates = {name: rate for name, rate in row.pricing.items() if name in RATE_LABELS and isinstance(rate, str)}
         if high := next((name for name, rate in rates.items() if float(rate) > _HIGHEST_USUAL_RATE), None):
             where = child_place(place, "pricing", high)
             self.report.notes.append(f"{where} is very high: a file's prices are per token, not per million")

@@ -103,6 +103,7 @@ def test_a_mistake_is_named_and_nothing_is_saved(operator, mistake, message):
 
 def test_two_upstreams_cannot_share_an_id(operator):
     twin = {"TOTAL_FORMS": 2, "1-name": "east", "1-base_url": PROVIDER, "1-weight": 1, "1-tier": 0}
+    twin |= {"1-format": "standard", "1-auth_type": "key"}
     answer = operator.submit(imported(with_model()), {f"upstreams-{name}": value for name, value in twin.items()})
     assert "has this id" in errors_in(answer) or "already exists" in errors_in(answer)
     assert Upstream.objects.count() == 1

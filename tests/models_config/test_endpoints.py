@@ -17,6 +17,24 @@ def test_a_base_url_may_end_in_v1_a_route_or_a_slash(tail):
     assert direct_url(MESSAGES, base_url=f"https://host/llm{tail}") == "https://host/llm/v1/messages"
 
 
+@pytest.mark.parametrize(
+    ("path", "root"),
+    [
+        ("/api/paas/v4/", "/api/paas/v4"),
+        ("/v1beta/openai/", "/v1beta/openai"),
+        ("/v1/openai", "/v1/openai"),
+        ("/api/v3/chat/completions", "/api/v3"),
+        ("/chat/completions", ""),
+        ("/openai", "/openai/v1"),
+        ("/v1/account/gateway/openai", "/v1/account/gateway/openai/v1"),
+        ("/v100-gpu", "/v100-gpu/v1"),
+    ],
+)
+def test_a_base_url_from_a_providers_manual(path, root):
+    urls = [direct_url(each, base_url=f"https://host{path}") for each in (CHAT, RESPONSES)]
+    assert urls == [f"https://host{root}/chat/completions", f"https://host{root}/responses"]
+
+
 def test_a_base_url_keeps_its_query():
     assert direct_url(RESPONSES, base_url="https://host?api-version=1") == "https://host/v1/responses?api-version=1"
 

@@ -98,13 +98,14 @@ def test_only_a_file_reads_the_environment(monkeypatch):
 def test_a_users_writes_go_into_the_history_without_secrets():
     user = User.objects.create(username="script")
     put(user)
+    assert refusal(user=user, userRoles=["eng"]) == "userRoles: there is no role 'eng'. Create it first."
+    Role.objects.create(name="eng")
     put(user, pricing={"prompt": "0.000003"}, userRoles=["eng"], upstreams=[upstream(weight=4, key="new-secret")])
     with writing(user) as writer:
         writer.put_role("eng", {"costLimit": {"day": 5}}, Role.objects.get())
         writer.remove(writer.put_key({"project": "search"}, ClientKey(digest="1")))
     assert [(entry.action_flag, entry.change_message) for entry in HistoryEntry.objects.order_by("pk")] == [
         (1, "Added. Added upstream “east”."),
-        (1, "Added."),
         (
             2,
             "Only for these roles from off to on; Input price from none to 3; Roles from none to eng. "

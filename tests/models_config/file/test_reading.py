@@ -9,6 +9,7 @@ from models_config.file import import_document, import_file
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
 from models_config.models import ClientKey, Deployment, Role, RoleLimit
+from models_config.prices import FREE
 from models_config.snapshot import Timeouts
 from tests.models_config.documents import (
     ADAPTER,
@@ -110,7 +111,7 @@ def test_unsupported_fields_that_are_switched_off_are_accepted():
     off = {"interceptors": [], "forwardAuthToken": "false", "pricing": {"unit": "none", "prompt": "1"}}
     model = with_model(**off, interfaces={CHAT: {"mode": "passthrough"}, "openaiEmbeddings": {}})
     import_document(model | {"globalInterceptors": [], "rateLimitSchedule": {"timezone": "UTC"}})
-    assert service().prices is None
+    assert service().prices == FREE
 
 
 def test_a_model_that_lists_only_embeddings_is_skipped():

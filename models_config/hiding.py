@@ -5,20 +5,28 @@ An export shows a mark in their place, and an import reads the mark as "keep wha
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from django.db.models import Model
-from pydantic.alias_generators import to_camel
 
 from models_config.errors import child_place, refuse
 from models_config.validators import parsed_json
 
 MARK = "<hidden>"
-COLUMNS = (
-    *("base_url", "endpoint", "responses_endpoint", "interfaces"),
-    *("default_headers", "defaults", "responses_defaults", "extra_data"),
-)
+MIN_MASKED_LENGTH = 4  # Masking a shorter text, such as the 1 of `?code=1`, would only garble an error.
+COLUMNS = {
+    "base_url": "baseUrl",
+    "endpoint": "endpoint",
+    "responses_endpoint": "responsesEndpoint",
+    "interfaces": "interfaces",
+    "headers": "headers",
+    "default_headers": "defaultHeaders",
+    "defaults": "defaults",
+    "responses_defaults": "responsesDefaults",
+    "extra_data": "extraData",
+}
 
 _SECRET_NAME = re.compile(r"auth(?!or$)|key|token(?!s|iz)|secret|passw|credential|cookie|signature|^(sig|code)$", re.I)
 _SECRET_TEXT = re.compile(r"(Bearer |Basic |sk-)\S+$")
@@ -34,17 +42,34 @@ def hidden(value: Any, name: str = "") -> Any:
         return value
     if _is_secret(name, value):
         return MARK
-    if value.lower().startswith(("http://", "https://", "/")):
+    if _is_url(value):
         return _QUERY_PARAMETER.sub(_hidden_parameter, value)
     members = parsed_json(value) if value.startswith(("{", "[")) else None
     return value if members is None or hidden(members) == members else json.dumps(hidden(members))
 
 
+def credentials_in(value: Any, name: str = "") -> Iterator[str]:
+    """The texts that `hidden` would hide, in each form in which an upstream might quote them."""
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else ((name, each) for each in value):
+            yield from credentials_in(each, key)
+    elif not isinstance(value, str):
+        return
+    elif _is_secret(name, value):
+        forms = (value, unquote(value), re.sub("^(Bearer|Basic) +", "", value))
+        yield from (form for form in forms if len(form) >= MIN_MASKED_LENGTH)
+    elif _is_url(value):
+        for parameter, text in _QUERY_PARAMETER.findall(value):
+            yield from credentials_in(text, unquote(parameter))
+    elif value.startswith(("{", "[")):
+        yield from credentials_in(parsed_json(value))
+
+
 def restore(row: Model, stored: Model | None, place: str) -> list[str]:
     """Puts the stored values where the row has the mark, and returns the places of those fields."""
     restored = []
-    for column in COLUMNS:
-        value, inner = getattr(row, column, None), child_place(place, to_camel(column))
+    for column, field in COLUMNS.items():
+        value, inner = getattr(row, column, None), child_place(place, field)
         if value and MARK in str(value):
             setattr(row, column, _restored(value, getattr(stored, column, None), "", inner))
             restored += [inner] if getattr(row, column) != value else []
@@ -67,6 +92,10 @@ def _restored(value: Any, stored: Any, name: str, place: str) -> Any:
 
 def _is_secret(name: str, text: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_TEXT.match(text))
+
+
+def _is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://", "/"))
 
 
 def _hidden_parameter(match: re.Match[str]) -> str:
