@@ -159,7 +159,7 @@ class Writer:
             is_keyless = row.auth_type == AuthType.KEY and not (before or entered or model.uses_adapter)
             if is_keyless and row.base_url.startswith("https:"):
                 self.report.notes.append(f"{place} has no key")
-            if row.auth_type == AuthType.FILE and not settings.KEY_DIR:
+            if row.auth_type == AuthType.FILE and not getattr(settings, "KEY_DIR", ""):
                 self.report.notes.append(f"{place} reads its key from WARMGATE_KEY_DIR, which is not set here")
             self._note_high_prices(row, place)
         return rows
