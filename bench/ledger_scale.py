@@ -27,7 +27,7 @@ def fill_and_query(name, env):
     django.setup()
     from django.db import transaction
 
-    from gateway.ledger.reports import Selection, daily_totals
+    from gateway.ledger.reports import Selection, totals
     from gateway.ledger.rows import Row
     from gateway.ledger.storing import store_rows
 
@@ -48,8 +48,8 @@ def fill_and_query(name, env):
         with transaction.atomic():
             store_rows([row(number) for number in range(start, start + BATCH)])
     began = time.perf_counter()
-    totals = list(daily_totals(Selection(since=DAY)))
-    print(f"{name}, the query for the day's {len(totals)} totals: {time.perf_counter() - began:.2f} s", flush=True)
+    lines = totals(Selection(since=DAY), ["day", "project", "deployment"])
+    print(f"{name}, the query for the day's {len(lines)} totals: {time.perf_counter() - began:.2f} s", flush=True)
 
 
 def timed(env, output, *words):

@@ -19,6 +19,9 @@ class Cause(StrEnum):
     SPREAD = "spread"
     CHANGED = "changed"
     UNMARKED = "unmarked"
+    SHORT = "short"
+    FORCED = "forced"
+    UNROUTED = "unrouted"
     PROVIDER = "provider"
     UNKNOWN = "unknown"
 

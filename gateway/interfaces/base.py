@@ -8,7 +8,7 @@ from gateway.interfaces import json_text
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, parse_event
-from gateway.interfaces.usage import Usage, count, dig
+from gateway.interfaces.usage import Usage, dig, openai_usage
 from models_config.interfaces import Operation
 
 # Errors inside a 200 stream, by type or code, as the status that they would have had before it.
@@ -88,21 +88,8 @@ class AnswerReader:
                 self.error_status = 400
 
     def note_openai_usage(self, answer: dict[str, Any], input_name: str, output_name: str) -> None:
-        """OpenAI's input count includes what was read from the cache and written to it."""
-        usage = answer.get("usage")
-        if count(usage, input_name) is None and count(usage, output_name) is None:
-            return
-        details = dig(usage, f"{input_name}_details")
-        self.usage = Usage(
-            input=count(usage, input_name),
-            cache_read=count(details, "cached_tokens"),
-            cache_write=count(details, "cache_write_tokens"),
-            cache_write_long=count(details, "cache_write_tokens_details", "ttl_12h_tokens"),
-            output=count(usage, output_name),
-            service_tier=answer.get("service_tier"),
-            reported=answer["usage"],
-        )
-        self.usage_is_final = self.usage.is_whole
+        if usage := openai_usage(answer, input_name, output_name):
+            self.usage, self.usage_is_final = usage, usage.is_whole
 
 
 class Dialect:

@@ -1,12 +1,11 @@
 import re
 from typing import Any
 
-from cachecore.shapes import as_list
 from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import format_event
-from gateway.interfaces.usage import Usage, count, dig
+from gateway.interfaces.usage import anthropic_usage
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -22,13 +21,13 @@ class MessagesReader(AnswerReader):
     notable = re.compile(rb'"(?:usage|error|message_stop)"')
 
     def read_answer(self, answer: dict[str, Any]) -> None:
-        self._note_usage(answer.get("usage"), is_final=True)
+        self._note_usage(answer, is_final=True)
 
     def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
         if kind == "message_start":
-            self._note_usage(dig(event, "message", "usage"), is_final=False)
+            self._note_usage(event.get("message"), is_final=False)
         elif kind == "message_delta":
-            self._note_usage(event.get("usage"), is_final=True)
+            self._note_usage(event, is_final=True)
         elif kind == "message_stop":
             self.has_ended = True
         elif kind == "error":
@@ -38,32 +37,9 @@ class MessagesReader(AnswerReader):
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
         return format_event(MessagesDialect.error_body(error), "error")
 
-    def _note_usage(self, update: object, *, is_final: bool) -> None:
-        """Later counts replace earlier ones. Anthropic's `input_tokens` leaves out cache reads and writes."""
-        if not isinstance(update, dict) or not update:
-            return
-        usage = dict(self.usage.reported) if self.usage else {}
-        usage |= {name: value for name, value in update.items() if value is not None}
-        compactions = [each for each in as_list(usage.get("iterations")) if dig(each, "type") == "compaction"]
-
-        def total(*path: str) -> int | None:
-            """A compaction is billed, and is missing from the top-level counts."""
-            counts = [number for each in (usage, *compactions) if (number := count(each, *path)) is not None]
-            return sum(counts) if counts else None
-
-        fresh, read, written = (total(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_"))
-        if fresh is None and total("output_tokens") is None:
-            return
-        self.usage = Usage(
-            input=None if fresh is None else fresh + (read or 0) + (written or 0),
-            cache_read=read,
-            cache_write=written,
-            cache_write_long=total("cache_creation", "ephemeral_1h_input_tokens"),
-            output=total("output_tokens"),
-            service_tier=usage.get("service_tier"),
-            reported=usage,
-        )
-        self.usage_is_final = is_final and self.usage.is_whole
+    def _note_usage(self, holder: object, *, is_final: bool) -> None:
+        if usage := anthropic_usage(holder, self.usage):
+            self.usage, self.usage_is_final = usage, is_final and usage.is_whole
 
 
 class MessagesDialect(Dialect):

@@ -1,23 +1,34 @@
-"""Token counts in one convention, whichever interface reported them. Pure."""
+"""What an answer says that it used, in one convention, whichever provider reported it and in whatever shape. Pure."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 MAX_TOKENS = 1 << 40
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(msgspec.Struct, frozen=True):
     """None is a count that the provider did not report."""
 
-    input: int | None = None  # Cache reads and writes included.
+    input: int | None = None  # Cache reads and writes are included.
     cache_read: int | None = None
     cache_write: int | None = None
     cache_write_long: int | None = None  # The part of the writes that lasts one or twelve hours.
-    output: int | None = None
+    output: int | None = None  # Reasoning is included.
     service_tier: object = None
-    reported: Mapping[str, Any] = field(default_factory=dict)  # The provider's own object, for price trees.
+    reported: Mapping[str, Any] = {}  # The provider's own object, for price trees.
+    web_searches: int = 0
+    extras: tuple[str, ...] = ()  # Whatever else was billed, in words. The configuration has no price for these.
+    changed: str = ""  # The part of the request that the provider's diagnostics blame for a miss.
+    steps: tuple["Usage", ...] = ()  # If the provider ran several times, the counts above are the sums of these.
+    model: str = ""  # A step names its model if that may differ from the request's.
+
+    @property
+    def first_step(self) -> "Usage":
+        """The run that read the request's own prompt, and so the one that routing can affect."""
+        return self.steps[0] if self.steps else self
 
     @property
     def read_share(self) -> float | None:
@@ -36,10 +47,184 @@ class Usage:
 
 def dig(value: object, *path: str) -> Any:
     for name in path:
-        value = value.get(name) if isinstance(value, Mapping) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
     return value
 
 
 def count(usage: object, *path: str) -> int | None:
     value = dig(usage, *path)
     return int(value) if type(value) in (int, float) and 0 <= value < MAX_TOKENS else None
+
+
+_COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output")
+# Providers' own names for a count, which stand either in the input's details or beside them.
+_READ_NAMES = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_WRITE_NAMES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_BILLED_ITEMS = {
+    "file_search_call": "file search",
+    "code_interpreter_call": "code interpreter",
+    "image_generation_call": "image generation",
+}
+_UNBILLED_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")  # Searches are counted apart.
+_DIAGNOSES = {
+    "model_changed": "model",
+    "system_changed": "system",
+    "tools_changed": "tools",
+    "messages_changed": "messages",
+    "input_changed": "input",
+    "context_compacted": "input",
+    "prompt_cache_key_changed": "prompt_cache_key",
+    "text_format_changed": "text.format",
+    "reasoning_effort_changed": "reasoning.effort",
+    "verbosity_changed": "text.verbosity",
+    "service_tier_changed": "service_tier",
+}
+
+
+def openai_usage(answer: dict[str, Any], input_name: str, output_name: str) -> Usage | None:
+    """Reads a whole answer or one event, of chat, Responses or embeddings. None if it has no count."""
+    usage = _usage_object(answer)
+    given, output = count(usage, input_name), count(usage, output_name)
+    if given is None and output is None:
+        return None
+    details, output_details = usage.get(f"{input_name}_details"), usage.get(f"{output_name}_details")
+    read, written = _largest(_READ_NAMES, details, usage), _largest(_WRITE_NAMES, details, usage)
+    if read is None:
+        read = count(answer, "timings", "cache_n")  # llama.cpp reports it there.
+    if given is not None:
+        reasoning = _largest(("reasoning_tokens",), output_details, usage) or 0
+        given, output = _reconciled(given, output, count(usage, "total_tokens"), reasoning, read or 0, written or 0)
+    long_written = count(details, "cache_write_tokens_details", "ttl_12h_tokens")
+    items = [item for item in _listed(answer.get("output")) if dig(item, "status") != "failed"]
+    extras = {_BILLED_ITEMS[kind] for item in items if (kind := str(dig(item, "type"))) in _BILLED_ITEMS}
+    if count(answer, "tool_usage", "image_gen", "total_tokens"):
+        extras.add("image generation")
+    if count(details, "audio_tokens") or count(output_details, "audio_tokens"):
+        extras.add("audio")
+    return Usage(
+        input=given,
+        cache_read=read,
+        cache_write=written,
+        cache_write_long=long_written or count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        output=output,
+        service_tier=answer.get("service_tier"),
+        reported=usage,
+        web_searches=_web_searches(answer, usage, items),
+        extras=(*sorted(extras), *_other_server_tools(usage)),
+        changed=_DIAGNOSES.get(str(dig(answer, "prompt_cache_diagnostics", "reason")), ""),
+    )
+
+
+def anthropic_usage(holder: object, earlier: Usage | None) -> Usage | None:
+    """Reads a message or a `message_delta` event, whose counts replace the earlier ones. None if it has no count."""
+    update = dig(holder, "usage")
+    if not isinstance(update, dict) or not update:
+        return None
+    usage = dict(earlier.reported) if earlier else {}
+    usage |= {name: value for name, value in update.items() if value is not None}
+    own = _anthropic_step(usage, usage)
+    if own.input is None and own.output is None:
+        return None
+    diagnosis = _DIAGNOSES.get(str(dig(holder, "diagnostics", "cache_miss_reason", "type")))
+    return replace(
+        _with_iterations(own, usage) if usage.get("iterations") else own,
+        web_searches=count(usage, "server_tool_use", "web_search_requests") or 0,
+        extras=_other_server_tools(usage),
+        changed=diagnosis or (earlier.changed if earlier else ""),
+    )
+
+
+def _usage_object(answer: dict[str, Any]) -> Any:
+    """Moonshot puts a stream's usage inside the last choice, and Groq under a name of its own."""
+    if usage := answer.get("usage"):
+        return usage
+    holders = (*_listed(answer.get("choices")), answer.get("x_groq"))
+    return next(filter(None, (dig(holder, "usage") for holder in holders)), None)
+
+
+def _reconciled(
+    given: int, output: int | None, total: int | None, reasoning: int, read: int, written: int
+) -> tuple[int, int | None]:
+    """Returns the whole input and output. OpenAI's counts include their details, but other providers' may not."""
+    uncounted = (total or 0) - given - (output or 0)
+    cached = read + written
+    if max(read, written) > given or (uncounted != reasoning and cached in (uncounted, uncounted - reasoning)):
+        given += cached  # A relay of Anthropic kept its way of counting.
+    if total is not None and total >= given + (output or 0):
+        output = total - given
+    if output is not None and reasoning > output:
+        output += reasoning
+    return given, output
+
+
+def _web_searches(answer: dict[str, Any], usage: dict[str, Any], items: list[Any]) -> int:
+    reported = count(answer, "tool_usage", "web_search", "num_requests")
+    if reported is None:
+        reported = count(usage, "server_tool_use", "web_search_requests")
+    if reported is not None:
+        return reported
+    # Opening a page or searching within one is not billed.
+    calls = (item for item in items if dig(item, "type") == "web_search_call")
+    return sum(dig(call, "action", "type") in ("search", None) for call in calls)
+
+
+def _other_server_tools(usage: dict[str, Any]) -> tuple[str, ...]:
+    tools = usage.get("server_tool_use")
+    if not isinstance(tools, dict):
+        return ()
+    return tuple(name for name in tools if name not in _UNBILLED_TOOLS and count(tools, name))
+
+
+def _anthropic_step(counts: object, usage: dict[str, Any], model: str = "") -> Usage:
+    """Anthropic's `input_tokens` leaves out cache reads and writes."""
+    fresh, read = count(counts, "input_tokens"), count(counts, "cache_read_input_tokens")
+    written = count(counts, "cache_creation_input_tokens")
+    long_written = count(counts, "cache_creation", "ephemeral_1h_input_tokens")
+    if written is None:
+        written = _sum([count(counts, "cache_creation", "ephemeral_5m_input_tokens"), long_written])
+    return Usage(
+        input=None if fresh is None else fresh + (read or 0) + (written or 0),
+        cache_read=read,
+        cache_write=written,
+        cache_write_long=long_written,
+        output=count(counts, "output_tokens"),
+        service_tier=usage.get("service_tier"),
+        reported=usage,
+        model=model,
+    )
+
+
+def _with_iterations(own: Usage, usage: dict[str, Any]) -> Usage:
+    """The top-level counts cover the turns of the model that answered, and no compaction, advisor or declined try."""
+    iterations = _listed(usage["iterations"])
+    fell_back = any(dig(each, "type") == "fallback_message" for each in iterations)
+    turns: list[Usage] = []
+    others: list[Usage] = []
+    for each in iterations:
+        kind, model = dig(each, "type"), dig(each, "model")
+        is_own_model = not isinstance(model, str) or (kind == "message" and not fell_back)
+        step = _anthropic_step(each, usage, "" if is_own_model else model)
+        (turns if kind in ("message", "fallback_message") else others).append(step)
+    lack_tokens = not turns or sum(turn.total for turn in turns) < own.total
+    lack_long_writes = own.cache_write_long and not any(turn.cache_write_long for turn in turns)
+    if not fell_back and (lack_tokens or lack_long_writes):
+        turns = [own]
+    steps = (*turns, *others)
+    return replace(own, steps=steps, **{name: _sum(getattr(step, name) for step in steps) for name in _COUNTS})
+
+
+def _largest(names: Sequence[str], *holders: object) -> int | None:
+    """A relay may fill in OpenAI's field with zero, beside the provider's own."""
+    counts = [count(each, name) for each in holders if isinstance(each, dict) for name in names if name in each]
+    return max((number for number in counts if number is not None), default=None)
+
+
+def _sum(counts: Iterable[int | None]) -> int | None:
+    reported = [number for number in counts if number is not None]
+    return min(sum(reported), MAX_TOKENS) if reported else None
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

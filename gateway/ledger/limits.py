@@ -26,6 +26,7 @@ class Meter(msgspec.Struct, frozen=True, order=True, gc=False):
     deployment: str  # Cost is counted over ALL_DEPLOYMENTS.
     measure: Measure
     span: int  # The seconds that one bucket covers.
+    holder: str = ""
 
 
 class Bucket(msgspec.Struct, frozen=True, order=True, gc=False):

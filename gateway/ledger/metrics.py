@@ -30,13 +30,17 @@ _cost = _counter("cost_usd", "What the requests cost.", "project")
 # A request's saving can be negative, and a counter cannot fall.
 _saved = _counter("saved_usd", "Saved by requests that caching made cheaper.", "project")
 _surcharge = _counter("cache_surcharge_usd", "Paid extra by requests that mostly wrote a cache.", "project")
-_first_byte = Histogram(
+_routing_saved = _counter("routing_saved_usd", "Saved by requests that routing made cheaper.", "project")
+_routing_lost = _counter("routing_lost_usd", "Paid extra by requests that routing made dearer.", "project")
+_failed_attempts = _counter("failed_attempts", "Calls to an upstream that failed.", "upstream", "verdict")
+_first_byte_histogram = Histogram(
     "warmgate_first_byte_seconds",
     "From a request's arrival to the start of its answer.",
     ["deployment"],
     buckets=(0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300),
     registry=_registry,
 )
+_first_byte = cache(_first_byte_histogram.labels)
 
 
 def observe(row: Row) -> None:
@@ -54,8 +58,15 @@ def observe(row: Row) -> None:
         _cost(deployment, project).inc(float(row.cost))
     if row.saved:
         (_saved if row.saved > 0 else _surcharge)(deployment, project).inc(abs(float(row.saved)))
+    if row.routing_saved:
+        (_routing_saved if row.routing_saved > 0 else _routing_lost)(deployment, project).inc(
+            abs(float(row.routing_saved))
+        )
+    for attempt in row.attempt_log:
+        if attempt.verdict:
+            _failed_attempts(deployment, attempt.upstream, attempt.verdict).inc()
     if row.first_byte_ms is not None:
-        _first_byte.labels(deployment).observe(row.first_byte_ms / 1000)
+        _first_byte(deployment).observe(row.first_byte_ms / 1000)
 
 
 def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, database_is_up: bool) -> list[Metric]:

@@ -1,7 +1,17 @@
+from typing import Any
+
+import msgspec
 from django.db import models
 
 from gateway.ledger.money import MoneyField
 from models_config.models import NAME_LENGTH
+
+
+class RecordsField(models.JSONField):
+    """A list that may hold msgspec's records. It is saved in a fraction of the time that JSONField takes."""
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> str:
+        return msgspec.json.encode(value).decode()
 
 
 def _name() -> models.CharField[str, str]:
@@ -13,7 +23,7 @@ def _word() -> models.CharField[str, str]:
 
 
 class Request(models.Model):
-    """One authenticated request. `rows.Row` explains the fields."""
+    """One authenticated request. docs/ledger.md explains the fields."""
 
     request_id = models.CharField(primary_key=True, max_length=32)
     time = models.DateTimeField(db_index=True)
@@ -43,7 +53,19 @@ class Request(models.Model):
     first_byte_ms = models.BigIntegerField(null=True)
     duration_ms = models.BigIntegerField(default=0)
     error = models.TextField(blank=True)
-    attempt_log = models.JSONField(default=list)
+    attempt_log = RecordsField(default=list)
+    key_id = models.BigIntegerField(null=True)  # It is no foreign key, because a row outlives its key.
+    key_label = _name()
+    user = _name()
+    web_searches = models.BigIntegerField(null=True)
+    routing_saved = MoneyField(null=True)
+    estimate_reason = models.TextField(blank=True)
+    unconfirmed_cost = MoneyField(null=True)
+    waited_ms = models.BigIntegerField(null=True)
+    waits = RecordsField(default=list)
+    markers = RecordsField(default=list)
+    conversation = _word()
+    session_key = models.CharField(max_length=64, blank=True)
 
     class Meta:
         default_permissions = ("view",)
@@ -69,12 +91,22 @@ class HourlyTotal(models.Model):
     output_tokens = models.BigIntegerField(default=0)
     cost = MoneyField(default=0)
     saved = MoneyField(default=0)
+    key_id = models.BigIntegerField(default=0)  # Zero stands for no key, since nulls would never conflict.
+    key_label = _name()
+    web_searches = models.BigIntegerField(default=0)
+    routing_saved = MoneyField(default=0)
+    estimated_requests = models.BigIntegerField(default=0)
+    estimated_cost = MoneyField(default=0)
+    unconfirmed_cost = MoneyField(default=0)
+    failed_attempts = models.BigIntegerField(default=0)  # They count for the upstream that failed.
 
     class Meta:
         default_permissions = ()
+        verbose_name_plural = "usage"
         constraints = [
             models.UniqueConstraint(
-                fields=["hour", "project", "deployment", "upstream", "outcome", "cause"], name="one_total_per_group"
+                fields=["hour", "project", "key_id", "deployment", "upstream", "outcome", "cause"],
+                name="one_total_per_group",
             )
         ]
 
@@ -86,6 +118,7 @@ class Spend(models.Model):
     """One worker's count towards a limit. `limits.Bucket` explains the fields."""
 
     project = _name()
+    holder = models.CharField(max_length=NAME_LENGTH + 8, blank=True)
     deployment = _name()
     measure = _word()
     span = models.IntegerField()
@@ -100,7 +133,8 @@ class Spend(models.Model):
         default_permissions = ()
         constraints = [
             models.UniqueConstraint(
-                fields=["project", "deployment", "measure", "span", "start", "worker"], name="one_spend_per_bucket"
+                fields=["project", "holder", "deployment", "measure", "span", "start", "worker"],
+                name="one_spend_per_bucket",
             )
         ]
 
@@ -116,6 +150,8 @@ class UnsettledResponse(models.Model):
     time = models.DateTimeField()
     tokens = models.BigIntegerField()
     cost = MoneyField()
+    holders = RecordsField(default=list)
+    user = _name()
     expires_at = models.DateTimeField(db_index=True)
 
     class Meta:

@@ -1,84 +1,153 @@
-"""Reads the ledger for people, as JSON or CSV: rows one by one, or totals by day."""
+"""Reads the ledger for people, as JSON or CSV: rows one by one, or totals by any of several groups."""
 
 import csv
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Protocol
 
-from django.db.models import Q, Sum
-from django.db.models.functions import TruncDate
+from django.conf import settings
+from django.db.models import BigIntegerField, Count, DateField, F, Max, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce, Trunc
+from django.utils import timezone
 
 from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.money import MoneySum, plain
-from gateway.ledger.storing import MONEY_COLUMNS, TOKEN_COLUMNS
+from gateway.ledger.storing import COUNT_COLUMNS, MODEL_RUNS, MONEY_COLUMNS
+from models_config.models import ClientKey
 
 ROWS_PER_QUERY = 2000
 ROW_COLUMNS = tuple(field.name for field in Request._meta.fields)
-TOTAL_COLUMNS = ("day", "project", "deployment", "requests", *TOKEN_COLUMNS, *MONEY_COLUMNS)
+GROUPS = ("month", "day", "project", "key", "user", "deployment", "upstream")
+# Programs may read the CSV by position, so a new column goes at the end.
+SUM_COLUMNS = (
+    *("requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "cost", "saved"),
+    *("routing_saved", "web_searches", "estimated_requests", "estimated_cost", "unconfirmed_cost"),
+)
+
+Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Selection:
     since: datetime | None = None
-    until: datetime | None = None  # Not included.
+    until: datetime | None = None  # This moment itself is left out.
     project: str | None = None
     deployment: str | None = None
+    upstream: str | None = None
+    key_id: int | None = None
+    user: str | None = None
+    cause: str | None = None
+    outcome: str | None = None
 
     def condition(self, time_column: str) -> Q:
-        wanted = {
-            f"{time_column}__gte": self.since,
-            f"{time_column}__lt": self.until,
-            "project": self.project,
-            "deployment": self.deployment,
-        }
-        return Q(**{lookup: value for lookup, value in wanted.items() if value is not None})
+        lookups = {"since": f"{time_column}__gte", "until": f"{time_column}__lt"}
+        return Q(**{lookups.get(name, name): value for name, value in vars(self).items() if value is not None})
 
 
-def rows(selection: Selection) -> Iterator[tuple[Any, ...]]:
-    """Oldest first, in constant memory."""
-    selected = Request.objects.filter(selection.condition("time")).order_by("time")
-    return selected.values_list(*ROW_COLUMNS).iterator(ROWS_PER_QUERY)
+def rows(selection: Selection) -> Iterator[Line]:
+    """Oldest first, in constant memory. Each page is a query of its own, since a pooler allows no lasting cursor."""
+    selected = Request.objects.filter(selection.condition("time")).order_by("time", "request_id").values(*ROW_COLUMNS)
+    page: list[Any] = list(selected[:ROWS_PER_QUERY])
+    while page:
+        yield from page
+        time, request_id = page[-1]["time"], page[-1]["request_id"]
+        later = selected.filter(time__gte=time).exclude(time=time, request_id__lte=request_id)
+        page = list(later[:ROWS_PER_QUERY]) if len(page) == ROWS_PER_QUERY else []
 
 
-def daily_totals(selection: Selection) -> Iterator[tuple[Any, ...]]:
-    """From the hourly totals, so a selection counts the hours that begin inside it."""
-    groups = HourlyTotal.objects.filter(selection.condition("hour")).annotate(day=TruncDate("hour"))
-    sums = {f"sum_{name}": (MoneySum if name in MONEY_COLUMNS else Sum)(name) for name in TOTAL_COLUMNS[3:]}
-    names = TOTAL_COLUMNS[:3]
-    days = groups.values(*names).annotate(**sums).order_by(*names)
-    yield from days.values_list(*names, *sums).iterator(ROWS_PER_QUERY)
+def needs_rows(selection: Selection, groups: Sequence[str]) -> bool:
+    """The lasting totals have no user, since clients choose those names and they may be personal."""
+    return "user" in groups or selection.user is not None
 
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+def lacks_rows(selection: Selection) -> bool:
+    """Whether some of the selected use is so old that its rows are gone."""
+    kept_since = timezone.now() - timedelta(days=settings.LEDGER_RETENTION_DAYS)
+    return HourlyTotal.objects.filter(replace(selection, user=None).condition("hour"), hour__lt=kept_since).exists()
+
+
+def total_columns(groups: Sequence[str]) -> list[str]:
+    return [*(name for group in groups for name in _columns_of(group)), *SUM_COLUMNS]
+
+
+def totals(selection: Selection, groups: Sequence[str], limit: int | None = None) -> list[Line]:
+    """A line for each combination of the groups, in their order. Hourly totals count if their hour begins inside."""
+    source: QuerySet[Any]
+    if needs_rows(selection, groups):
+        time_column, runs_model = "time", Q(operation__in=sorted(MODEL_RUNS))
+        source = Request.objects.filter(runs_model | Q(input_tokens__isnull=False))
+        sums: Line = {"requests": Count("time", filter=runs_model)}
+        sums["estimated_requests"] = Count("time", filter=Q(estimated=True))
+    else:
+        time_column, source = "hour", HourlyTotal.objects.all()
+        sums = {"requests": Sum("requests"), "estimated_requests": Sum("estimated_requests")}
+    sums |= {name: Sum(name) for name in COUNT_COLUMNS} | {name: MoneySum(name) for name in MONEY_COLUMNS}
+    source = source.filter(selection.condition(time_column))
+    if not groups:
+        return [_as_line(source.aggregate(**{f"sum_{name}": each for name, each in sums.items()}), groups, {})]
+    by = {f"by_{group}": _expression(group, time_column) for group in groups}
+    found = source.values(**by).annotate(**{f"sum_{name}": each for name, each in sums.items()}, label=Max("key_label"))
+    labels = dict(ClientKey.objects.values_list("pk", "label")) if "key" in groups else {}
+    return [_as_line(each, groups, labels) for each in found.order_by(*by)[:limit]]
+
+
+def _columns_of(group: str) -> tuple[str, ...]:
+    return ("key_id", "key_label") if group == "key" else (group,)
+
+
+def _expression(group: str, time_column: str) -> Any:
+    if group in ("month", "day"):
+        return Trunc(time_column, group, output_field=DateField())
+    return Coalesce("key_id", 0, output_field=BigIntegerField()) if group == "key" else F(group)
+
+
+def _as_line(found: Mapping[str, Any], groups: Sequence[str], labels: Mapping[int, str]) -> Line:
+    line: Line = {}
+    for group in groups:
+        value = found[f"by_{group}"]
+        if group == "key":  # A key that still exists goes by its present label.
+            line |= {"key_id": value or None, "key_label": labels.get(value, found["label"])}
+        else:
+            line[group] = f"{value:%Y-%m}" if group == "month" else value
+    return line | {name: (Decimal if name in MONEY_COLUMNS else int)(found[f"sum_{name}"] or 0) for name in SUM_COLUMNS}
 
 
 class Output(Protocol):
     def write(self, text: str, /) -> object: ...
 
 
-def write_json(out: Output, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_json(out: Output, columns: Sequence[str], lines: Iterable[Line]) -> None:
     out.write("[")
-    for number, row in enumerate(rows):
-        out.write((",\n" if number else "\n") + json.dumps(dict(zip(columns, row, strict=True)), default=_as_text))
+    for number, line in enumerate(lines):
+        out.write((",\n" if number else "\n") + json.dumps({name: line[name] for name in columns}, default=_as_text))
     out.write("\n]\n")
 
 
-def write_csv(out: Output, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(out: Output, columns: Sequence[str], lines: Iterable[Line]) -> None:
     writer = csv.writer(out)
     writer.writerow(columns)
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerows([_cell(line[name]) for name in columns] for line in lines)
 
 
 def _as_text(value: Decimal | date) -> str:
     return plain(value) if isinstance(value, Decimal) else value.isoformat()
 
 
+# A spreadsheet would run what follows. In many countries it also begins a cell after each semicolon.
+_BEFORE_FORMULA = re.compile(r"^(?=[\t\r])|(?:^|;)(?=\s*[-=+@])")
+
+
 def _cell(value: object) -> object:
+    if isinstance(value, list | bool):
+        value = json.dumps(value)
     if isinstance(value, str):
-        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value  # Or a spreadsheet would run it.
-    if isinstance(value, Decimal | date):
-        return _as_text(value)
-    return json.dumps(value) if isinstance(value, list | bool) else value
+        return _BEFORE_FORMULA.sub(_with_apostrophe, value)
+    return _as_text(value) if isinstance(value, Decimal | date) else value
+
+
+def _with_apostrophe(found: re.Match[str]) -> str:
+    return f"{found[0]}'"

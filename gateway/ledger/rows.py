@@ -1,14 +1,17 @@
-"""The ledger's records while they are on their way to the database. They never hold prompt text."""
+"""How a request ended, and the ledger's row for it. Neither ever holds prompt text. Pure."""
 
-from dataclasses import replace
+import hashlib
+from collections.abc import Mapping
 from decimal import Decimal
 from enum import StrEnum
 
 import msgspec
+from msgspec.structs import replace
 
 from cachecore.routing.causes import Cause
+from cachecore.routing.counterfactual import Draw
 from gateway.interfaces.usage import Usage
-from gateway.ledger.pricing import bill
+from gateway.ledger.pricing import ZERO, bill, token_cost
 from models_config.interfaces import Interface
 from models_config.prices import Prices
 from models_config.snapshot import Caller
@@ -16,6 +19,9 @@ from models_config.snapshot import Caller
 CLIENT_LEFT = 499  # nginx's status for a client that left before any answer.
 BYTES_PER_TOKEN = 4
 MAX_ESTIMATED_INPUT = 250_000  # A larger body is mostly images or files, which take few tokens for their bytes.
+MAX_USER_LENGTH = 200
+MAX_REASON_LENGTH = 500
+_ROUTING_SAVED_STEP = Decimal("1e-9")
 
 
 class Outcome(StrEnum):
@@ -31,6 +37,32 @@ class Attempt(msgspec.Struct, frozen=True):
     status: int | None = None
     problem: str = ""
     ms: int | None = None
+    verdict: str = ""  # Whose fault a failure was.
+    error_type: str = ""
+    error_code: str = ""
+    message: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.problem) or (self.status or 0) >= 400
+
+
+class Waited(msgspec.Struct, frozen=True):
+    reason: str
+    upstream: str
+    ms: int
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """What limits were charged for a stored response, until a retrieval shows its real usage."""
+
+    digest: str
+    request_id: str
+    time: float
+    tokens: int
+    cost: Decimal
+    holders: list[str] = []  # Who was charged besides the project. `limits.Payer` explains the names.
+    user: str = ""
 
 
 class Charge(msgspec.Struct, frozen=True):
@@ -41,6 +73,10 @@ class Charge(msgspec.Struct, frozen=True):
     is_final: bool
     rough_output_tokens: int = 0
     response_id: str | None = None  # Of an unfinished response, whose real usage a retrieval may yet show.
+    warm_share: float = 0  # The part of the prompt that the upstream should have had in its cache.
+    prices_by_model: Mapping[str, Prices] = {}  # For the further models that the usage names.
+    draws: tuple[Draw, ...] = ()  # What a random balancer could have done with the request.
+    settles: Estimate | None = None  # The earlier estimate that this usage replaces.
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -66,9 +102,15 @@ class Result(msgspec.Struct, frozen=True):
     matched_path: str = ""
     entry: str = ""
     session_key: str = ""
+    conversation: str = ""
+    user: str = ""
+    waits: tuple[Waited, ...] = ()
+    markers: tuple[str, ...] = ()
 
 
 class Row(msgspec.Struct):
+    """docs/ledger.md explains the fields. A spool file may lack any that has a default."""
+
     request_id: str
     time: float
     project: str
@@ -86,52 +128,128 @@ class Row(msgspec.Struct):
     output_tokens: int | None = None
     cost: Decimal | None = None
     saved: Decimal | None = None
-    estimated: bool = False  # Usage never came in full, so limits were charged the next two.
+    estimated: bool = False
     estimated_tokens: int | None = None
     estimated_cost: Decimal | None = None
     cause: str = Cause.UNKNOWN
     changed_node: str = ""
-    matched_path: str = ""  # The longest prefix that was warm somewhere.
-    entry: str = ""  # The hash of the request's tip.
+    matched_path: str = ""
+    entry: str = ""
     request_bytes: int = 0
     first_byte_ms: int | None = None
     duration_ms: int = 0
     error: str = ""
     attempt_log: list[Attempt] = []
+    key_id: int | None = None
+    key_label: str = ""
+    user: str = ""
+    web_searches: int | None = None
+    routing_saved: Decimal | None = None
+    estimate_reason: str = ""
+    unconfirmed_cost: Decimal | None = None
+    waited_ms: int | None = None
+    waits: list[Waited] = []
+    markers: list[str] = []
+    conversation: str = ""
+    session_key: str = ""
 
 
-class Estimate(msgspec.Struct, frozen=True):
-    """What limits were charged for a stored response, until a retrieval shows its real usage."""
+def user_name(text: str) -> str:
+    """A client's name for its user, made printable and short. Long names stay distinct."""
+    if len(text) > MAX_USER_LENGTH:
+        digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+        text = f"{text[: MAX_USER_LENGTH - len(digest) - 1]}~{digest}"
+    return text if text.isprintable() else "".join(each if each.isprintable() else "\ufffd" for each in text)
 
-    digest: str
-    request_id: str
-    time: float
-    tokens: int
-    cost: Decimal
+
+def guessed_usage(known: Usage | None, request_bytes: int, warm_share: float, output_tokens: int) -> Usage:
+    """Fills in what the provider has not reported."""
+    usage = known or Usage()
+    if usage.input is None:
+        tokens = min(request_bytes // BYTES_PER_TOKEN, MAX_ESTIMATED_INPUT)
+        usage = replace(usage, input=tokens, cache_read=int(tokens * warm_share), steps=())
+    return usage if (usage.output or 0) >= output_tokens else replace(usage, output=output_tokens, steps=())
 
 
 def row_of(result: Result) -> Row:
+    caller, attempts = result.caller, result.attempts
     row = Row(
-        **{name: getattr(result, name) for name in _COPIED},
-        project=result.caller.project,
-        upstream=result.attempts[-1].upstream if result.attempts else "",
-        attempts=len(result.attempts),
-        attempt_log=list(result.attempts),
+        request_id=result.request_id,
+        time=result.time,
+        project=caller.project,
+        key_id=int(caller.key_id) if caller.key_id else None,
+        key_label=caller.key_label,
+        user=result.user,
+        interface=result.interface,
+        operation=result.operation,
+        deployment=result.deployment,
+        upstream=attempts[-1].upstream if attempts else "",
+        status=result.status,
+        outcome=result.outcome,
+        error=result.error,
+        route=result.route,
+        attempts=len(attempts),
+        attempt_log=list(attempts),
+        waited_ms=sum(wait.ms for wait in result.waits),
+        waits=list(result.waits),
+        markers=list(result.markers),
+        cause=result.cause,
+        changed_node=result.changed_node,
+        matched_path=result.matched_path,
+        entry=result.entry,
+        conversation=result.conversation,
+        session_key=result.session_key,
+        request_bytes=result.request_bytes,
+        first_byte_ms=result.first_byte_ms,
+        duration_ms=result.duration_ms,
     )
-    charge = result.charge
-    if charge and (usage := charge.usage):
-        row.input_tokens, row.output_tokens = usage.input, usage.output
-        row.cache_read_tokens, row.cache_write_tokens = usage.cache_read, usage.cache_write
-        if charge.prices:
-            row.cost, row.saved = bill(usage, charge.prices, result.interface)
-    if charge and not charge.is_final:  # Limits count an estimate, or a client could evade them by cutting streams.
-        usage = charge.usage or Usage()
-        if usage.input is None:
-            usage = replace(usage, input=min(result.request_bytes // BYTES_PER_TOKEN, MAX_ESTIMATED_INPUT))
-        usage = replace(usage, output=max(usage.output or 0, charge.rough_output_tokens))
-        row.estimated, row.estimated_tokens = True, usage.total
-        row.estimated_cost = bill(usage, charge.prices, result.interface).cost if charge.prices else None
+    if result.charge:
+        _enter_charge(row, result.charge, result.interface)
     return row
 
 
-_COPIED = set(Row.__struct_fields__) & set(Result.__struct_fields__) - {"attempts"}
+def _enter_charge(row: Row, charge: Charge, interface: Interface) -> None:
+    usage, prices, billed = charge.usage, charge.prices, None
+    if usage:
+        row.input_tokens, row.output_tokens, row.web_searches = usage.input, usage.output, usage.web_searches
+        row.cache_read_tokens, row.cache_write_tokens = usage.cache_read, usage.cache_write
+        if prices:
+            billed = bill(usage, prices, interface, charge.prices_by_model)
+            row.cost, row.saved = billed.cost, billed.saved
+            row.routing_saved = _routing_saved(usage.first_step, prices, charge.draws, interface)
+    reasons = []
+    if not charge.is_final:  # Limits count an estimate, or a client could evade them by cutting streams.
+        reasons.append("The provider's usage did not come in full.")
+        usage = guessed_usage(usage, row.request_bytes, charge.warm_share, charge.rough_output_tokens)
+        billed = bill(usage, prices, interface, charge.prices_by_model) if prices else None
+    if billed and billed.unpriced:
+        reasons.append(f"There is no price for {', '.join(map(user_name, billed.unpriced))}.")
+    if reasons and usage:
+        row.estimated, row.estimated_tokens = True, usage.total
+        row.estimate_reason = " ".join(reasons)[:MAX_REASON_LENGTH]
+        if billed:
+            row.estimated_cost = billed.cost + billed.guessed
+            row.unconfirmed_cost = row.estimated_cost - (row.cost or 0)
+    if charge.settles:
+        row.user = row.user or charge.settles.user
+        if prices:
+            row.unconfirmed_cost = (row.unconfirmed_cost or 0) - charge.settles.cost
+
+
+def _routing_saved(usage: Usage, prices: Prices, draws: tuple[Draw, ...], interface: Interface) -> Decimal:
+    if not draws:
+        return ZERO
+    cost, saved = token_cost(usage, prices, interface), ZERO
+    for draw in draws:
+        there = token_cost(_with_read(usage, draw.cache_read, draw.writes_long), draw.prices or prices, interface)
+        saved += (there - cost) * Decimal(draw.chance)
+    return saved.quantize(_ROUTING_SAVED_STEP) if saved else ZERO
+
+
+def _with_read(usage: Usage, read: int, writes_long: bool) -> Usage:
+    """Where a provider reports writes, it writes again what it could not read."""
+    if usage.cache_write is None:
+        return replace(usage, cache_read=read)
+    lost = (usage.cache_read or 0) - read
+    long_written = max((usage.cache_write_long or 0) + lost, 0) if writes_long else usage.cache_write_long
+    return replace(usage, cache_read=read, cache_write=max(usage.cache_write + lost, 0), cache_write_long=long_written)

@@ -1,12 +1,11 @@
 """The ledger's queries for the request path. They run in a database thread."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-import msgspec
 from django.conf import settings
 from django.db import connection, connections
 from django.db.models import QuerySet
@@ -23,17 +22,20 @@ from gateway.ledger.rows import Estimate, Row
 from models_config.interfaces import Operation
 
 IDS_PER_QUERY = 900
-TOKEN_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-MONEY_COLUMNS = ("cost", "saved")
-
-_GROUP = ("hour", "project", "deployment", "upstream", "outcome", "cause")
+# A total has the sum of each of these columns of its rows.
+COUNT_COLUMNS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "web_searches")
+MONEY_COLUMNS = ("cost", "saved", "routing_saved", "estimated_cost", "unconfirmed_cost")
 MODEL_RUNS = frozenset(operation.ledger_name for operation in Operation if operation.runs_model)
+
+_GROUP = ("hour", "project", "key_id", "deployment", "upstream", "outcome", "cause")
+_SUMMED = (*COUNT_COLUMNS, *MONEY_COLUMNS)
+_COUNTED = ("requests", "estimated_requests", "failed_attempts")
 
 
 def store_rows(rows: list[Row]) -> None:
     """Call it in a transaction, so that rows and totals agree."""
     # A row that two workers store at once must fail here, or its totals would count twice.
-    insert(Request, [asdict(row) | {"attempt_log": msgspec.to_builtins(row.attempt_log)} for row in rows], None)
+    insert(Request, [asdict(row) for row in rows], None)
     _add_to_totals(rows)
 
 
@@ -52,7 +54,7 @@ def store_buckets(buckets: Iterable[Bucket]) -> None:
     insert(
         Spend,
         rows,
-        "(project, deployment, measure, span, start, worker) DO UPDATE SET amount = excluded.amount, "
+        "(project, holder, deployment, measure, span, start, worker) DO UPDATE SET amount = excluded.amount, "
         "version = excluded.version, written_at = excluded.written_at WHERE excluded.version > old.version",
     )
 
@@ -61,8 +63,12 @@ def load_buckets(projects: Collection[str], written_since: float, own_worker: st
     """The other workers' buckets, and the time from which to ask next."""
     asked_at = _database_time()
     rows = Spend.objects.filter(written_at__gte=written_since, expires_at__gt=timezone.now()).exclude(worker=own_worker)
-    values: Iterable[Any] = rows.values_list(*Meter.__struct_fields__, *Bucket.__struct_fields__[1:])
-    return [Bucket(Meter(*row[:4]), *row[4:]) for row in values if row[0] in projects], asked_at
+    return [bucket for bucket in buckets_in(rows) if bucket.meter.project in projects], asked_at
+
+
+def buckets_in(spends: QuerySet[Spend]) -> Iterator[Bucket]:
+    values: Iterable[Any] = spends.values_list(*Bucket.__struct_fields__[1:], *Meter.__struct_fields__)
+    return (Bucket(Meter(*meter), start, worker, amount, version) for start, worker, amount, version, *meter in values)
 
 
 def claim_unsettled(digest: str) -> Estimate | None:
@@ -70,7 +76,9 @@ def claim_unsettled(digest: str) -> Estimate | None:
     row = UnsettledResponse.objects.filter(digest=digest).first()
     if row is None or not UnsettledResponse.objects.filter(digest=digest).delete()[0]:
         return None
-    return Estimate(digest, row.request_id, row.time.timestamp(), row.tokens, row.cost or Decimal(0))
+    return Estimate(
+        digest, row.request_id, row.time.timestamp(), row.tokens, row.cost or Decimal(0), row.holders, row.user
+    )
 
 
 def outdated_rows() -> list[QuerySet[Any]]:
@@ -89,18 +97,27 @@ def _of_new_requests(rows: list[Any]) -> list[Any]:
 
 def _add_to_totals(rows: list[Row]) -> None:
     groups: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def sums_for(row: Row, upstream: str) -> dict[str, Any]:
+        key = (row.time // 3600 * 3600, row.project, row.key_id or 0, row.deployment, upstream, row.outcome, row.cause)
+        if key not in groups:
+            groups[key] = dict.fromkeys((*_COUNTED, *_SUMMED), 0) | {"key_label": row.key_label}
+        return groups[key]
+
     for row in rows:
         runs_model = row.operation in MODEL_RUNS
         if not runs_model and row.input_tokens is None:
             continue
-        key = (row.time // 3600 * 3600, row.project, row.deployment, row.upstream, row.outcome, row.cause)
-        if key not in groups:
-            groups[key] = dict.fromkeys(("requests", *TOKEN_COLUMNS, *MONEY_COLUMNS), 0)
-        sums = groups[key]
+        sums = sums_for(row, row.upstream)
         sums["requests"] += runs_model
-        for column in TOKEN_COLUMNS + MONEY_COLUMNS:
-            sums[column] += getattr(row, column) or 0
-    additions = [f"{name} = old.{name} + excluded.{name}" for name in ("requests", *TOKEN_COLUMNS)]
+        sums["estimated_requests"] += row.estimated
+        for column in _SUMMED:
+            if amount := getattr(row, column):
+                sums[column] += amount
+        for attempt in row.attempt_log:
+            if attempt.has_failed:
+                sums_for(row, attempt.upstream)["failed_attempts"] += 1
+    additions = [f"{name} = old.{name} + excluded.{name}" for name in (*_COUNTED, *COUNT_COLUMNS)]
     for name in MONEY_COLUMNS:
         additions.append(f"{name} = " + money_addition(connections["default"], f"old.{name}", f"excluded.{name}"))
     # Sorted, so that two workers lock rows in the same order.

@@ -22,7 +22,7 @@ def test_every_kind_of_token_has_its_own_price():
     prices = parse_prices(
         {"prompt": "1", "completion": "5", "cacheRead": "0.1", "cacheWrite": "1.25", "cacheWriteLong": "2"}
     )
-    assert bill(MIXED, prices, MESSAGES) == (Decimal("2033.5"), Decimal("-912.5"))
+    assert bill(MIXED, prices, MESSAGES)[:2] == (Decimal("2033.5"), Decimal("-912.5"))
 
 
 def test_a_missing_cache_price_falls_back():
