@@ -5,29 +5,24 @@ at once, while `run` reconnects in the background.
 """
 
 import asyncio
+import itertools
 import logging
 import time
-from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
-import hiredis
-from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, ResponseError
 
-from cachecore.silence import SilenceTimeout
-from cachecore.store.connections import TIMEOUT_SECONDS, new_connection
+from cachecore.store.connections import CONNECTION_ERRORS, Connection, Connector
+from cachecore.store.connections import Command as Command
 from cachecore.store.layout import KEY_PREFIX
 
 logger = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 0.25
 RECONNECT_SECONDS = 1
 RECOVERY_SECONDS = 5  # A Redis at its memory limit counts as recovered after this long without a refusal.
 
-Command = tuple[bytes | str | int, ...]
-_pack = cast("Callable[[Command], bytes]", hiredis.pack_command)  # Its stub allows only one argument.
-_Call = tuple[bytes, int, "asyncio.Future[list[Any] | None]"]
+_Call = tuple[list[Command], "asyncio.Future[list[Any] | None]"]
 
 
 class RedisState(StrEnum):
@@ -53,9 +48,11 @@ class RedisLink:
         self.key_prefix = key_prefix
         self.state: RedisState | None = None
         self.first_tried = asyncio.Event()
-        self._url = url
+        self._connector = Connector(url)
+        self._connection: Connection | None = None
+        self._in_use = asyncio.Lock()
+        self._is_demoted = False
         self._queued: list[_Call] = []
-        self._sent: list[_Call] = []
         self._work = asyncio.Event()
         self._refused_at = 0.0
 
@@ -71,54 +68,74 @@ class RedisLink:
         return stored
 
     async def run(self) -> None:
-        while True:
-            connection = new_connection(self._url)
-            try:
-                async with asyncio.timeout(TIMEOUT_SECONDS):
-                    await connection.send_command("PING")
-                    await connection.read_response()
-                self._enter(RedisState.UP)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._stay_connected())
                 while True:
                     await self._work.wait()
-                    await self._exchange(connection)
-            except (RedisError, OSError) as error:
-                self._enter(RedisState.DOWN, str(error) or "no answer in time")
-            finally:
-                for _, _, future in self._sent + self._queued:
-                    if not future.done():
-                        future.set_result(None)
-                self._sent, self._queued = [], []
-                self._work.clear()
-                await connection.disconnect(nowait=True)
-            await asyncio.sleep(RECONNECT_SECONDS)
+                    async with self._in_use:
+                        await self._exchange()
+        finally:
+            await self._use(None)
 
     async def _call(self, commands: list[Command]) -> list[Any] | None:
-        if self.state in (None, RedisState.DOWN):
+        if self._connection is None:
             return None
         future: asyncio.Future[list[Any] | None] = asyncio.get_running_loop().create_future()
-        packed = b"".join(map(_pack, commands))
-        self._queued.append((packed, len(commands), future))
+        self._queued.append((commands, future))
         self._work.set()
         return await future
 
-    async def _exchange(self, connection: AbstractConnection) -> None:
-        self._sent, self._queued = self._queued, []
-        self._work.clear()
-        async with SilenceTimeout(SILENCE_SECONDS) as silence:
-            await connection.send_packed_command(b"".join(call[0] for call in self._sent), check_health=False)
-            for _, count, future in self._sent:
-                replies = [await self._reply(connection) for _ in range(count)]
-                silence.heard()
-                if not future.done():
-                    future.set_result(replies)
+    async def _stay_connected(self) -> None:
+        """A demoted primary still serves reads, so its connection is kept until the next one is ready."""
+        while True:
+            try:
+                if self._connection is None or self._is_demoted or await self._connector.primary_has_moved():
+                    connection = await self._connector.connect()
+                    async with self._in_use:
+                        await self._use(connection)
+                        if self.state is not RedisState.REFUSING:
+                            self._enter(RedisState.UP)
+            except CONNECTION_ERRORS as error:
+                if self._connection is None:
+                    self._enter(RedisState.DOWN, str(error) or "no answer in time")
+            await asyncio.sleep(RECONNECT_SECONDS)
 
-    async def _reply(self, connection: AbstractConnection) -> Any:
+    async def _use(self, connection: Connection | None) -> None:
+        former, self._connection, self._is_demoted = self._connection, connection, False
+        if connection is None:
+            _give_no_reply(self._queued)
+            self._queued = []
+            self._work.clear()
+        if former:
+            await former.close()
+
+    async def _exchange(self) -> None:
+        assert self._connection
+        calls, self._queued = self._queued, []
+        self._work.clear()
         try:
-            return await connection.read_response()
-        except ResponseError as refusal:
-            self._refused_at = time.monotonic()
-            self._enter(RedisState.REFUSING, str(refusal))
-            return None
+            replies = await self._connection.execute([each for call in calls for each in call[0]])
+            remaining = map(self._unless_refused, replies)
+            for commands, future in calls:
+                own = list(itertools.islice(remaining, len(commands)))
+                if not future.done():
+                    future.set_result(own)
+        except CONNECTION_ERRORS as error:
+            _give_no_reply(calls)
+            self._enter(RedisState.DOWN, str(error) or "no answer in time")
+            await self._use(None)
+        except BaseException:
+            _give_no_reply(calls)
+            raise
+
+    def _unless_refused(self, reply: Any) -> Any:
+        if not isinstance(reply, ResponseError):
+            return reply
+        self._is_demoted |= isinstance(reply, ReadOnlyError)
+        self._refused_at = time.monotonic()
+        self._enter(RedisState.REFUSING, str(reply))
+        return None
 
     def _enter(self, state: RedisState, reason: str = "") -> None:
         before, self.state = self.state, state
@@ -131,3 +148,9 @@ class RedisLink:
             logger.warning("Redis refuses commands; new pins are lost until it accepts them: %s", reason)
         elif before is not None:
             logger.info("Redis is back")
+
+
+def _give_no_reply(calls: list[_Call]) -> None:
+    for _, future in calls:
+        if not future.done():
+            future.set_result(None)
