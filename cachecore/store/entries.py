@@ -1,15 +1,25 @@
 """Entries, sessions and owners in Redis, as the request path reads and writes them."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Generic
 
 import msgspec
+from msgspec.structs import replace
 
 from cachecore.keys import CacheKeys
-from cachecore.routing.entries import Entry, Match, Session
+from cachecore.routing.entries import Entry, Match, Session, Warmth
 from cachecore.store.layout import CACHE_ALIAS as CACHE_ALIAS
-from cachecore.store.layout import ENTRY_PREFIX, OWNER_PREFIX, SESSION_PREFIX, T, decode_stored
+from cachecore.store.layout import (
+    ENTRY_PREFIX,
+    OWNER_PREFIX,
+    SESSION_PREFIX,
+    STORED_APART,
+    T,
+    decode_stored,
+    metadata_key,
+)
 from cachecore.store.link import Command, Link
 
 OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
@@ -47,6 +57,7 @@ class EntryStore:
                 for at, value in zip(batch, stored, strict=True)
                 if value and (entry := decode_stored(_entry_decoder, value))
             ]
+            found = await self._with_metadata(found, keys)
             matches += found
             if any(map(suffices, found)):
                 break
@@ -64,8 +75,46 @@ class EntryStore:
         commands: list[Command] = []
         for digest, value, seconds in values:
             key = (self._entries if isinstance(value, Entry) else self._sessions) + digest
-            commands.append(("SET", key, msgspec.json.encode(value), "PX", max(math.ceil(seconds * 1000), 1)))
+            if isinstance(value, Entry) and any(warmth.metadata for warmth in value.warm):
+                # An entry can outlive an adapter's confirmation, and the metadata must not.
+                for each in value.warm:
+                    if each.metadata:
+                        lifetime = each.confirmed_until - time.time()
+                        commands.append(_set(self._metadata_key(digest, each), each.metadata.encode(), lifetime))
+                warm = tuple(replace(each, metadata=each.metadata and STORED_APART) for each in value.warm)
+                value = replace(value, warm=warm)
+            commands.append(_set(key, msgspec.json.encode(value), seconds))
         await self._link.write(commands)
+
+    async def _with_metadata(self, matches: list[Match], keys: CacheKeys) -> list[Match]:
+        """A confirmation whose metadata is gone counts as an ordinary pin."""
+        names = {
+            (match.position, warmth.upstream): self._metadata_key(keys.hash(match.position), warmth)
+            for match in matches
+            for warmth in match.entry.warm
+            if warmth.metadata == STORED_APART
+        }
+        if not names:
+            return matches
+        stored = dict(zip(names, await self._link.read(("MGET", *names.values())) or (), strict=False))
+
+        def completed(position: int, warmth: Warmth) -> Warmth:
+            if warmth.metadata != STORED_APART:
+                return warmth
+            metadata = stored.get((position, warmth.upstream))
+            return replace(warmth, metadata=metadata.decode()) if metadata else Warmth(warmth.upstream, warmth.expires)
+
+        return [
+            Match(at, size, replace(entry, warm=tuple(completed(at, warmth) for warmth in entry.warm)))
+            for at, size, entry in matches
+        ]
+
+    def _metadata_key(self, digest: str, warmth: Warmth) -> str:
+        return self._link.key_prefix + metadata_key(digest, warmth.upstream)
+
+
+def _set(key: str, value: bytes, seconds: float) -> Command:
+    return ("SET", key, value, "PX", max(math.ceil(seconds * 1000), 1))
 
 
 class OwnerCache(Generic[T]):
@@ -83,4 +132,4 @@ class OwnerCache(Generic[T]):
 
     async def write(self, owners: Mapping[str, T]) -> bool:
         values = ((self._prefix + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
-        return await self._link.write([("SET", key, value, "EX", OWNER_SECONDS) for key, value in values])
+        return await self._link.write([_set(key, value, OWNER_SECONDS) for key, value in values])

@@ -1,9 +1,10 @@
-"""Every key in Redis, and how its value is read. Values are JSON.
+"""Every key in Redis, and how its value is read. All values but the metadata are JSON.
 
-warmgate:VERSION:prefix:HASH     an Entry
-warmgate:VERSION:session:HASH    a Session
-warmgate:VERSION:owner:DIGEST    the owner of some stored state
-warmgate:VERSION:fleet           a hash with each worker's report on the upstreams
+warmgate:VERSION:prefix:HASH               an Entry
+warmgate:VERSION:metadata:HASH:UPSTREAM    an adapter's metadata for that entry, which expires by itself
+warmgate:VERSION:session:HASH              a Session
+warmgate:VERSION:owner:DIGEST              the owner of some stored state
+warmgate:VERSION:fleet                     a hash with each worker's report on the upstreams
 """
 
 from typing import TypeVar
@@ -19,8 +20,13 @@ ENTRY_PREFIX = "prefix:"
 SESSION_PREFIX = "session:"
 OWNER_PREFIX = "owner:"
 FLEET_KEY = "fleet"
+STORED_APART = ""  # An entry has this in place of metadata that is under a key of its own.
 
 T = TypeVar("T")
+
+
+def metadata_key(digest: str, upstream: str) -> str:
+    return f"metadata:{digest}:{upstream}"
 
 
 def decode_stored(decoder: "msgspec.json.Decoder[T]", stored: bytes | None) -> T | None:

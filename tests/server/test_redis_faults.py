@@ -6,6 +6,7 @@ import trustme
 from django_redis.cache import RedisCache
 
 from tests.harness.processes import RedisServer, unused_port, wait_for
+from tests.harness.provider import confirming
 from tests.harness.samples import CHAT, RESPONSES
 
 numbers = itertools.count()
@@ -65,3 +66,24 @@ def test_redis_may_need_tls_and_a_password(own_gateway, needs_redis, tmp_path):
         refused = own_gateway(REDIS_URL=f"rediss://:hidden@127.0.0.1:{port}/3?ssl_ca_certs={tmp_path}/ca.pem")
         assert not pins_hold(refused)
     assert ("Redis is down" in refused.gateway.log, "hidden" in refused.gateway.log) == (True, False)
+
+
+@pytest.mark.deployment(adapter=True)
+def test_an_adapters_metadata_leaves_redis_at_its_own_expiry_though_its_entry_stays(own_gateway, redis_server):
+    deployment, path = own_gateway(REDIS_URL=redis_server.url), "prefix.body.messages[1]"
+
+    def stored():
+        return b" ".join(filter(None, redis_server.client.mget(redis_server.client.keys())))
+
+    deployment.script("A", confirming(path, 600, "lasting-handle"))
+    deployment.script("B", confirming(path, 4, "brief-handle"))
+    for upstream in "AB":
+        deployment.turn(CHAT, force=upstream)
+    assert (b"brief-handle" in stored(), b"lasting-handle" in stored()) == (True, True)
+    wait_for(lambda: b"brief-handle" not in stored())
+    for upstream in "BA":
+        deployment.turn(CHAT, 2, force=upstream)
+    assert [visit.headers.get("x-dial-cache-extra-metadata") for visit in deployment.visits[2:]] == [
+        None,
+        "lasting-handle",
+    ]
