@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import multiprocessing
 import os
 import signal
@@ -15,6 +16,7 @@ _pages: Any = get_asgi_application()
 
 from django.conf import settings  # noqa: E402
 
+from gateway import logs  # noqa: E402
 from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
 from gateway.proxy.handler import handle, send_response  # noqa: E402
 from gateway.server.worker import STATUS_PAGES, Worker  # noqa: E402
@@ -55,6 +57,7 @@ async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
 
 async def _live(scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
+    logging.captureWarnings(True)  # Python would write them to standard error itself, and could block.
     async with Worker.running() as worker:
         scope["state"]["worker"] = worker
         _drain_on_sigterm(worker)
@@ -62,6 +65,8 @@ async def _live(scope: Scope, receive: Receive, send: Send) -> None:
         gc.freeze()  # Or every full collection would walk all of Django, and stall the streams.
         await send({"type": "lifespan.startup.complete"})
         await receive()
+    logs.stdout.flush()  # A worker that ends by its signal runs no exit handlers.
+    logs.stderr.flush()
     await send({"type": "lifespan.shutdown.complete"})
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
@@ -14,23 +15,36 @@ def configured_data_dir() -> Path:
     return Path(os.environ.get("WARMGATE_DATA_DIR") or user_data_path("warmgate")).expanduser().absolute()
 
 
-def create_private(folder: Path) -> Path:
+@contextlib.contextmanager
+def naming_failure(what: str) -> Iterator[None]:
+    """Turns an error of the file system into one line for the operator."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield
     except OSError as error:
-        raise ImproperlyConfigured(f"WARMGATE_DATA_DIR: cannot create {folder}: {error.strerror}.") from None
-    # A mounted volume may belong to another user, who then decides its mode.
-    with contextlib.suppress(PermissionError):
+        raise ImproperlyConfigured(f"{what}: {error.strerror}.") from None
+
+
+def create_private(folder: Path) -> Path:
+    with naming_failure(f"WARMGATE_DATA_DIR: cannot create {folder}"):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A mounted volume may be read-only, or belong to another user, who then decides its mode.
+    with contextlib.suppress(OSError):
         folder.chmod(0o700)
     return folder
 
 
+def require_writable(folder: Path) -> None:
+    with naming_failure(f"WARMGATE_DATA_DIR: cannot write to {folder}"), tempfile.TemporaryFile(dir=folder):
+        pass
+
+
 def generated_secret(path: Path) -> str:
     """The secret in this file, made on first use. Of processes that start together, one wins and all read it."""
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
-            draft.write(secrets.token_urlsafe(48))
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
-    return path.read_text().strip()
+    with naming_failure(f"WARMGATE_DATA_DIR: cannot keep the secret key in {path.parent}"):
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)
+        return path.read_text().strip()

@@ -49,6 +49,7 @@ def _database(url: str) -> dict[str, Any]:
     if database["ENGINE"] == sqlite["ENGINE"]:
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
+    database["DISABLE_SERVER_SIDE_CURSORS"] = True  # They outlive a transaction, which PgBouncer cannot follow.
     return database | {"OPTIONS": options | database.get("OPTIONS", {})}
 
 
@@ -69,8 +70,14 @@ LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, minimum=1)
 GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, minimum=0)
 DRAIN_SECONDS = _number("WARMGATE_DRAIN_SECONDS", 0, minimum=0)
 CLIENT_TIMEOUT_SECONDS = _number("WARMGATE_CLIENT_TIMEOUT_SECONDS", 10.0, minimum=0.1)
+BODY_BUDGET_MIB = _number("WARMGATE_BODY_BUDGET_MIB", 160, minimum=128)  # The largest body must fit.
+KEY_DIR = env.str("WARMGATE_KEY_DIR", "")
 UPSTREAM_CA_FILE = env.str("WARMGATE_UPSTREAM_CA_FILE", "")
 UPSTREAM_PROXY = env.str("WARMGATE_UPSTREAM_PROXY", "")
+NO_PROXY = env.str("NO_PROXY", "") or env.str("no_proxy", "")
+CORS_ORIGINS = [origin.rstrip("/").lower() for origin in _list("WARMGATE_CORS_ORIGINS")]
+if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", origin) for origin in CORS_ORIGINS):
+    raise ImproperlyConfigured("WARMGATE_CORS_ORIGINS must list origins, such as https://chat.example.com, or be *.")
 TRUSTED_PROXIES = _list("WARMGATE_TRUSTED_PROXIES") or ["127.0.0.1", "::1"]
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_list("WARMGATE_ALLOWED_HOSTS")]
@@ -176,15 +183,13 @@ SPECTACULAR_SETTINGS = {
     "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.generator.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
-    # The stock interceptor adds the admin's CSRF token, which the proxy would pass on to a provider.
-    "SWAGGER_UI_SETTINGS": "{deepLinking: true, requestInterceptor: request => request}",
 }
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"events": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "handlers": {"events": {"class": "gateway.logs.StderrHandler", "formatter": "plain"}},
     "root": {"handlers": ["events"], "level": "WARNING"},
     "loggers": {
         "cachecore": {"level": "INFO"},

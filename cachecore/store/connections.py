@@ -16,6 +16,7 @@ import msgspec
 import redis
 import redis.asyncio
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import SimpleLazyObject
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry as AsyncRetry
@@ -216,9 +217,16 @@ class ConnectionFactory:
     """django-redis's source of clients. Each page connects anew, so it never talks to a primary that was replaced."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        pass
+        self._opened = contextlib.ExitStack()
 
     def connect(self, url: str) -> Any:
+        """Like redis-py's plain client, the result connects at its first command."""
+        return SimpleLazyObject(lambda: self._opened.enter_context(contextlib.closing(self._open(url))))
+
+    def disconnect(self, client: Any) -> None:
+        self._opened.close()
+
+    def _open(self, url: str) -> Any:
         if named := Sentinels.named_in(url):
             with contextlib.closing(redis.Sentinel(named.addresses, sentinel_kwargs=named.options)) as sentinel:
                 url = named.url_of(*sentinel.discover_master(named.service))
@@ -229,9 +237,6 @@ class ConnectionFactory:
             return client
         client.close()
         return WholeCluster.from_url(url, **_options(TIMEOUT_SECONDS, Retry))
-
-    def disconnect(self, client: Any) -> None:
-        client.close()
 
 
 class WholeCluster(redis.RedisCluster):

@@ -22,6 +22,7 @@ class Journal:
         self._batch = self._empty_batch()
         self._has_records = asyncio.Event()
         self._writing = asyncio.Lock()
+        self._dropped = 0
 
     def add(self, section: Section[R], *records: R) -> None:
         self._batch[section] += records
@@ -37,7 +38,19 @@ class Journal:
         """Returns once all that was added before is in the database or the spool. Cancelling it loses nothing."""
         await asyncio.shield(self._write())
 
+    async def close(self) -> None:
+        await self.flush()
+        await self.empty_spool()
+        if lost := self._spool.batches_in_memory:
+            logger.error("Lost %d batches of ledger rows, which neither the database nor the disk would take", lost)
+
+    def take_dropped(self) -> int:
+        """Returns the number of records that were lost since the last call."""
+        dropped, self._dropped = self._dropped, 0
+        return dropped
+
     async def empty_spool(self) -> None:
+        await asyncio.to_thread(self._spool.tidy)
         with contextlib.suppress(DatabaseUnavailableError):
             for path in self._spool.waiting():
                 await self._database.run(partial(self._spool.store, path), WRITE_SECONDS)
@@ -54,7 +67,5 @@ class Journal:
             try:
                 await self._database.run(partial(store, batch), WRITE_SECONDS)
             except DatabaseUnavailableError:
-                try:
-                    await asyncio.to_thread(self._spool.put, batch)
-                except OSError as error:
-                    logger.error("Lost %d records: no database, and no spool: %s", sum(map(len, batch.values())), error)
+                if not await asyncio.to_thread(self._spool.put, batch):
+                    self._dropped += sum(map(len, batch.values()))

@@ -4,6 +4,7 @@ A spool file is a JSON object with `version` and a list of records for each sect
 new field with a default needs no new version. Files of version 1 have no `version`.
 """
 
+import contextlib
 import logging
 import os
 import time
@@ -19,6 +20,8 @@ from django.db import DataError, transaction
 logger = logging.getLogger(__name__)
 
 VERSION = 2
+MAX_BYTES_IN_MEMORY = 64 << 20
+STALE_DRAFT_SECONDS = 600
 
 R = TypeVar("R")
 
@@ -47,35 +50,76 @@ def store(batch: Batch, *, may_be_stored: bool = False) -> None:
 
 
 class Spool:
-    """Any worker that shares the folder may store its files."""
+    """Any worker that shares the folder may store its files. What the disk cannot take waits in memory."""
 
     def __init__(self, folder: Path, sections: Sequence[Section[Any]]) -> None:
         self.sections = sections  # All workers store them in this order, so that their transactions cannot deadlock.
         self._folder = folder
+        self._in_memory: dict[Path, bytes] = {}  # The content of each file that could not be written.
+        self._is_failing = False
 
-    def put(self, batch: Batch) -> None:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        draft = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex}.draft"
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode({"version": VERSION} | {each.name: batch[each] for each in batch}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(draft.with_suffix(".json"))
+    @property
+    def batches_in_memory(self) -> int:
+        return len(self._in_memory)
+
+    def put(self, batch: Batch) -> bool:
+        """Returns False if the batch is lost, because neither the disk nor memory has room."""
+        path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex}.json"
+        content = msgspec.json.encode({"version": VERSION} | {each.name: batch[each] for each in batch})
+        if self._write(path, content):
+            return True
+        if sum(map(len, list(self._in_memory.values()))) + len(content) > MAX_BYTES_IN_MEMORY:
+            return False
+        self._in_memory[path] = content
+        return True
+
+    def tidy(self) -> None:
+        """Moves batches from memory to disk, and deletes the drafts of workers that were killed while writing."""
+        for draft in self._folder.glob("*.draft"):
+            with contextlib.suppress(OSError):
+                if time.time() - draft.stat().st_mtime > STALE_DRAFT_SECONDS:
+                    draft.unlink()
+        for path, content in list(self._in_memory.items()):
+            if not self._write(path, content):
+                return
+            self._in_memory.pop(path, None)
 
     def waiting(self) -> list[Path]:
-        return sorted(self._folder.glob("*.json"))
+        return sorted([*self._in_memory, *self._folder.glob("*.json")])
 
     def store(self, path: Path) -> None:
         try:
-            document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+            document = msgspec.json.decode(self._in_memory.get(path) or path.read_bytes(), type=dict[str, Any])
             if document.get("version", 1) > VERSION:  # A newer Warmgate wrote it, and will store it.
                 return
             store({section: _records(section, document) for section in self.sections}, may_be_stored=True)
         except FileNotFoundError:  # Another worker stored it first.
             return
         except (ValueError, TypeError, DataError):  # It would fail for ever, and hold up the batches behind it.
-            logger.error("Cannot store the spooled records in %s", path.rename(path.with_suffix(".refused")))
-        path.unlink(missing_ok=True)
+            if path not in self._in_memory:  # Otherwise it is set aside once the disk has taken it.
+                logger.error("Cannot store the spooled records in %s", path.rename(path.with_suffix(".refused")))
+            return
+        if not self._in_memory.pop(path, None):
+            path.unlink(missing_ok=True)
+
+    def _write(self, path: Path, content: bytes) -> bool:
+        draft = path.with_suffix(".draft")
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            if not self._is_failing:
+                logger.error("Cannot write to %s; ledger rows wait in memory: %s", self._folder, error.strerror)
+            self._is_failing = True
+            return False
+        self._is_failing = False
+        return True
 
 
 def _records(section: Section[R], document: dict[str, Any]) -> list[R]:

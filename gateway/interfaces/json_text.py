@@ -13,9 +13,12 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 
+from gateway.interfaces.errors import too_large
+
 MAX_DEPTH = 256
 MAX_INLINE_VALUES = 40_000
 MAX_INLINE_MEMBERS = 1000
+MAX_MEMBERS = 100_000  # Each takes about 500 bytes.
 
 _SPACE = re.compile(r"[ \t\r\n]*[{:,]?[ \t\r\n]*")
 _MEMBER_NAME = re.compile(rb'[\s{,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')
@@ -132,15 +135,19 @@ def members(data: bytes, *, on_event_loop: bool = False) -> list[Member]:
     numbers = itertools.count(1)
 
     def read_name(_: type, text: str) -> _Name:
-        if on_event_loop and next(numbers) > MAX_INLINE_MEMBERS:  # A parsed document hides how often a name came.
+        number = next(numbers)  # A parsed document hides how often a name came.
+        if on_event_loop and number > MAX_INLINE_MEMBERS:
             raise NeedsSubprocess
+        if number > MAX_MEMBERS:
+            raise too_large(f"The body has more than {MAX_MEMBERS:,} fields at one level.")
         return _Name(text)
 
     try:
         found = msgspec.json.decode(data, type=_Members, dec_hook=read_name)
         return [Member(name.text, value) for name, value in found.items()]
     except msgspec.DecodeError:
-        return list(_scan_members(data.decode()))
+        numbers = itertools.count(1)
+        return [Member(read_name(str, name).text, value) for name, value in _scan_members(data.decode())]
 
 
 def join(parts: list[Member]) -> bytes:

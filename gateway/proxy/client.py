@@ -1,6 +1,7 @@
 """The client's side of one request: its headers and body coming in, the answer going out, and its leaving."""
 
 import asyncio
+import io
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -11,8 +12,9 @@ from cachecore.silence import SilenceTimeout
 from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
 from gateway.providers.headers import Headers
+from gateway.proxy.budget import BodyLease
 
-MAX_BODY_BYTES = 64 << 20
+MAX_BODY_BYTES = 128 << 20
 SLOWEST_BYTES_PER_SECOND = 4096
 LARGE_BODY_BYTES = 64 << 10
 
@@ -36,6 +38,7 @@ class Client:
         self.has_left = False
         self._receive = receive
         self._watcher: asyncio.Task[None] | None = None
+        self._lease: BodyLease | None = None
 
     async def read_body(self) -> bytes:
         """Decoded and within the limits. From then on, the client's leaving cancels the calling task."""
@@ -47,7 +50,7 @@ class Client:
                 await asyncio.sleep(0)
         coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
         try:
-            body = await self._read(Decompressor.for_header(coding))
+            body = await self._read(length, Decompressor.for_header(coding))
         except UnknownCodingError:
             message = f"Content-Encoding {quoted(coding)} is not supported. Use gzip, zstd or none."
             raise ProxyError(415, "unsupported_encoding", message) from None
@@ -75,40 +78,50 @@ class Client:
 
     def release_body(self) -> None:
         """No further attempt needs the request's body."""
+        if self._lease:
+            self._lease.release()
+
+    def limit_stalls(self, seconds: float) -> None:
+        """The client loses its connection if it takes nothing of the answer for this long."""
+        if connection := self.scope["state"]["connection"]():
+            connection.idle_seconds = seconds
 
     def close(self) -> None:
         self.stop_watching()
+        self.release_body()
+        if self.has_left and (connection := self.scope["state"]["connection"]()):
+            connection.abort()
 
     def stop_watching(self) -> None:
         if self._watcher:
             self._watcher.cancel()
 
-    async def _read(self, decompressor: Decompressor | None) -> bytes:
-        pieces: list[bytes] = []
-        received = size = 0
-        patience, began = settings.CLIENT_TIMEOUT_SECONDS, time.monotonic()
-        async with SilenceTimeout(patience) as silence:
-            while True:
+    async def _read(self, length: int, decompressor: Decompressor | None) -> bytes:
+        body = io.BytesIO()  # Unlike joining pieces, it never holds the body twice.
+        received, patience = 0, settings.CLIENT_TIMEOUT_SECONDS
+        lease = self._lease = BodyLease(0 if decompressor else length)
+        while True:
+            async with SilenceTimeout(patience):
                 message = await self._receive()
-                if message["type"] == "http.disconnect":
-                    self.has_left = True
-                    raise asyncio.CancelledError
-                received += len(message["body"])
-                for piece in decompressor.feed(message["body"]) if decompressor else (message["body"],):
-                    size += len(piece)
-                    if max(size, received) > MAX_BODY_BYTES:
-                        raise _over_limit()
-                    pieces.append(piece)
-                    if decompressor:
-                        await asyncio.sleep(0)  # One packet can expand to megabytes.
-                if not message["more_body"]:
-                    break
-                if time.monotonic() - began > patience + received / SLOWEST_BYTES_PER_SECOND:
-                    raise TimeoutError
-                silence.heard()
+            if message["type"] == "http.disconnect":
+                self.has_left = True
+                raise asyncio.CancelledError
+            received += len(message["body"])
+            for piece in decompressor.feed(message["body"]) if decompressor else (message["body"],):
+                size = body.tell() + len(piece)
+                if max(size, received) > MAX_BODY_BYTES:
+                    raise _over_limit()
+                await lease.grow(size)
+                body.write(piece)
+                if decompressor:
+                    await asyncio.sleep(0)  # One packet can expand to megabytes.
+            if not message["more_body"]:
+                break
+            if time.monotonic() - lease.began > patience + received / SLOWEST_BYTES_PER_SECOND:
+                raise TimeoutError
         if decompressor:
             decompressor.finish()
-        return b"".join(pieces)
+        return body.getvalue()
 
     async def _cancel_on_leaving(self, task: asyncio.Task[Any] | None) -> None:
         while (await self._receive())["type"] != "http.disconnect":

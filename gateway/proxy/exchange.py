@@ -68,6 +68,7 @@ class Exchange:
             self._client.raw_headers, demand.service.default_headers, has_body=bool(request.body.data)
         )
         plan = await self._resources.router.plan(demand)
+        self._client.limit_stalls(demand.service.timeouts.idle)
         self._attempts = Attempts(plan, self._resources.upstreams)
         try:
             answer = await self._attempts.run(Outgoing(self._address, headers, request))

@@ -18,6 +18,7 @@ BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 75  # Clients and load balancers keep theirs for less, so they are the ones to close.
 MAX_OPEN_FILES = 1 << 20
 WORKER_PING_SECONDS = 60
+SHARED_MEMORY = "/dev/shm"
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -54,7 +55,9 @@ def run(listener: socket.socket, workers: int) -> None:
     if workers == 1:
         Server(config).run([listener])
         return
-    with tempfile.TemporaryDirectory(prefix="warmgate-metrics-") as folder:
+    # The counters are mapped files, and on a full disk a write to one would kill its worker.
+    in_memory = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="warmgate-metrics-", dir=in_memory) as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         supervisor = _Supervisor(config, [listener])
         supervisor.run()

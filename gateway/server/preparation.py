@@ -2,25 +2,31 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
-from django.db import connection
+from django.db import connection, connections
 
+from gateway.data_dir import naming_failure, require_writable
 from models_config.file import ConfigError, import_file_if_changed
 from models_config.loading import load_snapshot
 
 ADMIN_NAME = "admin"
 LOCK_ID = int.from_bytes(b"warmgate")
+LOCK_POLL_SECONDS = 0.2
 
 
 def prepare(config_file: Path | None) -> None:
-    with _alone():
+    """Nodes that start together take turns."""
+    require_writable(settings.DATA_DIR)
+    with _postgres_lock() if connection.vendor == "postgresql" else _file_lock(), contextlib.closing(connection):
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
         load_snapshot()  # A secret key that cannot open what is stored stops the start here.
         if config_file:
@@ -30,16 +36,33 @@ def prepare(config_file: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def _alone() -> Iterator[None]:
-    """Nodes that start together take turns."""
-    with contextlib.closing(connection), contextlib.ExitStack() as held:
-        if connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_lock(%s)", [LOCK_ID])  # It is held until the connection closes.
-        else:
-            lock = held.enter_context(Path(f"{connection.settings_dict['NAME']}.lock").open("w"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+def _file_lock() -> Iterator[None]:
+    path = Path(f"{connection.settings_dict['NAME']}.lock")
+    with naming_failure(f"cannot write {path}"):
+        lock = path.open("w")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+@contextlib.contextmanager
+def _postgres_lock() -> Iterator[None]:
+    """Holds the lock in a transaction on a connection of its own, since PgBouncer keeps no session for us.
+
+    A node that waits keeps no transaction open, so that waiting nodes cannot use up PgBouncer's pool.
+    """
+    with contextlib.closing(connections.create_connection("default")) as holder, holder.cursor() as cursor:
+        for attempt in itertools.count():
+            cursor.execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0")
+            cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [LOCK_ID])
+            if cursor.fetchone()[0]:
+                break
+            cursor.execute("ROLLBACK")
+            if not attempt:
+                print("Waiting for another node to finish preparing the database.", flush=True)
+            time.sleep(LOCK_POLL_SECONDS)
+        yield
+        cursor.execute("ROLLBACK")
 
 
 def _import(config_file: Path) -> None:

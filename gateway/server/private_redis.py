@@ -21,6 +21,9 @@ from django.core.exceptions import ImproperlyConfigured
 
 SOCKET_NAME = "redis.sock"
 MAX_MEMORY = "512mb"
+MAX_FAKE_BYTES = 128 << 20
+FAKE_KEY_BYTES = 500  # fakeredis needs about this much for a key, besides its value.
+SWEEP_SECONDS = 2
 START_SECONDS = 30
 RESTART_SECONDS = 0.2
 
@@ -56,8 +59,25 @@ def keep_fake(folder: Path, parent_gone: threading.Event) -> None:
 
     server = PrivateServer(str(folder / SOCKET_NAME))  # type: ignore[arg-type]
     threading.Thread(target=server.serve_forever, args=[RESTART_SECONDS], daemon=True).start()
-    parent_gone.wait()
+    while not parent_gone.wait(SWEEP_SECONDS):
+        sweep(server.fake_server, MAX_FAKE_BYTES)
     server.shutdown()
+
+
+def sweep(server: Any, max_bytes: int) -> None:
+    """fakeredis frees an expired key only when it is asked for, and has no memory limit. The oldest keys go first."""
+    with server.lock:
+        server.remove_expired_keys()
+        database = server.dbs[0]
+        items = database._dict.copy()  # Reading each key through the public mapping would hold the lock for too long.
+    sizes = [FAKE_KEY_BYTES + sys.getsizeof(item.value) for item in items.values()]
+    excess = sum(sizes) - max_bytes
+    for key, size in zip(items, sizes, strict=True):
+        if excess <= 0:
+            break
+        with server.lock:
+            database.pop(key, None)
+        excess -= size
 
 
 def main(folder: Path, program: str | None) -> None:

@@ -1,30 +1,45 @@
-"""uvicorn's HTTP protocol, with limits on a request's head, and without its loss of a body after `Upgrade`."""
+"""uvicorn's HTTP protocol, with limits on slow clients, and without its loss of a body after `Upgrade`."""
 
 import asyncio
+import contextlib
+import socket
+import struct
 import sys
+import time
+import weakref
 
 import httptools
 from django.conf import settings
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 256 << 10
+STALL_CHECK_SECONDS = 0.5
+DEFAULT_IDLE_SECONDS = 60  # It applies to pages and to the gateway's own answers.
 HEAD_TIMEOUT_FACTOR = 3  # A head gets longer than a pause in a body, since some clients connect early.
 
 
 class GuardedProtocol(HttpToolsProtocol):
-    """Closes a connection that sends for too long with no request under way: a slow head, or a refused body."""
+    """Closes a connection that sends for too long with no request under way, or that does not read its answer.
 
+    The application finds a weak reference to it as `connection` in the scope's state.
+    """
+
+    idle_seconds: float = DEFAULT_IDLE_SECONDS
+    _unsent_bytes = 0
+    _progressed_at = 0.0
     _deadline: asyncio.TimerHandle | None = None
     _head_bytes: int | None = None
     _received = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        _open_connections.add(self)
         self._set_deadline()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._clear_deadline()
         super().connection_lost(exc)
+        _open_connections.discard(self)
 
     def data_received(self, data: bytes) -> None:
         self._received = data
@@ -40,11 +55,34 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._head_bytes = 0
         super().on_message_begin()
+        self.scope["state"]["connection"] = weakref.ref(self)
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         self._clear_deadline()
         super().on_headers_complete()
+
+    def resume_writing(self) -> None:
+        self._unsent_bytes = 0
+        super().resume_writing()
+
+    def abort(self) -> None:
+        """Resets the connection. An ordinary close would keep the socket and its buffers until the client reads."""
+        if self.cycle and self in _open_connections:
+            self.cycle.disconnected = True
+            linger_for_no_time = struct.pack("ii", 1, 0)
+            with contextlib.suppress(OSError, AttributeError):  # The socket may be closed already.
+                self.transport.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, linger_for_no_time
+                )
+            self.transport.abort()
+
+    def abort_if_stalled(self, now: float) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if not unsent or unsent != self._unsent_bytes:
+            self._unsent_bytes, self._progressed_at = unsent, now
+        elif now - self._progressed_at >= self.idle_seconds:
+            self.abort()
 
     def _should_upgrade(self) -> bool:
         """Takes over every offer to upgrade, since the parser would drop its body."""
@@ -69,3 +107,13 @@ class GuardedProtocol(HttpToolsProtocol):
         if self._deadline:
             self._deadline.cancel()
             self._deadline = None
+
+
+_open_connections: set[GuardedProtocol] = set()
+
+
+async def drop_stalled_readers() -> None:
+    """One sweep for all connections costs a request nothing, and also finds answers that the application has ended."""
+    now = time.monotonic()
+    for connection in list(_open_connections):
+        connection.abort_if_stalled(now)

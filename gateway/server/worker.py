@@ -11,13 +11,14 @@ from random import Random
 
 from django.conf import settings
 from django.http import HttpResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter
 
 from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
 from cachecore.store.entries import EntryStore
 from cachecore.store.fleet import SYNC_SECONDS, FleetSync
 from cachecore.store.link import RedisLink
+from gateway import logs
 from gateway.bindings.owners import OWNERS, Owners, outdated_bindings
 from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
 from gateway.db.spool import Spool
@@ -32,6 +33,7 @@ from gateway.proxy.exchange import Resources
 from gateway.proxy.parser import BodyParser
 from gateway.proxy.request import presented_keys
 from gateway.proxy.views import json_response
+from gateway.server.protocol import STALL_CHECK_SECONDS, drop_stalled_readers
 from models_config import revision
 from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
@@ -42,8 +44,11 @@ SECTIONS = (ROWS, ESTIMATES, OWNERS, BUCKETS)
 POLL_SECONDS = 0.5
 LOAD_SECONDS = 30
 FORGET_SECONDS = 30
+COUNT_SECONDS = 1
 LAST_ROWS_SECONDS = 3  # Requests that the end of the grace period cancelled get this long to write their rows.
 PRUNE_SECONDS = 600
+
+_dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics._registry)
 
 
 class LiveConfig:
@@ -110,6 +115,8 @@ class Worker:
             _repeat(self._share_spending, SHARE_SECONDS),
             _repeat(self._journal.empty_spool, SPOOL_CHECK_SECONDS),
             _repeat(self._forget_old_spending, FORGET_SECONDS),
+            _repeat(drop_stalled_readers, STALL_CHECK_SECONDS),
+            _repeat(self._count_dropped, COUNT_SECONDS),
             _repeat(partial(prune, self._writes), PRUNE_SECONDS),
         ]
 
@@ -120,13 +127,17 @@ class Worker:
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
-        await self._journal.flush()
-        await self._journal.empty_spool()
+        await self._journal.close()
         await self.resources.upstreams.close()
         self.resources.parser.close()
 
     async def _share_spending(self) -> None:
         await self.accounts.read_other_workers(self.config.snapshot)
+
+    async def _count_dropped(self) -> None:
+        _dropped.labels("stdout_lines").inc(logs.stdout.take_dropped())
+        _dropped.labels("stderr_lines").inc(logs.stderr.take_dropped())
+        _dropped.labels("ledger_records").inc(self._journal.take_dropped())
 
     async def _forget_old_spending(self) -> None:
         self.accounts.tally.forget_expired(time.time())

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import uuid
 from datetime import datetime
 from decimal import Decimal
@@ -140,3 +141,26 @@ def test_a_spool_file_of_a_newer_version_is_left_alone(tmp_path):
     (path := tmp_path / "0.json").write_text('{"version": 3, "rows": "in a new form"}')
     Spool(tmp_path, SECTIONS).store(path)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_batches_wait_in_bounded_memory_for_the_database_or_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.db.spool.MAX_BYTES_IN_MEMORY", 5000)
+    (folder := tmp_path / "spool").write_text("This file is in the folder's way.")
+    spool = Spool(folder, SECTIONS)
+    kept = sum(spool.put({ROWS: [row()]}) for _ in range(20))
+    assert 2 < kept == len(spool.waiting()) < 20
+    spool.store(spool.waiting()[0])
+    folder.unlink()
+    spool.tidy()
+    assert (len(usage()), len(list(folder.iterdir())), spool.batches_in_memory) == (1, kept - 1, 0)
+    for path in spool.waiting():
+        spool.store(path)
+    assert len(usage()) == kept
+
+
+def test_a_draft_is_deleted_once_no_worker_can_still_be_writing_it(tmp_path):
+    for name in ("old.draft", "new.draft"):
+        (tmp_path / name).touch()
+    os.utime(tmp_path / "old.draft", (0, 0))
+    Spool(tmp_path, SECTIONS).tidy()
+    assert [path.name for path in tmp_path.iterdir()] == ["new.draft"]

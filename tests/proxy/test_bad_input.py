@@ -9,7 +9,7 @@ from models_config.interfaces import Interface
 from tests.harness.gateway import KEY
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation
 
-OVER_LIMIT = (64 << 20) + 1
+OVER_LIMIT = (128 << 20) + 1
 
 
 def raw_exchange(gateway, data):
@@ -73,7 +73,7 @@ def test_a_compressed_body_is_decoded_within_the_limit(deployment, coding, pack)
         json.dumps({"model": deployment.name, "input": "x" * 1_000_000}).encode(),
         {"Content-Encoding": coding},
     )
-    bodies = [pack(body[:9]) + pack(body[9:]), pack(body)[:-4], b"plain", pack(b" " * (1 << 20)) * 65]
+    bodies = [pack(body[:9]) + pack(body[9:]), pack(body)[:-4], b"plain", pack(b" " * (1 << 20)) * 129]
     assert [deployment.send(RESPONSES, each, headers).status_code for each in bodies] == [200, 400, 400, 413]
     assert [(visit.body == body, visit.headers.get("content-encoding")) for visit in deployment.visits] == [
         (True, None)
@@ -91,7 +91,7 @@ def test_a_refusal_does_not_wait_for_the_body(gateway, key, length, status):
 
 
 def test_a_chunked_body_is_limited_too(gateway):
-    assert gateway.http.post(MESSAGES.route, content=(b" " * (1 << 20) for _ in range(65))).status_code == 413
+    assert gateway.http.post(MESSAGES.route, content=(b" " * (1 << 20) for _ in range(129))).status_code == 413
 
 
 def test_a_form_for_the_admin_is_limited_before_django_reads_it(gateway):

@@ -66,6 +66,8 @@ def test_workers_do_not_outlive_a_killed_supervisor(own_gateway):
         ({"DATABASE_URL": "mysql://user:hidden@host/db", "WARMGATE_SECRET_KEY": "k"}, "DATABASE_URL"),
         ({"REDIS_URL": "localhost:6379"}, "REDIS_URL"),
         ({"REDIS_URL": "redis://:hidden@127.0.0.1:port"}, "REDIS_URL"),
+        ({"REDIS_URL": "redis+sentinel://:hidden@127.0.0.1:26379"}, "REDIS_URL"),
+        ({"WARMGATE_ADMIN": "ture"}, "WARMGATE_ADMIN"),
         ({"WARMGATE_GRACE_SECONDS": "soon"}, "WARMGATE_GRACE_SECONDS"),
         ({"WARMGATE_UPSTREAM_CA_FILE": "missing.pem"}, "WARMGATE_UPSTREAM_CA_FILE"),
     ],
@@ -73,6 +75,13 @@ def test_workers_do_not_outlive_a_killed_supervisor(own_gateway):
 def test_a_bad_setting_is_named(tmp_path, settings, named):
     message = refusal(tmp_path, **settings)
     assert (named in message, "hidden" in message) == (True, False)
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="it needs a folder that even root cannot write to")
+@pytest.mark.parametrize("secret_key", [None, "given"])
+def test_a_read_only_data_folder_gets_one_line(tmp_path, secret_key):
+    message = refusal(tmp_path, WARMGATE_DATA_DIR="/proc/self", WARMGATE_SECRET_KEY=secret_key)
+    assert re.fullmatch(r"warmgate: WARMGATE_DATA_DIR: cannot .* /proc/self: .*\n", message)
 
 
 def test_a_busy_port_and_a_bad_file_are_named(tmp_path):

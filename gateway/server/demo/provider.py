@@ -17,7 +17,7 @@ from gateway.server.demo.replies import REPLIES, Reply
 from models_config.interfaces import Interface
 
 MISHAP_HEADER = "X-Simulate"
-MAX_BODY_BYTES = 65 << 20
+MAX_BODY_BYTES = 129 << 20
 MAX_STORED_RESPONSES = 10_000
 SECONDS_PER_EVENT = 0.004
 
