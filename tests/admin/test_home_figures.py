@@ -35,6 +35,7 @@ def record(count=1, ago=0, **fields):
         "cache_read_tokens": 80,
         "cost": Decimal("0.1"),
         "saved": Decimal("0.2"),
+        "routing_saved": Decimal("0.15"),
     } | fields
     rows = [Row(uuid.uuid4().hex, time.time(), "search", "openaiChatCompletions") for _ in range(count)]
     for row in rows:
@@ -100,9 +101,12 @@ def test_only_answered_requests_with_counts_make_the_hit_rate(home, period):
 @pytest.mark.parametrize("period", PERIODS)
 def test_money_is_summed_exactly_and_includes_broken_streams(home, period):
     record(2, ago=30)
-    record(1, outcome="broken")
-    total = home(period=period).context["total"]
-    assert (total.cost, total.saved) == (Decimal("0.3"), Decimal("0.6"))
+    record(1, outcome="broken", unconfirmed_cost=Decimal("0.07"))
+    page = home(period=period)
+    total = page.context["total"]
+    assert (total.cost, total.saved, total.routing_saved) == (Decimal("0.3"), Decimal("0.6"), Decimal("0.45"))
+    for words in ("<strong>$0.45</strong>", "$0.30 spent, and an estimated $0.07 more", "60% less", "saved $0.60"):
+        assert words in page.text
 
 
 def test_each_period_counts_its_own_time(home):
@@ -188,8 +192,8 @@ def test_only_all_is_100_percent_and_only_none_is_0(share, text):
 
 
 def test_a_loss_is_drawn_below_zero(home):
-    record(ago=2 * MINUTE, saved=Decimal("-0.0004"))
-    record(saved=Decimal("0.0001"))
+    record(ago=2 * MINUTE, routing_saved=Decimal("-0.0004"))
+    record(routing_saved=Decimal("0.0001"))
     page = home(period="1h")
     loss, gain = page.context["saved_chart"].columns
     assert loss.is_negative

@@ -139,7 +139,7 @@ def test_a_rare_filter_searches_one_stretch_at_a_time(monkeypatch):
 
 def test_every_cause_and_route_has_its_own_words():
     rows = [Request(outcome="answered", operation="chat", cause=cause, changed_node="tools") for cause in Cause]
-    told = {row.cause: story.verdicts(row)[0] for row in rows}
+    told = {row.cause: story.findings(row)[0] for row in rows}
     assert len(set(told.values())) == len(Cause)
     assert [cause for cause, verdict in told.items() if not verdict.advice] == [Cause.HIT]
     assert told[Cause.CHANGED].headline == "Not cached: “tools” changed"
@@ -155,7 +155,7 @@ def test_every_cause_and_route_has_its_own_words():
     ],
 )
 def test_a_request_without_a_full_answer_says_so_first(outcome, operation, cause, headlines):
-    told = story.verdicts(Request(outcome=outcome, operation=operation, cause=cause, status=502))
+    told = story.findings(Request(outcome=outcome, operation=operation, cause=cause, status=502))
     assert [verdict.headline for verdict in told] == headlines
 
 

@@ -1,6 +1,7 @@
 """The filters of the request list, and the ways in which people write a time."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
@@ -12,7 +13,8 @@ from django.utils.dateparse import parse_datetime
 from cachecore.admin.forms import FilterForm
 from cachecore.routing.causes import Cause
 from gateway.ledger.admin.search import Search
-from gateway.ledger.rows import Outcome
+from gateway.ledger.rows import MAX_USER_LENGTH, Outcome
+from models_config.models import ClientKey
 
 ANY_MISS = "miss"
 MISSES = [cause for cause in Cause if cause not in (Cause.HIT, Cause.UNKNOWN)]
@@ -68,8 +70,21 @@ class RequestFilterForm(FilterForm):
         required=False, choices=[("", "All"), (ANY_MISS, "any miss"), *((each.value, each.value) for each in Cause)]
     )
     outcome = forms.ChoiceField(required=False, choices=[("", "All"), *((each.value, each.value) for each in Outcome)])
+    key = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1, widget=forms.Select)
+    user = forms.CharField(required=False, max_length=MAX_USER_LENGTH)
     since = TimeField(label="Since (UTC)", required=False)
     before = TimeField(label="Before (UTC)", required=False)
+
+    def __init__(self, query: Mapping[str, Any]) -> None:
+        super().__init__(query)
+        keys = ClientKey.objects.order_by("project", "label")
+        if project := self.cleaned_data.get("project"):
+            keys = keys.filter(project=project)
+        listed = keys.values_list("pk", "project", "label")
+        labels = {pk: f"{project}: {label or 'no label'} (number {pk})" for pk, project, label in listed}
+        if chosen := self.cleaned_data.get("key"):
+            labels.setdefault(chosen, f"Number {chosen}")
+        self.fields["key"].widget.choices = [("", "All"), *labels.items()]
 
     def clean(self) -> None:
         super().clean()
@@ -80,6 +95,8 @@ class RequestFilterForm(FilterForm):
     def search(self) -> Search:
         wanted = {name: value for name, value in self.cleaned_data.items() if value}
         bounds = {"time__gte": wanted.pop("since", None), "time__lt": wanted.pop("before", None)}
+        if "key" in wanted:
+            wanted["key_id"] = wanted.pop("key")
         if wanted.get("cause") == ANY_MISS:
             del wanted["cause"]
             wanted["cause__in"] = MISSES

@@ -44,6 +44,7 @@ class RequestAdmin(PagesAdmin):
                 "totals": totals,
                 "total_percent": totals and story.cached_percent(totals),
                 "total_cost": totals and story.dollars(totals.cost),
+                "total_estimate": totals and story.dollars(totals.unconfirmed_cost),
                 "max_searched": MAX_ROWS_SEARCHED,
             }
         return self.show(request, "list", context)
@@ -65,11 +66,15 @@ class RequestAdmin(PagesAdmin):
             "row": row,
             "interface": interface_label(row.interface),
             "operation": row.operation.replace("_", " "),
-            "verdicts": story.verdicts(row),
+            "findings": story.findings(row),
+            "failure": story.last_failure(row),
+            "attempts": story.attempts(row),
+            "waits": story.waits(row),
             "route": story.route_story(row),
             "percent": story.cached_percent(row),
             "cost": story.dollars(row.cost),
             "saved": story.dollars(row.saved),
+            "routing_saved": story.dollars(row.routing_saved),
             "estimated_cost": story.dollars(row.estimated_cost),
         }
         return self.show(request, "story", context)

@@ -37,6 +37,7 @@ class Totals(NamedTuple):
     input_tokens: int | None
     cache_read_tokens: int | None
     cost: Decimal | None
+    unconfirmed_cost: Decimal | None
     back_to: datetime | None  # It is set if the period has older rows, which were not searched.
 
 
@@ -61,10 +62,9 @@ class Search:
         rows = Request.objects.filter(self.period)
         horizon = _horizon(rows)
         matching = (rows.filter(time__gte=horizon) if horizon else rows).filter(self.wanted)
-        sums = matching.aggregate(
-            count=Count("time"), input=Sum("input_tokens"), read=Sum("cache_read_tokens"), spent=MoneySum("cost")
-        )
-        return Totals(sums["count"], sums["input"], sums["read"], sums["spent"], horizon)
+        tokens, money = map(Sum, ("input_tokens", "cache_read_tokens")), map(MoneySum, ("cost", "unconfirmed_cost"))
+        requests, inputs, read, cost, unconfirmed = matching.aggregate(Count("time"), *tokens, *money).values()
+        return Totals(requests, inputs, read, cost, unconfirmed, horizon)
 
     def _cursor_above(self, cursor: datetime) -> datetime | None:
         above = Request.objects.filter(self.period, time__gte=cursor).order_by("time")

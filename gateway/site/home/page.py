@@ -30,9 +30,12 @@ from models_config.models import ClientKey, Deployment, Upstream
 MEANINGS = {
     Cause.NEW: "Most of the prompt had not been seen before, as on a first turn.",
     Cause.EXPIRED: "The prompt was known, but came back after its cache lifetime.",
-    Cause.CHANGED: "The client changed an early part of the prompt, such as a tool or a date.",
-    Cause.UNMARKED: "The provider caches only up to a marker, and the client sent none.",
-    Cause.FAILOVER: "Its warm upstream failed or was out of service, so another answered.",
+    Cause.CHANGED: "An early part of the prompt changed, or a setting that splits the cache.",
+    Cause.UNMARKED: "The provider caches only up to a marker, and it was missing or too early.",
+    Cause.SHORT: "The prompt was below the provider's minimum for caching.",
+    Cause.FORCED: "The client chose an upstream that did not have the prompt.",
+    Cause.UNROUTED: "Pinning is off, Redis was down, or the pin ended too early.",
+    Cause.FAILOVER: "Its warm upstream failed, had no room or was out of service.",
     Cause.SPREAD: "A much-shared prefix was copied to another upstream to even the load.",
     Cause.PROVIDER: "It went to its warm upstream, and the provider missed all the same.",
 }
@@ -142,8 +145,8 @@ def _saved_chart(traffic: Traffic, period: Period) -> Chart:
     points = [
         Point(
             f"{start:{period.time_format}}",
-            float(each.saved) if each.cost or each.saved else None,
-            f"{dollars(each.saved)} saved, {dollars(each.cost)} spent",
+            float(each.routing_saved) if each.is_priced else None,
+            f"{dollars(each.routing_saved)} saved, {dollars(each.cost)} spent",
         )
         for start, each in traffic.slices.items()
     ]

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import msgspec
 from django.conf import settings
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 
@@ -14,7 +15,7 @@ from cachecore.routing.causes import Cause
 from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.money import MoneySum
 from gateway.ledger.reports import Selection
-from gateway.ledger.rows import Outcome
+from gateway.ledger.rows import Attempt, Outcome
 from gateway.ledger.storing import MODEL_RUNS
 from gateway.site.home.periods import HOUR, USUAL_PERIOD, Period, round_down, shortest_reaching
 
@@ -38,6 +39,8 @@ class Group(NamedTuple):
     cache_read_tokens: int | None = None
     cost: Decimal | None = None
     saved: Decimal | None = None
+    routing_saved: Decimal | None = None
+    unconfirmed_cost: Decimal | None = None
     failed_attempts: int = 0
 
 
@@ -49,6 +52,8 @@ class Figures:
     cache_read_tokens: int = 0
     cost: Decimal = Decimal(0)
     saved: Decimal = Decimal(0)
+    routing_saved: Decimal = Decimal(0)
+    unconfirmed_cost: Decimal = Decimal(0)  # What estimates add to the cost.
     failed_attempts: int = 0
 
     def add(self, group: Group) -> None:
@@ -56,6 +61,8 @@ class Figures:
         self.failed_attempts += group.failed_attempts
         self.cost += group.cost or 0
         self.saved += group.saved or 0
+        self.routing_saved += group.routing_saved or 0
+        self.unconfirmed_cost += group.unconfirmed_cost or 0
         if group.outcome == Outcome.ANSWERED:
             self.causes[group.cause] += group.requests
             if group.cause != Cause.UNKNOWN:
@@ -88,9 +95,13 @@ class Figures:
         return self.cache_read_tokens / self.input_tokens if self.input_tokens else None
 
     @property
-    def saved_share(self) -> float | None:
-        uncached = self.cost + self.saved
-        return float(self.saved / uncached) if uncached else None
+    def is_priced(self) -> bool:
+        return bool(self.cost or self.saved or self.unconfirmed_cost)
+
+    @property
+    def routing_saved_share(self) -> float | None:
+        at_random = self.cost + self.routing_saved
+        return float(self.routing_saved / at_random) if at_random else None
 
 
 @dataclass
@@ -169,7 +180,8 @@ def _cut(selection: Selection) -> datetime | None:
 
 
 def _groups_of_totals(selection: Selection) -> Iterator[Group]:
-    yield from _sums(HourlyTotal.objects.filter(selection.condition("hour")), Sum("requests"))
+    totals = HourlyTotal.objects.filter(selection.condition("hour"))
+    return _sums(totals, Sum("requests"), sum_failed=Sum("failed_attempts"))
 
 
 def _groups_of_rows(selection: Selection) -> Iterator[Group]:
@@ -177,20 +189,23 @@ def _groups_of_rows(selection: Selection) -> Iterator[Group]:
     yield from _sums(rows, Count("time", filter=_RUNS_MODEL))
     troubled = rows.filter(_RUNS_MODEL, Q(attempts__gt=1) | Q(outcome__in=(Outcome.FAILED, Outcome.BROKEN)))
     failures = Counter(
-        (deployment, attempt["upstream"])
+        (deployment, attempt.upstream)
         for deployment, attempts in troubled.values_list("deployment", "attempt_log").iterator()
-        for attempt in attempts
-        if attempt["problem"] or (attempt["status"] or 0) >= 400
+        for attempt in msgspec.convert(attempts, list[Attempt])
+        if attempt.has_failed
     )
     yield from (Group(*upstream, failed_attempts=count) for upstream, count in failures.items())
 
 
-def _sums(rows: QuerySet[Any], requests: Sum | Count) -> Iterator[Group]:
+def _sums(rows: QuerySet[Any], requests: Sum | Count, **further_sums: Sum) -> Iterator[Group]:
     groups = rows.values_list("deployment", "upstream", "outcome", "cause").annotate(
         sum_requests=requests,
         sum_input=Sum("input_tokens"),
         sum_read=Sum("cache_read_tokens"),
         sum_cost=MoneySum("cost"),
         sum_saved=MoneySum("saved"),
+        sum_routing_saved=MoneySum("routing_saved"),
+        sum_unconfirmed=MoneySum("unconfirmed_cost"),
+        **further_sums,
     )
     return (Group(*row) for row in groups)

@@ -78,7 +78,7 @@ def test_one_miss_in_301_is_not_rounded_away(page):
     expect(page.locator("#hit-rate strong")).to_have_text("99.7%")
 
 
-@pytest.mark.parametrize("period", ["5m"])
+@pytest.mark.parametrize("period", ["5m", "24h"])
 def test_an_upstream_that_fails_every_request_is_red_and_shows_its_failures(page, period):
     page.goto(f"/admin/?deployment=failing&period={period}")
     expect(page.locator(".upstream .state.bad")).to_have_text("Failed 4 of 4 recent calls")
