@@ -62,8 +62,9 @@ class Search:
         rows = Request.objects.filter(self.period)
         horizon = _horizon(rows)
         matching = (rows.filter(time__gte=horizon) if horizon else rows).filter(self.wanted)
-        tokens, money = map(Sum, ("input_tokens", "cache_read_tokens")), map(MoneySum, ("cost", "unconfirmed_cost"))
-        requests, inputs, read, cost, unconfirmed = matching.aggregate(Count("time"), *tokens, *money).values()
+        requests, inputs, read, cost, unconfirmed = matching.aggregate(
+            Count("time"), Sum("input_tokens"), Sum("cache_read_tokens"), MoneySum("cost"), MoneySum("unconfirmed_cost")
+        ).values()
         return Totals(requests, inputs, read, cost, unconfirmed, horizon)
 
     def _cursor_above(self, cursor: datetime) -> datetime | None:

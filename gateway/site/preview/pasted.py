@@ -4,14 +4,12 @@ import ast
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from models_config.interfaces import Interface, Node
 
-MAX_STARTS_TRIED = 20
-MAX_WRAPPERS = 4
+MAX_STARTS_TRIED = 30  # This is for the whole text, with all that is quoted inside it.
 MAX_PYTHON_CHARACTERS = 2 << 20  # Python's parser is slow, and stalls the worker's streams while it runs.
 
 _SHELL_PIECE = r"""\$'(?:[^'\\]++|\\.)*+'|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.|[^\s'"\\]"""
@@ -59,30 +57,30 @@ class Pasted(NamedTuple):
 def read_pasted(text: str) -> Pasted:
     """Text that holds no request is returned as it is, so that the gateway can say what is wrong with it."""
     try:
-        if found := _find(text.removeprefix("\ufeff"), MAX_WRAPPERS):
+        if found := _find(text.removeprefix("\ufeff"), iter(range(MAX_STARTS_TRIED))):
             return found
     except RecursionError:
         pass
     return Pasted(text.encode(), {})
 
 
-def _find(text: str, wrappers: int) -> Pasted | None:
-    for value, start, end in _values_in(text):
-        if found := _request_in(value, wrappers):
+def _find(text: str, tries: Iterator[int]) -> Pasted | None:
+    for value, start, end in _values_in(text, tries):
+        if found := _request_in(value, tries):
             around = f"{text[:start][-2000:]} {text[end:][:2000]} {found.surroundings}"
             return found._replace(surroundings=around)
     return None
 
 
-def _request_in(value: object, wrappers: int) -> Pasted | None:
+def _request_in(value: object, tries: Iterator[int]) -> Pasted | None:
     if isinstance(value, str):
-        return _find(value, wrappers - 1) if wrappers and "{" in value else None
+        return _find(value, tries) if "{" in value else None
     if not isinstance(value, dict):
         return None
     if _is_request(value):
         return Pasted(json.dumps(value, separators=(",", ":")).encode(), value)
-    for inner in islice(value.values(), 100) if wrappers else ():
-        if found := _request_in(inner, wrappers - 1):
+    for inner in value.values():
+        if found := _request_in(inner, tries):
             url = next((str(value[name]) for name in ("url", "path") if name in value), "")
             return found._replace(surroundings=f"{url} {found.surroundings}")
     return None
@@ -94,14 +92,12 @@ def _is_request(value: dict[Any, Any]) -> bool:
     return has_prompt and "type" not in value
 
 
-def _values_in(text: str) -> Iterator[tuple[object, int, int]]:
+def _values_in(text: str, tries: Iterator[int]) -> Iterator[tuple[object, int, int]]:
     """Yields the values that the text spells, each with its start and end."""
     if (data := _CURL_DATA.search(text)) and "curl" in text[: data.start()].partition("{")[0]:
         yield re.sub(_SHELL_PIECE, _unquote_shell, data[1], flags=re.S), data.start(), data.end()
     position = 0
-    for _ in range(MAX_STARTS_TRIED):
-        if not (start := _START.search(text, position)):
-            return
+    while (start := _START.search(text, position)) and next(tries, None) is not None:
         try:
             value, end = _value_at(text, start.start())
         except (ValueError, SyntaxError, TypeError, MemoryError):
