@@ -63,7 +63,7 @@ class ShownWarmth(NamedTuple):
     @classmethod
     def of(cls, warmth: Warmth, now: float) -> "ShownWarmth":
         confirmation = time_left(warmth.confirmed_until, now) if warmth.confirmed_until else ""
-        has_metadata = bool(warmth.metadata) and warmth.confirmed_until > now
+        has_metadata = warmth.metadata is not None and warmth.confirmed_until > now
         return cls(warmth.upstream, warmth.expires > now, time_left(warmth.expires, now), confirmation, has_metadata)
 
 

@@ -1,6 +1,5 @@
 """The entries in Redis, as the admin reads and flushes them: in small batches, and for a bounded time."""
 
-import math
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from redis.exceptions import RedisError, ResponseError
 from cachecore.routing.entries import Entry, Session
 from cachecore.routing.fleet import Observation
 from cachecore.store.fleet import observations_in
-from cachecore.store.layout import CACHE_ALIAS, ENTRY_PREFIX, FLEET_KEY, KEY_PREFIX, SESSION_PREFIX, T
+from cachecore.store.layout import CACHE_ALIAS, ENTRY_PREFIX, FLEET_KEY, KEY_PREFIX, SESSION_PREFIX, T, metadata_key
 from cachecore.store.scope import Scope
 
 HASH_PATTERN = "[0-9a-f]{64}"
@@ -74,21 +73,29 @@ class Catalog:
         return cursor, [found[1].decode() for found in map(_ENTRY_KEY.fullmatch, keys) if found], len(keys)
 
     def remove(self, hashes: Sequence[str]) -> int:
+        self._remove_metadata(self.read(hashes))
         return int(self._cache.delete_many([ENTRY_PREFIX + each for each in hashes]))
 
     def remove_upstream(self, entries: dict[str, Entry], upstream: str) -> int:
         """Like a pin, this takes no lock: a race may lose a hint."""
-        now, pipeline = time.time(), self._redis.pipeline(transaction=False)
+        self._remove_metadata(entries, upstream)
+        pipeline = self._redis.pipeline(transaction=False)
         for digest, entry in entries.items():
             rest = replace(entry, warm=tuple(warmth for warmth in entry.warm if warmth.upstream != upstream))
             key, value = KEY_PREFIX + ENTRY_PREFIX + digest, msgspec.json.encode(rest)
             if not rest.warm:
                 self._cache.delete(ENTRY_PREFIX + digest, client=pipeline)
-            elif any(warmth.metadata for warmth in rest.warm):  # It must not stay for the flushed upstream's time.
-                pipeline.set(key, value, xx=True, px=max(math.ceil((rest.expires - now) * 1000), 1))
             else:
                 pipeline.set(key, value, xx=True, keepttl=True)
         return sum(map(bool, pipeline.execute()))
+
+    def _remove_metadata(self, entries: dict[str, Entry], upstream: str | None = None) -> None:
+        self._cache.delete_many(
+            metadata_key(digest, warmth.upstream)
+            for digest, entry in entries.items()
+            for warmth in entry.warm
+            if warmth.metadata is not None and upstream in (None, warmth.upstream)
+        )
 
 
 class Walk:

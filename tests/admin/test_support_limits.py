@@ -11,12 +11,14 @@ from django.test import Client
 
 from cachecore.admin import entries
 from cachecore.routing.causes import Cause
+from cachecore.routing.entries import Warmth
 from cachecore.routing.placement import RouteKind
 from cachecore.store.catalog import Walk
+from cachecore.store.layout import STORED_APART, metadata_key
 from cachecore.store.scope import Scope
 from gateway.ledger.admin import search, story
 from gateway.ledger.models import Request
-from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk, warmth
+from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -68,12 +70,15 @@ def test_a_long_flush_pauses_and_goes_on_after_another_confirmation(desk, staff_
     assert "needs another confirmation" in LogEntry.objects.earliest("pk").change_message
 
 
-def test_metadata_does_not_stay_for_the_time_of_a_flushed_upstream(desk):
-    with_metadata = desk.store(warmth(EAST, 7000), warmth(WEST, 60, "name"))
-    without = desk.store(warmth(EAST, 7000), warmth(WEST, 60))
+def test_a_flush_takes_the_metadata_of_what_it_flushes(desk):
+    digest = desk.store(*(Warmth(each, 4e9, 4e9, STORED_APART) for each in (EAST, WEST)))
+    east, west = (PREFIX + metadata_key(digest, each) for each in (EAST, WEST))
+    desk.redis.mset({east: "name", west: "name"})
     Walk(Scope(upstream=EAST), 60).flush()
-    assert desk.stored()[with_metadata]["warm"][0]["metadata"] == "name"
-    assert 0 < desk.redis.ttl(f"{PREFIX}prefix:{with_metadata}") <= 60 < desk.redis.ttl(f"{PREFIX}prefix:{without}")
+    assert desk.redis.mget(east, west) == [None, b"name"]
+    assert desk.redis.ttl(f"{PREFIX}prefix:{digest}") > 7000
+    Walk(Scope(), 60).flush()
+    assert desk.redis.dbsize() == 0
 
 
 def test_an_unreadable_value_is_not_listed_and_goes_with_a_flush_of_all(desk):
