@@ -194,8 +194,12 @@ class ResponsesRequest(RequestShape):
         return item
 
 
+class EmbeddingsRequest(RequestShape):
+    interface = Interface.EMBEDDINGS
+
+
 SHAPES: dict[Interface, type[RequestShape]] = {
-    shape.interface: shape for shape in (ChatRequest, MessagesRequest, ResponsesRequest)
+    shape.interface: shape for shape in (ChatRequest, MessagesRequest, ResponsesRequest, EmbeddingsRequest)
 }
 
 

@@ -10,13 +10,26 @@ from models_config.snapshot import Adapter, Format
 _VERSIONED_ROOT = re.compile(r"/v\d+((alpha|beta)\d*)?(/openai)?$")
 
 
+def lists(deployment: Deployment, interface: Interface) -> bool:
+    return interface in (Interface.conversational() if deployment.interfaces is None else deployment.interfaces)
+
+
+def main_interface(deployment: Deployment) -> Interface:
+    """The one that the model's `endpoint` and `defaults` are for. An embedding model is one that lists nothing else."""
+    is_embedding_model = list(deployment.interfaces or ()) == [Interface.EMBEDDINGS]
+    is_for_chat = urlsplit(deployment.endpoint).path.rstrip("/").endswith(_tail(Interface.CHAT))
+    return Interface.EMBEDDINGS if is_embedding_model and not is_for_chat else Interface.CHAT
+
+
 def adapter_for(deployment: Deployment, interface: Interface) -> Adapter | None:
     """None if the deployment names no adapter for this interface."""
     listed = (deployment.interfaces or {}).get(interface)
     options = listed or {}
-    complete = {Interface.CHAT: deployment.endpoint, Interface.RESPONSES: deployment.responses_endpoint}.get(interface)
-    base = options.get("baseUrl") or deployment.base_url
-    if base and (listed is not None or (deployment.interfaces is None and not complete)):
+    urls = {main_interface(deployment): deployment.endpoint, Interface.RESPONSES: deployment.responses_endpoint}
+    complete, base = urls.get(interface), options.get("baseUrl") or deployment.base_url
+    if complete and interface is Interface.EMBEDDINGS:  # `type: embedding` listed it, and the operator did not.
+        base = options.get("baseUrl", "")
+    if base and lists(deployment, interface) and (listed is not None or not complete):
         return Adapter(base, "", options.get("overridePaths", {}))
     return Adapter("", complete, {}) if complete else None
 

@@ -48,6 +48,7 @@ class Interface(StrEnum):
         "anthropicMessages", "Messages", "Anthropic, Claude Code",
         "/anthropic", "/v1/messages", (Node.TOOLS, Node.SYSTEM, Node.MESSAGES), 600,
     )  # fmt: skip
+    EMBEDDINGS = "openaiEmbeddings", "Embeddings", "OpenAI, LangChain", "/openai", "/v1/embeddings", (), 0
 
     def __new__(cls, value: str, *row: Any) -> Self:
         member = str.__new__(cls, value)
@@ -55,6 +56,11 @@ class Interface(StrEnum):
         member.label, member.clients, prefix, member.route, member.node_order, member.default_pin_seconds = row
         member.prefixed_route = prefix + member.route
         return member
+
+    @classmethod
+    def conversational(cls) -> list[Self]:
+        """Those with a prompt that can be cached. A deployment that lists no interfaces serves these."""
+        return [interface for interface in cls if interface.node_order]
 
     @cached_property
     def main_operation(self) -> "Operation":
@@ -84,9 +90,14 @@ class Operation(StrEnum):
     )  # fmt: skip
     CREATE_MESSAGE = "postAnthropicMessages", Interface.MESSAGES, True, "", "create_message"
     COUNT_TOKENS = "postAnthropicMessagesCountTokens", Interface.MESSAGES, False, "/count_tokens", "count_tokens"
+    EMBED = "postAzureOpenaiEmbeddings", Interface.EMBEDDINGS, True, "", "embeddings"
 
     def __new__(cls, value: str, *row: Any) -> Self:
         member = str.__new__(cls, value)
         member._value_ = value
         member.interface, member.runs_model, member.tail, member.ledger_name = row
         return member
+
+    @cached_property
+    def counts_tokens(self) -> bool:
+        return self in (Operation.COUNT_TOKENS, Operation.COUNT_INPUT_TOKENS)

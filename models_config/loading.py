@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from models_config import hiding, revision
 from models_config.callers import load_callers
-from models_config.endpoints import adapter_for, provider_url
+from models_config.endpoints import adapter_for, lists, main_interface, provider_url
 from models_config.interfaces import Interface
 from models_config.models import Deployment, Installation, Secret, Upstream
 from models_config.prices import parse_prices
@@ -60,8 +60,7 @@ def _service(
 ) -> Service | None:
     direct = not deployment.uses_adapter
     adapter = adapter_for(deployment, interface)
-    offered = deployment.interfaces is None or interface in deployment.interfaces
-    if not (offered if direct else adapter):
+    if not (lists(deployment, interface) if direct else adapter):
         return None
     targets = tuple(_target(upstream, interface, installation, direct) for upstream in upstreams)
     if direct:
@@ -96,7 +95,7 @@ def _service(
 def _body_rules(deployment: Deployment, interface: Interface, direct: bool) -> BodyRules:
     options = (deployment.interfaces or {}).get(interface, {})
     features = options.get("features", {})
-    defaults = {Interface.CHAT: deployment.defaults, Interface.RESPONSES: deployment.responses_defaults}
+    defaults = {main_interface(deployment): deployment.defaults, Interface.RESPONSES: deployment.responses_defaults}
     return BodyRules(
         model=deployment.override_name or (deployment.name if direct else None),
         defaults=options.get("defaults") or defaults.get(interface, {}),

@@ -45,7 +45,7 @@ class Clients:
             await asyncio.sleep(0.3)
 
     async def converse(self, number):
-        rng, interface = random.Random(number), list(Interface)[number % 3]
+        rng, interface = random.Random(number), Interface.conversational()[number % 3]
         keeps_state, previous, turn = interface is RESPONSES and number % 2, None, 0
         home = None
         while not self.is_over:
@@ -70,7 +70,9 @@ class Clients:
     async def send_poison(self):
         """Another project's client sends requests that every upstream fails, each three times as an SDK would."""
         rng = random.Random("poison")
-        for number, (poison, interface) in enumerate(itertools.cycle(itertools.product(POISONS, Interface))):
+        for number, (poison, interface) in enumerate(
+            itertools.cycle(itertools.product(POISONS, Interface.conversational()))
+        ):
             body = conversation(interface, 1, f"poison {number}", model=DEPLOYMENT, stream=True)
             headers = bearer(OTHER_KEY) | {"x-tag": "poison", "x-poison": poison}
             for _ in range(MAX_SENDS):

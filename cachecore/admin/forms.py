@@ -10,7 +10,7 @@ from cachecore.store.scope import Scope
 from models_config.interfaces import Interface
 from models_config.models import NAME_LENGTH, ClientKey, Deployment, Upstream
 
-INTERFACES = [(interface.value, interface.label) for interface in Interface]
+INTERFACES = [(interface.value, interface.label) for interface in Interface.conversational()]
 
 
 def deployment_names() -> Iterable[str]:

@@ -10,14 +10,16 @@ from gateway.interfaces.errors import malformed, too_large
 from gateway.interfaces.json_text import Body, Member
 from gateway.interfaces.references import Reference
 from models_config.interfaces import Operation
-from models_config.snapshot import BodyRules
+from models_config.snapshot import BodyRules, resolve_alias
 
 # The gateway decides by these, so an upstream whose parser takes the first of two, or ignores case, must see the same.
 _DECISIVE = frozenset({"model", "previous_response_id", "conversation", "thread", "input", "stream", "stream_options"})
 
 
 # A provider may read or edit these for each attempt.
-LOCATED = frozenset({"model", "stream"})
+LOCATED = frozenset(
+    {"model", "stream", "max_tokens", "thinking", "anthropic_version", "anthropic_beta", "user_profile_id"}
+)
 
 
 class ParseTask(NamedTuple):
@@ -26,6 +28,7 @@ class ParseTask(NamedTuple):
     rules: Mapping[str, BodyRules]
     secret: bytes
     project: str
+    aliases: Mapping[str, str] = {}
 
 
 class ParsedRequest(NamedTuple):
@@ -49,6 +52,7 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     deployment = task.deployment_in_url or model
     if not deployment or not isinstance(deployment, str):
         raise malformed("'model' is required, and must be a string that names a deployment.")
+    deployment = resolve_alias(task.aliases, deployment)
     rules = task.rules.get(deployment)
     if rules is None:
         return ParsedRequest(deployment)

@@ -86,7 +86,8 @@ class Excerpt:
         for name, pattern in (("type", _TYPE), ("id", _ID)):
             if found := pattern.search(head):
                 document[name] = found[1]
-        for found in _USAGE.finditer(tail):
-            with contextlib.suppress(ValueError, RecursionError):
-                document["usage"] = json.JSONDecoder().raw_decode(tail, found.end())[0]
+        for text in (head, tail):  # Some servers put the usage of embeddings first.
+            for found in _USAGE.finditer(text):
+                with contextlib.suppress(ValueError, RecursionError):
+                    document["usage"] = json.JSONDecoder().raw_decode(text, found.end())[0]
         return document

@@ -52,13 +52,15 @@ class Provider:
         url = _with_query(self.url(address), address.query) if address.query else self.url(address)
         own = {b"accept-encoding": b"identity", **dict(offer), **self.credentials()}
         headers = [header for header in outgoing.headers if header[0] not in own] + list(own.items())
-        return HttpCall(address.method, url, headers, self.body(outgoing.request))
+        return HttpCall(address.method, url, headers, self.body(outgoing))
 
     def url(self, address: Address) -> str:
         return _extended(self.target.url, address.tail)
 
-    def body(self, request: ParsedRequest) -> bytes:
-        model = self.service.body_rules.model
+    def body(self, outgoing: Outgoing) -> bytes:
+        request, deployment = outgoing.request, self.service.deployment
+        is_alias = (outgoing.address.deployment or request.model) != deployment
+        model = self.service.body_rules.model or (deployment if is_alias else None)
         is_renamed = request.body.data and model is not None and model != request.model
         return request.body.edited({"model": json.dumps(model).encode()} if is_renamed else {})
 
@@ -83,7 +85,7 @@ class DialProvider(Provider):
         if override := adapter.override_paths.get(address.operation):
             identifier = quote(address.response_id or service.deployment, safe="")
             path = override.replace("{id}", identifier).replace("{overrideName}", model)
-        elif address.deployment:
+        elif address.deployment or service.interface is Interface.EMBEDDINGS:  # Adapters serve those only here.
             path = f"/openai/deployments/{model}{service.interface.route.removeprefix('/v1')}"
         else:
             path = service.interface.prefixed_route + address.tail

@@ -53,6 +53,8 @@ def demand_of(
     policy, fixed = _cache_policy(headers), _fixed_placement(service, headers, owner)
     if not operation.runs_model:
         return Demand(service, 0, policy=policy, fixed=fixed, project=project, affects_health=False)
+    if not operation.interface.node_order:  # Nothing of it is cached, so not even a session pins it.
+        return Demand(service, len(request.body.data), policy=policy, fixed=fixed, project=project)
     session = (request.session_id or "").encode(errors="surrogatepass")
     session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
     session_key = scope_seed(secret, service.deployment, "session", project, session.hex()).hex() if session else None

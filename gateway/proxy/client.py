@@ -13,6 +13,7 @@ from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
 from gateway.providers.headers import Headers
 from gateway.proxy.budget import BodyLease
+from gateway.proxy.cors import with_cors
 
 MAX_BODY_BYTES = 128 << 20
 SLOWEST_BYTES_PER_SECOND = 4096
@@ -63,6 +64,8 @@ class Client:
 
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.status = status
+        if b"origin" in self.headers:
+            headers = with_cors(headers, self.method, self.headers)
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     def write(self, data: bytes) -> Awaitable[None]:

@@ -130,7 +130,9 @@ class Exchange:
         if address.response_id:
             return ParsedRequest("", references=[required(address.response_id)])
         rules = snapshot.body_rules[address.operation.interface]
-        task = ParseTask(address.operation, address.deployment, rules, snapshot.pepper, self._caller.project)
+        task = ParseTask(
+            address.operation, address.deployment, rules, snapshot.pepper, self._caller.project, snapshot.aliases
+        )
         request = await self._resources.parser.parse(body, task)
         self._request_bytes, self._continues_stored = len(request.body.data or body), request.continues_stored
         return request

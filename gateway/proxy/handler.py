@@ -1,26 +1,28 @@
 """The lean ASGI handler: Django's URLconf and DRF's views, without middleware, signals or thread hops."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from django.http import HttpResponse
-from django.urls import Resolver404, ResolverMatch, resolve
+from django.urls import Resolver404, resolve
 
-from gateway.interfaces.errors import ProxyError, quoted
+from gateway.interfaces.errors import ProxyError
+from gateway.proxy import cors
 from gateway.proxy.client import Client
 from gateway.proxy.exchange import Resources
 from gateway.proxy.request import ProxyRequest
+from gateway.proxy.unknown_routes import UnknownRouteView
 from gateway.proxy.views import error_response
 
 
 async def handle(client: Client, resources: Resources) -> None:
     request = ProxyRequest(client, resources)
+    view, arguments = _resolve(request.path)
     try:
-        if match := _resolve(request.path):
-            response = await match.func(request, **match.kwargs)
-        else:
-            error = ProxyError(404, "unknown_url", f"There is no route {quoted(request.path)}.")
-            response = error_response(error, request.apparent_interface)
-        if response is not None:
+        if cors.is_preflight(client.method, client.headers):
+            await _answer_preflight(request)
+        elif (response := await view(request, **arguments)) is not None:
             await send_response(client, response)
     finally:
         client.close()
@@ -31,9 +33,19 @@ async def send_response(client: Client, response: HttpResponse) -> None:
     await client.respond(response.status_code, headers, response.content)
 
 
-@lru_cache(maxsize=512)
-def _resolve(path: str) -> ResolverMatch | None:
+async def _answer_preflight(request: ProxyRequest) -> None:
+    """A browser sends no key with it. `Client.begin` adds the headers that grant it."""
     try:
-        return resolve(path, "gateway.proxy.urls")
+        cors.check_origin(request.client.headers[b"origin"])
+        await request.client.respond(204, [], b"")
+    except ProxyError as refusal:
+        await send_response(request.client, error_response(refusal, request.apparent_interface))
+
+
+@lru_cache(maxsize=512)
+def _resolve(path: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+    try:
+        match = resolve(path, "gateway.proxy.urls")
     except Resolver404:
-        return None
+        return UnknownRouteView.as_view(), {}
+    return match.func, match.kwargs

@@ -2,7 +2,8 @@
 
 from django.urls import URLPattern, URLResolver, include, path
 
-from gateway.proxy.views import ModelsView, RelayView
+from gateway.proxy.listings import DialDeploymentsView, DialDeploymentView, DialModelsView, ModelsView
+from gateway.proxy.views import RelayView
 from models_config.interfaces import Operation
 
 
@@ -11,29 +12,45 @@ def _relay(route: str, **operations: Operation) -> URLPattern:
 
 
 _responses = [
-    _relay("", POST=Operation.CREATE_RESPONSE),
-    _relay("/compact", POST=Operation.COMPACT),
-    _relay("/input_tokens", POST=Operation.COUNT_INPUT_TOKENS),
-    _relay("/<str:response_id>", GET=Operation.RETRIEVE_RESPONSE, DELETE=Operation.DELETE_RESPONSE),
-    _relay("/<str:response_id>/cancel", POST=Operation.CANCEL_RESPONSE),
-    _relay("/<str:response_id>/input_items", GET=Operation.LIST_INPUT_ITEMS),
+    _relay("responses", POST=Operation.CREATE_RESPONSE),
+    _relay("responses/compact", POST=Operation.COMPACT),
+    _relay("responses/input_tokens", POST=Operation.COUNT_INPUT_TOKENS),
+    _relay("responses/<str:response_id>", GET=Operation.RETRIEVE_RESPONSE, DELETE=Operation.DELETE_RESPONSE),
+    _relay("responses/<str:response_id>/cancel", POST=Operation.CANCEL_RESPONSE),
+    _relay("responses/<str:response_id>/input_items", GET=Operation.LIST_INPUT_ITEMS),
 ]
-_models = [
-    path("v1/models", ModelsView.as_view()),
-    path("v1/models/<path:deployment>", ModelsView.as_view()),
-]
-_openai: list[URLPattern | URLResolver] = [
-    _relay("v1/chat/completions", POST=Operation.CHAT),
-    _relay("deployments/<path:deployment>/chat/completions", POST=Operation.CHAT),
-    path("v1/responses", include(_responses)),
-    path("responses", include(_responses)),
+_models = [path("models", ModelsView.as_view()), path("models/<path:deployment>", ModelsView.as_view())]
+_openai = [
+    _relay("chat/completions", POST=Operation.CHAT),
+    _relay("embeddings", POST=Operation.EMBED),
+    *_responses,
     *_models,
 ]
 _anthropic = [
-    _relay("v1/messages", POST=Operation.CREATE_MESSAGE),
-    _relay("v1/messages/count_tokens", POST=Operation.COUNT_TOKENS),
+    _relay("messages", POST=Operation.CREATE_MESSAGE),
+    _relay("messages/count_tokens", POST=Operation.COUNT_TOKENS),
     *_models,
 ]
+_deployments = [
+    _relay("deployments/<path:deployment>/chat/completions", POST=Operation.CHAT),
+    _relay("deployments/<path:deployment>/embeddings", POST=Operation.EMBED),
+    path("deployments", DialDeploymentsView.as_view()),
+    path("deployments/<path:deployment>", DialDeploymentView.as_view()),
+]
+_dial_models = [path("models", DialModelsView.as_view()), path("models/<path:deployment>", DialModelsView.as_view())]
 
-prefixed = [path("openai/", include(_openai)), path("anthropic/", include(_anthropic))]
-urlpatterns = [*prefixed, *_openai, *_anthropic]
+# The OpenAPI document describes these. The other spellings leave out the prefix, /v1 or both.
+prefixed = [
+    path("openai/v1/", include(_openai)),
+    path("anthropic/v1/", include(_anthropic)),
+    path("openai/", include([*_deployments, *_dial_models, *_responses])),
+]
+urlpatterns: list[URLPattern | URLResolver] = [
+    *prefixed,
+    path("openai/", include(_openai)),
+    path("anthropic/", include(_anthropic)),
+    path("v1/", include([*_openai, *_anthropic])),
+    *_openai,
+    *_anthropic,
+    *_deployments,
+]

@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from gateway.interfaces import DIALECTS
-from gateway.interfaces.errors import ProxyError, malformed, quoted
+from gateway.interfaces.errors import ProxyError, quoted
 from gateway.ledger.rows import CLIENT_LEFT, Outcome, Result
 from gateway.providers.base import Address
 from gateway.proxy.exchange import Exchange
@@ -60,7 +60,7 @@ class ProxyView(APIView):
         self.incoming, arrived = cast("ProxyRequest", request), time.time()
         self.request = self.initialize_request(request)
         try:
-            handler = self._handler()
+            handler = self.get_handler()
             self.caller = cast("KeyHolder", self.request.user).caller
         except ProxyError as refusal:
             return error_response(refusal, self.get_interface())
@@ -83,7 +83,7 @@ class ProxyView(APIView):
                 response["x-upstream-attempts"] = str(len(result.attempts))
         return response
 
-    def _handler(self) -> Any:
+    def get_handler(self) -> Any:
         client = self.incoming.client
         if client.headers.get(b"upgrade", b"").lower() == b"websocket":  # On this status Codex falls back at once.
             raise ProxyError(426, "websocket_not_supported", "WebSocket is not supported. Use HTTP.")
@@ -152,53 +152,3 @@ class RelayView(ProxyView):
         await self.exchange.run()
 
     get = delete = post
-
-
-MAX_PER_PAGE = 1000
-
-
-class ModelsView(ProxyView):
-    ledger_name = "list_models"
-
-    async def get(self, request: Request, deployment: str | None = None) -> HttpResponse:
-        snapshot = self.incoming.resources.config.snapshot
-        for_anthropic = self.get_interface() is Interface.MESSAGES
-        interfaces = [Interface.MESSAGES] if for_anthropic else [Interface.CHAT, Interface.RESPONSES]
-        served = {name for interface in interfaces for name in snapshot.services[interface]}
-        names = sorted(name for name in served if snapshot.may_call(self.caller, name))
-        if deployment is None:
-            query = {name: value for name, value in request.query_params.dict().items() if value}
-            return json_response(_anthropic_page(names, query) if for_anthropic else _openai_list(names))
-        if deployment not in names:
-            raise ProxyError(404, "model_not_found", f"This key may call no deployment named {quoted(deployment)}.")
-        return json_response(_anthropic_model(deployment) if for_anthropic else _openai_model(deployment))
-
-
-def _openai_model(name: str) -> dict[str, Any]:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "warmgate"}
-
-
-def _openai_list(names: list[str]) -> dict[str, Any]:
-    return {"object": "list", "data": [_openai_model(name) for name in names]}
-
-
-def _anthropic_model(name: str) -> dict[str, Any]:
-    return {"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
-
-
-def _anthropic_page(names: list[str], query: dict[str, str]) -> dict[str, Any]:
-    text = query.get("limit", str(MAX_PER_PAGE))
-    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PER_PAGE):
-        raise malformed(f"'limit' must be from 1 to {MAX_PER_PAGE}, not {quoted(text)}.")
-    if "before_id" in query:
-        names = [name for name in names if name < query["before_id"]]
-        page = names[-int(text) :]
-    else:
-        names = [name for name in names if name > query.get("after_id", "")]
-        page = names[: int(text)]
-    return {
-        "data": [_anthropic_model(name) for name in page],
-        "has_more": len(page) < len(names),
-        "first_id": page[0] if page else None,
-        "last_id": page[-1] if page else None,
-    }

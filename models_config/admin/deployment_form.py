@@ -9,7 +9,7 @@ from django.utils.text import capfirst
 from models_config import validators
 from models_config.admin.base import VersionedForm
 from models_config.admin.fields import NamesField, ObjectField, PriceField, StatusesField, parse_as
-from models_config.endpoints import adapter_for
+from models_config.endpoints import adapter_for, lists
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment
 from models_config.prices import RATE_LABELS, is_free, per_million, per_token
@@ -160,4 +160,4 @@ class DeploymentForm(VersionedForm[Deployment]):
 def _offers(deployment: Deployment, interface: Interface) -> bool:
     if deployment.uses_adapter:
         return adapter_for(deployment, interface) is not None
-    return deployment.interfaces is None or interface in deployment.interfaces
+    return lists(deployment, interface)

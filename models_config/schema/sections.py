@@ -28,7 +28,7 @@ from models_config.schema.values import (
 )
 from models_config.snapshot import AuthType, CachePolicy, Format
 
-_BY_INTERFACE = named(Interface, skipped=[dial_fields.EMBEDDINGS_INTERFACE])
+_BY_INTERFACE = named(Interface)
 
 
 def _refuse_addresses(_: object) -> NoReturn:
@@ -121,7 +121,9 @@ class UpstreamSection(Secrets):
 class ModelSection(Section):
     table, skipped, refused = Deployment, dial_fields.SKIPPED_ON_MODEL, dial_fields.REFUSED_ON_MODEL
 
-    type: Annotated[str, one_of("chat", "completion", otherwise="expected chat or embedding, not {}.")] = "chat"
+    type: Annotated[str, one_of("chat", "completion", "embedding", otherwise="expected chat or embedding, not {}.")] = (
+        "chat"
+    )
     aliases: list[Text] | None = None
     override_name: Text | None = None
     base_url: Text | None = None
@@ -145,6 +147,13 @@ class ModelSection(Section):
     retriable_error_codes: list[Integer] | None = None
     timeouts: Timeouts = Field(default_factory=Timeouts)
     upstreams: list[UpstreamSection] | None = None
+
+    def columns(self) -> dict[str, Any]:
+        """The type has no column of its own: an embedding model is stored as one that lists that interface."""
+        found = super().columns()
+        if self.type == "embedding":
+            found["interfaces"] = {Interface.EMBEDDINGS.value: {}} | found.get("interfaces", {})
+        return found
 
 
 class LimitSection(Section):

@@ -17,7 +17,7 @@ Origin = tuple[str, str | None, int]
 
 def deployment_problems(row: Deployment) -> Iterator[Problem]:
     if row.interfaces == {} and not (row.endpoint or row.responses_endpoint):
-        yield Problem("interfaces", "none is listed. List one, or leave the field out to serve all.")
+        yield Problem("interfaces", "none is listed. List one, or leave the field out to serve all but embeddings.")
     for interface, options in (row.interfaces or {}).items():
         place, paths = f"interfaces.{interface}.overridePaths", options.get("overridePaths", {})
         if paths and not (row.base_url or options.get("baseUrl")):
@@ -104,7 +104,7 @@ def _override_path_problem(interface: Interface, operation: Operation, path: str
         return f"'{operation}' is none of this interface's operations: {own}."
     if not re.fullmatch(r"/[!-~]*", path) or "#" in path:
         return f"The path of {operation} must start with / and be ASCII text without a space or #."
-    has_id = operation is Operation.CHAT or "{id}" in operation.tail
+    has_id = operation in (Operation.CHAT, Operation.EMBED) or "{id}" in operation.tail
     placeholders = ("{id}", "{overrideName}") if has_id else ("{overrideName}",)
     if re.search("[{}]", re.sub("|".join(map(re.escape, placeholders)), "", path)):
         return f"The path of {operation} may hold no placeholder but {' and '.join(placeholders)}."

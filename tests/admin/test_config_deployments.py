@@ -47,7 +47,7 @@ def imported(document):
 
 def test_a_name_a_url_and_a_key_make_a_working_deployment(operator):
     operator.save(ADD, NEW)
-    assert [service(each).targets[0].key for each in Interface] == [PROVIDER_KEY] * 3
+    assert [service(each).targets[0].key for each in Interface.conversational()] == [PROVIDER_KEY] * 3
     assert history() == ["Added. Added upstream “east”."]
 
 
@@ -139,7 +139,7 @@ def test_a_change_of_one_price_keeps_the_tree_of_another(operator):
 def test_ticking_an_interface_keeps_the_options_and_urls_of_the_others(operator):
     page = imported(UNUSUAL)
     before = [service(Interface.CHAT).adapter, service(Interface.MESSAGES).body_rules]
-    operator.save(page, {"serves": list(Interface)})
+    operator.save(page, {"serves": Interface.conversational()})
     assert [service(Interface.CHAT).adapter, service(Interface.MESSAGES).body_rules] == before
     assert service(Interface.RESPONSES).adapter.base_url == ADAPTER
 

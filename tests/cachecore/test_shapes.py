@@ -69,7 +69,9 @@ def test_positions_follow_the_node_order_and_a_scalar_is_one_element(interface, 
 
 def test_the_configured_order_is_for_chat_alone():
     deployment = Deployment(fields_hashing_order=["prefix.body.messages", "prefix.body.tools"])
-    assert {interface: deployment.resolve_fields_hashing_order(interface) for interface in Interface} == {
+    assert {
+        interface: deployment.resolve_fields_hashing_order(interface) for interface in Interface.conversational()
+    } == {
         CHAT: ("messages", "tools"),
         MESSAGES: ("tools", "system", "messages"),
         RESPONSES: ("tools", "instructions", "input"),
@@ -82,7 +84,7 @@ def test_a_node_of_another_interface_is_skipped():
     assert paths(MESSAGES, {"input": "a", "system": "s"}, [Node.INPUT, Node.SYSTEM]) == ["system[0]"]
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize("change", [{"system": "Other."}, {"tools": [TOOL]}])
 def test_an_earlier_node_changes_every_later_key(interface, change):
     assert set(hashes(interface, conversation(interface, 3))).isdisjoint(
@@ -90,7 +92,7 @@ def test_an_earlier_node_changes_every_later_key(interface, change):
     )
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 def test_a_further_turn_leaves_earlier_keys_alone(interface):
     assert hashes(interface, conversation(interface, 3))[:4] == hashes(interface, conversation(interface, 2))
 
@@ -102,7 +104,7 @@ def test_keys_belong_to_one_deployment_project_and_gateway(scope):
 
 
 def test_keys_belong_to_one_interface():
-    assert len({prompt(interface, {"tools": [TOOL]}).keys[0].hash for interface in Interface}) == 3
+    assert len({prompt(interface, {"tools": [TOOL]}).keys[0].hash for interface in Interface.conversational()}) == 3
 
 
 def test_a_moving_marker_changes_flags_and_no_digest():
@@ -223,7 +225,7 @@ def test_hashing_leaves_the_body_alone():
         "input": [{"id": "a", "status": "b", "c": 1}],
     }
     before = copy.deepcopy(body)
-    for interface in Interface:
+    for interface in Interface.conversational():
         keys(interface, body)
     assert body == before
 

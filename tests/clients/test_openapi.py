@@ -11,7 +11,7 @@ from tests.clients import request_shapes
 from tests.harness.gateway import KEY, bearer
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES
 
-each_interface = pytest.mark.parametrize("interface", Interface)
+each_interface = pytest.mark.parametrize("interface", Interface.conversational())
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_real_errors_have_the_listed_shape(document, deployment, interface, stat
     assert all(name in answer.headers for name in listed.get("headers", ()))
 
 
-@pytest.mark.parametrize("path", ["/openai/v1/models", "/anthropic/v1/models"])
+@pytest.mark.parametrize("path", ["/openai/v1/models", "/anthropic/v1/models", "/openai/deployments"])
 def test_real_model_lists_have_the_listed_shape(document, deployment, path):
     answer = deployment.gateway.http.get(path).json()
     assert answer["data"]

@@ -44,6 +44,8 @@ class Visit:
     def interface(self):
         if "/chat/completions" in self.path:
             return samples.CHAT
+        if "/embeddings" in self.path:
+            return samples.EMBEDDINGS
         return samples.MESSAGES if "/messages" in self.path else samples.RESPONSES
 
     def json(self):

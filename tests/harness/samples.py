@@ -6,6 +6,7 @@ import uuid
 from models_config.interfaces import Interface
 
 CHAT, RESPONSES, MESSAGES = Interface.CHAT, Interface.RESPONSES, Interface.MESSAGES
+EMBEDDINGS = Interface.EMBEDDINGS
 MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -20,6 +21,8 @@ def prose(tokens, subject="kelp"):
 
 def conversation(interface, turns=1, subject="kelp", system="Answer in one line.", **more):
     """The body of a conversation's request number `turns`, without a model."""
+    if interface is EMBEDDINGS:
+        return {"input": f"Line {turns} about {subject}.", **more}
     said = [
         {"role": ("user", "assistant")[n % 2], "content": f"Line {n} about {subject}."} for n in range(2 * turns - 1)
     ]
@@ -31,6 +34,8 @@ def conversation(interface, turns=1, subject="kelp", system="Answer in one line.
 
 
 def usage(interface, total=100, cached=0, output=7):
+    if interface is EMBEDDINGS:
+        return {"prompt_tokens": total, "total_tokens": total}
     if interface is MESSAGES:
         return {"input_tokens": total - cached, "cache_read_input_tokens": cached, "output_tokens": output}
     ins, outs = ("prompt_tokens", "completion_tokens") if interface is CHAT else ("input_tokens", "output_tokens")
@@ -43,6 +48,8 @@ def whole(interface, counts=None, text="Fine.", **more):
     if interface is CHAT:
         choices = [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}]
         own = {"id": f"chatcmpl-{tag}", "object": "chat.completion", "created": 0, "choices": choices}
+    elif interface is EMBEDDINGS:
+        own = {"object": "list", "data": [{"object": "embedding", "index": 0, "embedding": [0.5]}]}
     elif interface is MESSAGES:
         own = {"id": f"msg_{tag}", "type": "message", "role": "assistant", "content": [block(text)]}
         own["stop_reason"] = "end_turn"

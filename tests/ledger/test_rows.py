@@ -22,7 +22,7 @@ def cause(deployment, answer):
     return deployment.gateway.row_of(answer)["cause"]
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize("stream", [False, True])
 def test_usage_is_priced_and_a_hit_saves(deployment, interface, stream):
     reported = usage(interface, total=1000, cached=500, output=10)
@@ -136,7 +136,7 @@ def test_a_background_response_is_charged_though_its_reader_leaves_at_the_last_e
     assert deployment.gateway.row_of(answer)["input_tokens"] == 100
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize("reported", [{"service_tier": "standard"}, {"output_tokens": 5, "completion_tokens": 5}])
 def test_usage_without_both_counts_is_estimated(deployment, interface, reported):
     deployment.script("A", Reply(body=whole(interface, reported)))

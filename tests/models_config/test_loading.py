@@ -19,7 +19,9 @@ CHAT, RESPONSES, MESSAGES = Interface.CHAT, Interface.RESPONSES, Interface.MESSA
 
 def test_a_direct_model_serves_every_interface_that_an_upstream_has_a_url_for():
     import_document(with_model())
-    assert [service(each).targets[0].url for each in Interface] == [PROVIDER + each.route for each in Interface]
+    assert [service(each).targets[0].url for each in Interface.conversational()] == [
+        PROVIDER + each.route for each in Interface.conversational()
+    ]
     import_document(with_model(upstreams=[upstream(baseUrl=None, endpoint=f"{PROVIDER}/v1/messages")]))
     assert [each for each in Interface if service(each)] == [MESSAGES]
 

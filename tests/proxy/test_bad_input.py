@@ -23,7 +23,7 @@ def head(key, length):
     return f"POST /v1/messages HTTP/1.1\r\nHost: a\r\nx-api-key: {key}\r\nContent-Length: {length}\r\n\r\n".encode()
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -44,7 +44,7 @@ def test_a_malformed_body_gets_a_400_that_names_the_cause(gateway, interface, bo
     assert cause in answer.json()["error"]["message"]
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize("odd", [7, "text", [None, 7, [[]], {"content": 7, "type": [], "source": 1}], {"content": {}}])
 def test_a_strange_but_valid_body_is_the_upstreams_to_judge(deployment, interface, odd):
     fields = [

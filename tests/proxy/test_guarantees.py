@@ -32,7 +32,7 @@ def test_a_client_sees_no_id_while_its_owner_is_being_stored(tmp_path, provider)
                 assert time.monotonic() - began > 0.4
 
 
-@pytest.mark.parametrize("interface", Interface)
+@pytest.mark.parametrize("interface", Interface.conversational())
 @pytest.mark.parametrize("events_before", [1, 4], ids=["before output", "after output"])
 def test_an_error_in_a_stream_never_shows_the_upstreams_key(deployment, interface, events_before):
     error = {"type": "invalid_request_error", "code": "invalid_prompt", "message": f"Refused for {KEY_PREFIX}A."}

@@ -10,7 +10,7 @@ from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.provider import Reply, confirming
 from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation, events
 
-each_interface = pytest.mark.parametrize("interface", Interface)
+each_interface = pytest.mark.parametrize("interface", Interface.conversational())
 through_adapter = pytest.mark.deployment(adapter=True)
 direct_and_adapter = pytest.mark.parametrize("way", ["direct", pytest.param("adapter", marks=through_adapter)])
 PATH, METADATA = "x-dial-cache-breakpoint-path", "x-dial-cache-extra-metadata"

@@ -15,7 +15,7 @@ from tests.harness.gateway import KEY, OTHER_KEY, bearer
 from tests.harness.provider import KEY_PREFIX, Reply
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation, events, whole
 
-each_interface = pytest.mark.parametrize("interface", Interface)
+each_interface = pytest.mark.parametrize("interface", Interface.conversational())
 ODD = '{ "b":1.10, "a":"\\ud83d \\u00e9 é", "n":' + "9" * 5000 + ', "x":1e999}'
 
 
@@ -191,7 +191,7 @@ def test_a_deployment_is_listed_and_served_only_where_it_may_be_called(deploymen
     ("method", "path", "headers", "status"),
     [
         ("GET", "/v1/messages", {}, 405),
-        ("POST", "/openai/v1/embeddings", {}, 404),
+        ("POST", "/openai/v1/moderations", {}, 404),
         ("GET", "/openai/v1/responses", {"Connection": "Upgrade", "Upgrade": "websocket"}, 426),
         ("GET", "/anthropic/v1/models?limit=0", {}, 400),
     ],

@@ -11,7 +11,7 @@ from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Provider, Reply
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, events, sse
 
-each_interface = pytest.mark.parametrize("interface", Interface)
+each_interface = pytest.mark.parametrize("interface", Interface.conversational())
 NEVER = threading.Event()
 FAILURE_EVENTS = {CHAT: b'data: {"error"', MESSAGES: b"event: error\n", RESPONSES: b"event: response.failed\n"}
 

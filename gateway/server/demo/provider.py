@@ -39,7 +39,7 @@ class SimulatedUpstream:
     def routes(self) -> list[web.RouteDef]:
         root, messages, responses = f"/{self._name}", Interface.MESSAGES, Interface.RESPONSES
         return [
-            *(web.post(root + each.route, partial(self._answer, each)) for each in Interface),
+            *(web.post(root + each.route, partial(self._answer, each)) for each in Interface.conversational()),
             web.post(f"{root}{messages.route}/count_tokens", partial(self._count_tokens, messages)),
             web.post(f"{root}{responses.route}/input_tokens", partial(self._count_tokens, responses)),
             web.get(f"{root}/v1/models", self._list_models),

@@ -57,7 +57,9 @@ class Conversation:
         self._rng = rng
         self._id = rng.randbytes(8).hex()
         self._model = SMALL if habit is Habit.SLOW or rng.random() < 0.25 else LARGE
-        self._interface = Interface.MESSAGES if habit is Habit.SENDS_NO_MARKER else rng.choice(list(Interface))
+        self._interface = (
+            Interface.MESSAGES if habit is Habit.SENDS_NO_MARKER else rng.choice(Interface.conversational())
+        )
         self._instructions = self._new_text(150, 600)
         self._messages: list[dict[str, str]] = []
 

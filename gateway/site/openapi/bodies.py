@@ -42,6 +42,9 @@ _CHAT_MARKERS = {
 _BLOCK = _object(cache_control=_BREAKPOINT)
 _OPENAI_MODEL = _object("id", id=_MODEL, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT)
 _ANTHROPIC_MODEL = _object("id", id=_MODEL, type=_TEXT, display_name=_TEXT, created_at=_TEXT)
+_DIAL_MODEL = _object(
+    "id", id=_MODEL, object=_TEXT, interfaces=_list(_TEXT), features=_object(), capabilities=_object()
+)
 
 SCHEMAS: dict[str, Schema] = {
     "ChatRequest": _object(
@@ -70,6 +73,11 @@ SCHEMAS: dict[str, Schema] = {
         cache_control=_marker("Marks a breakpoint at the last position."),
         stream=_FLAG,
     ),
+    "EmbeddingsRequest": _object(
+        "input",
+        model=_TEXT | {"description": "The name of a deployment. Required unless the path has it."},
+        input=_text_or_list({"description": "A text, a token, or a list of tokens."}),
+    ),
     "OpenAIError": _object(
         "error", error=_object("message", message=_TEXT, type=_TEXT, param=_TEXT_OR_NULL, code=_TEXT_OR_NULL)
     ),
@@ -78,6 +86,8 @@ SCHEMAS: dict[str, Schema] = {
     ),
     "OpenAIModel": _OPENAI_MODEL,
     "OpenAIModelList": _object("data", object=_TEXT, data=_list(reference("OpenAIModel"))),
+    "DIALModel": _DIAL_MODEL,
+    "DIALModelList": _object("data", object=_TEXT, data=_list(reference("DIALModel"))),
     "AnthropicModel": _ANTHROPIC_MODEL,
     "AnthropicModelList": _object(
         "data",
@@ -92,6 +102,7 @@ _HELLO = [{"role": "user", "content": "Hello."}]
 REQUESTS = {
     Interface.CHAT: {"schema": reference("ChatRequest"), "example": {"messages": _HELLO}},
     Interface.RESPONSES: {"schema": reference("ResponsesRequest"), "example": {"input": "Hello."}},
+    Interface.EMBEDDINGS: {"schema": reference("EmbeddingsRequest"), "example": {"input": "Hello."}},
     Interface.MESSAGES: {
         "schema": reference("MessagesRequest"),
         "example": {"max_tokens": 256, "cache_control": {"type": "ephemeral"}, "messages": _HELLO},

@@ -15,7 +15,7 @@ INTRODUCTION = f"""\
 Warmgate sends each conversation back to the upstream whose prompt cache holds it.
 
 Requests and answers are the provider's own. Only the fields that Warmgate reads are listed here; all others pass
-unchanged. Every route also answers without its `/openai` or `/anthropic` prefix.
+unchanged. Every route also answers without its `/openai` or `/anthropic` prefix, and without `/v1`.
 
 Press **Authorize** and give your client key. The examples then name a deployment that you may call, in place of
 `{PLACEHOLDER}`.

@@ -45,6 +45,7 @@ WORDS = {
         "A request with `previous_response_id`, an `item_reference` or known `encrypted_content` goes to the upstream "
         "that made it, and never fails over. `conversation` is not supported, and a WebSocket upgrade gets 426.",
     ),
+    Operation.EMBED: Words("Create embeddings", "Balanced, retried, limited and charged, and never pinned."),
     Operation.COMPACT: Words("Compact a conversation", "Routed and charged like a new response."),
     Operation.COUNT_INPUT_TOKENS: Words("Count a response's input tokens", _COUNTING),
     Operation.COUNT_TOKENS: Words("Count a message's tokens", _COUNTING),
@@ -53,7 +54,9 @@ WORDS = {
     Operation.CANCEL_RESPONSE: Words("Cancel a response", _STORED),
     Operation.LIST_INPUT_ITEMS: Words("List a response's input items", _STORED),
 }
-MODEL_LIST = Words("List deployments", "Those that this key may call on this provider's interfaces.")
+MODEL_LIST = Words(
+    "List deployments", "Those that this key may call: on this provider's interfaces, or in DIAL's lists on any."
+)
 ONE_MODEL = Words("Retrieve a deployment", "One that this key may not call gets 404.")
 
 ERRORS = {

@@ -89,7 +89,8 @@ class ProxySchema(AutoSchema):
     def _models(self) -> Schema:
         is_list = self._words is MODEL_LIST
         is_paged = is_list and self._provider == "Anthropic"
-        content = {JSON: {"schema": reference(f"{self._provider}Model{'List' * is_list}")}}
+        shape = self._provider if "/v1/" in self.path else "DIAL"
+        content = {JSON: {"schema": reference(f"{shape}Model{'List' * is_list}")}}
         statuses = [400] * is_paged + [401] + [404] * (not is_list)
         found = {"description": "In the provider's shape.", "headers": operations.OF_EVERY_ANSWER, "content": content}
         responses = {"200": found, **{str(status): self._error(status) for status in statuses}}

@@ -16,7 +16,7 @@ from models_config.loading import load_snapshot
 from models_config.snapshot import Snapshot
 
 RECENT_REQUESTS = 2000
-_INTERFACES = [interface for interface in Interface if interface.node_order]
+_INTERFACES = Interface.conversational()
 
 
 class CheckedBody(NamedTuple):

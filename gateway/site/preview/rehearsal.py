@@ -37,7 +37,9 @@ def admit(
 ) -> Demand:
     """Raises the ProxyError that the client would get. Limits are not checked."""
     operation = interface.main_operation
-    task = ParseTask(operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project)
+    task = ParseTask(
+        operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project, snapshot.aliases
+    )
     # A heavy body goes to another process, because in this thread it would stall the worker's streams.
     with contextlib.closing(BodyParser()) as parser:
         request = async_to_sync(parser.parse)(body, task)

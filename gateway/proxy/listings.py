@@ -1,0 +1,112 @@
+"""The lists of models that a key may call: in OpenAI's shape, Anthropic's and DIAL's."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from gateway.interfaces.errors import ProxyError, malformed, quoted
+from gateway.proxy.unknown_routes import unknown_route
+from gateway.proxy.views import ProxyView, json_response
+from models_config.interfaces import Interface
+from models_config.snapshot import Service, resolve_alias
+
+MAX_PER_PAGE = 1000
+
+
+class ModelsView(ProxyView):
+    """In the shape of the provider whose client seems to be asking."""
+
+    ledger_name = "list_models"
+
+    async def get(self, request: Request, deployment: str | None = None) -> HttpResponse:
+        snapshot = self.incoming.resources.config.snapshot
+        served = {name for interface in self.interfaces() for name in snapshot.services[interface]}
+        names = sorted(name for name in served if snapshot.may_call(self.caller, name))
+        if deployment is None:
+            return json_response(self.page(names, {name: text for name, text in request.query_params.items() if text}))
+        if (name := resolve_alias(snapshot.aliases, deployment)) not in names:
+            raise ProxyError(404, "model_not_found", f"This key may call no deployment named {quoted(deployment)}.")
+        return json_response(self.describe(name))
+
+    def interfaces(self) -> Collection[Interface]:
+        return [each for each in Interface if (each is Interface.MESSAGES) == self._is_for_anthropic]
+
+    def describe(self, name: str) -> dict[str, Any]:
+        if self._is_for_anthropic:
+            return {"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+        return {"id": name, "object": "model", "created": 0, "owned_by": "warmgate"}
+
+    def page(self, names: list[str], query: dict[str, Any]) -> dict[str, Any]:
+        if not self._is_for_anthropic:
+            return {"object": "list", "data": [self.describe(name) for name in names]}
+        text = query.get("limit", str(MAX_PER_PAGE))
+        if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PER_PAGE):
+            raise malformed(f"'limit' must be from 1 to {MAX_PER_PAGE}, not {quoted(text)}.")
+        if "before_id" in query:
+            names = [name for name in names if name < query["before_id"]]
+            page = names[-int(text) :]
+        else:
+            names = [name for name in names if name > query.get("after_id", "")]
+            page = names[: int(text)]
+        return {
+            "data": [self.describe(name) for name in page],
+            "has_more": len(page) < len(names),
+            "first_id": page[0] if page else None,
+            "last_id": page[-1] if page else None,
+        }
+
+    @property
+    def _is_for_anthropic(self) -> bool:
+        return self.get_interface() is Interface.MESSAGES
+
+
+class DialModelsView(ModelsView):
+    """DIAL Core's fields beside OpenAI's, since OpenAI's and Azure's clients ask at /openai/models too."""
+
+    kind = "model"
+
+    def get_interface(self) -> Interface:
+        return Interface.CHAT
+
+    def interfaces(self) -> Collection[Interface]:
+        return list(Interface)
+
+    def describe(self, name: str) -> dict[str, Any]:
+        services = self.incoming.resources.config.snapshot.services
+        served: dict[Interface, Service] = {each: services[each][name] for each in Interface if name in services[each]}
+        rules = [service.body_rules for interface, service in served.items() if interface.node_order]
+        return super().describe(name) | {
+            "object": self.kind,
+            "model": name,
+            "display_name": name,
+            "reference": name,
+            "owner": "organization-owner",
+            "status": "succeeded",
+            "created_at": 0,
+            "updated_at": 0,
+            "lifecycle_status": "generally-available",
+            "interfaces": list(served),
+            "features": {
+                "cache": any(each.cache_supported for each in rules),
+                "auto_caching": any(each.auto_caching_supported for each in rules),
+            },
+            "capabilities": {
+                "scale_types": ["standard"],
+                "chat_completion": Interface.CHAT in served,
+                "embeddings": Interface.EMBEDDINGS in served,
+                **dict.fromkeys(("completion", "fine_tune", "inference"), False),
+            },
+        }
+
+
+class DialDeploymentsView(DialModelsView):
+    kind = "deployment"
+
+
+class DialDeploymentView(DialDeploymentsView):
+    def get_handler(self) -> Any:
+        if self.incoming.method == "POST":  # A name may have slashes, so `/deployments/gpt/completions` arrives here.
+            raise unknown_route(self.incoming)
+        return super().get_handler()
