@@ -4,6 +4,7 @@ models:
     overrideName: claude-sonnet-4-5
     interfaces:
       anthropicMessages: {}
+    cacheMarkers: auto # Marks the requests of clients that set no cache_control themselves.
     pricing: # USD per token; check the provider's price list.
       unit: token
       prompt: 0.000003

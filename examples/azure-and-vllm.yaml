@@ -2,6 +2,7 @@ models:
   # An Azure OpenAI deployment: complete URLs, and the key in the api-key header.
   gpt:
     overrideName: my-gpt-deployment
+    pricing: {prompt: 0.000002, completion: 0.000008, cacheRead: 0.0000005} # USD per token; check the price list.
     upstreams:
       - id: sweden
         endpoint: https://my-resource.openai.azure.com/openai/deployments/my-gpt-deployment/chat/completions?api-version=2024-10-21
@@ -12,6 +13,7 @@ models:
   # Two vLLM servers that need no key.
   qwen:
     overrideName: Qwen/Qwen3-32B
+    pricing: {unit: none} # Free, as opposed to a price that nobody has given.
     interfaces:
       openaiChatCompletions: {}
     upstreams:

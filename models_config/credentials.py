@@ -39,7 +39,7 @@ def is_key_file_name(name: str) -> bool:
 
 def key_file(name: str) -> Path:
     """The file that `auth.name` means. Raises ValueError, also if a link would lead out of the folder."""
-    if not getattr(settings, "KEY_DIR", ""):
+    if not settings.KEY_DIR:
         raise ValueError("WARMGATE_KEY_DIR is not set")
     folder = Path(settings.KEY_DIR).resolve()
     if not is_key_file_name(name) or not (path := (folder / name).resolve()).is_relative_to(folder):

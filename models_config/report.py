@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Change(NamedTuple):
-    action: Literal["added", "changed", "removed"]
+    action: Literal["added", "changed", "removed", "revoked", "restored"]
     place: str
     fields: tuple[str, ...] = ()
 

@@ -11,16 +11,19 @@ from django.db.models import Model
 
 from models_config import revision
 from models_config.encryption import digest_client_key
-from models_config.errors import Problems, child_place, refuse
+from models_config.errors import Problem, Problems, child_place, refuse
+from models_config.file import litellm
 from models_config.file.parsing import Variables, parse_file
+from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit
 from models_config.report import Change, Report
 from models_config.schema import dial_fields
 from models_config.schema.base import Context, fold
 from models_config.schema.sections import FileSection
-from models_config.schema.values import read_key
+from models_config.schema.values import MIN_KEY_LENGTH, read_key
 from models_config.writing.service import Writer, writing
 
+_ADVISED_KEY_LENGTH = 16
 _DIGESTED = ("models", "roles", "keys", "retriableErrorCodes")
 
 
@@ -40,21 +43,25 @@ def import_file_if_changed(path: Path) -> Report | None:
     job = _Import(parse_file(path), Report())
     with writing(report=job.report) as writer:
         digest = job.digest(writer.installation)
-        if digest == writer.installation.imported_digest:
-            job.problems.raise_any()
-            return None
-        job.run(writer, prune=False)
-        Installation.objects.update(imported_digest=digest)
-    return job.report
+        if is_changed := digest != writer.installation.imported_digest:
+            job.revoke_departed_keys(writer)
+            job.run(writer, prune=False)
+            Installation.objects.update(imported_digest=digest)
+        job.problems.raise_any()
+        job.mark_listed_keys(writer)
+    return job.report if is_changed else None
 
 
 class _Import:
     def __init__(self, document: object, report: Report) -> None:
         if not isinstance(document, dict):
             refuse("", "The file must hold an object with any of models, roles and keys.")
+        self.report, self.problems = report, Problems()
+        self._conversion = litellm.Conversion(document, report) if litellm.is_litellm(document) else None
+        if self._conversion:
+            document, self.problems = self._conversion.document, self._conversion.problems
         if repeated := getattr(document, "repeated", None):
             refuse(repeated if repeated.isalpha() else "A section", "is given twice.")
-        self.report, self.problems = report, Problems()
         # As in Compose files, "x-" sections are a home for YAML anchors.
         for name in (name for name in document if name.startswith("x-")):
             report.skip(name, child_place("", name))
@@ -71,10 +78,32 @@ class _Import:
         content = b"imported file\0" + json.dumps(read, sort_keys=True, default=str).encode()
         return hmac.digest(installation.pepper.encode(), content, "sha256").hex()
 
+    def revoke_departed_keys(self, writer: Writer) -> None:
+        """Revokes the keys that an earlier start took from its file, and that this file lacks."""
+        listed = self._key_digests(writer)
+        for row in ClientKey.objects.filter(file_state="listed", revoked=False):
+            if row.digest not in listed:
+                row.revoked, row.file_state = True, "removed"
+                row.save(update_fields=["revoked", "file_state"])
+                self.report.changes.append(Change("revoked", f"{_described(row)}, which has left the file"))
+
+    def mark_listed_keys(self, writer: Writer) -> None:
+        listed = self._key_digests(writer)
+        unmarked = ClientKey.objects.filter(file_state="", revoked=False).only("digest")
+        rows = [ClientKey(pk=row.pk, file_state="listed") for row in unmarked if row.digest in listed]
+        ClientKey.objects.bulk_update(rows, ["file_state"], batch_size=500)
+
+    def _key_digests(self, writer: Writer) -> set[str]:
+        pepper = writer.installation.pepper.encode()
+        return {digest_client_key(pepper, key.strip()) for key in self._entries("keys") if key.isascii()}
+
     def run(self, writer: Writer, prune: bool) -> None:
         found = Problems()
         self._put_roles(writer, found)
         unlisted = {"models": self._put_models(writer, found, prune), "keys": self._put_keys(writer, found)}
+        if self._conversion:
+            found = self._conversion.relocated(found)
+            del unlisted["keys"]  # LiteLLM keeps client keys in its database, so its file cannot list them all.
         # A variable that could not be filled in has been reported, and the text in its place means nothing.
         self.problems += [problem for problem in found if problem.place not in self._unfilled]
         self.problems.raise_any()
@@ -92,6 +121,7 @@ class _Import:
         if prune and "roles" in self._sections:
             self._prune_roles(writer)
         self._note_idle_limits()
+        self._note_weak_models(writer.installation)
 
     def _entries(self, section: str) -> dict[str, Any]:
         entries = self._sections.get(section)
@@ -121,16 +151,27 @@ class _Import:
     def _put_keys(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
         """Returns the unlisted keys but for revoked ones, whose rows stay so that no older file can bring them back."""
         stored = {row.digest: row for row in ClientKey.objects.prefetch_related("roles")}
+        short = []
         listed, pepper = set(), writer.installation.pepper.encode()
         for index, (written, data) in enumerate(self._entries("keys").items()):
             with problems.collect():
-                digest = digest_client_key(pepper, _client_key(written, place := child_place("keys", index)))
-                if digest in listed:
+                key = _client_key(written, place := child_place("keys", index))
+                if (digest := digest_client_key(pepper, key)) in listed:
                     refuse(place, "this key is given twice.")
                 listed.add(digest)
-                writer.put_key(data, stored.pop(digest, ClientKey(digest=digest)), place)
-        unlisted = (row for row in stored.values() if not row.revoked)
-        return {f"client key number {row.pk} (project {row.project})": row for row in unlisted}
+                row = stored.pop(digest, ClientKey(digest=digest))
+                if len(key) < MIN_KEY_LENGTH and not row.pk:
+                    problems.append(Problem(place, f"this key is too short: under {MIN_KEY_LENGTH} characters."))
+                short += [place] if len(key) < _ADVISED_KEY_LENGTH and not row.revoked else []
+                if row.file_state == "removed":
+                    row.revoked, row.file_state = False, ""
+                    row.save(update_fields=["revoked", "file_state"])
+                    self.report.changes.append(Change("restored", f"{_described(row)}, which is back in the file"))
+                writer.put_key(data, row, place)
+        if short:
+            advice = f"use {_ADVISED_KEY_LENGTH} random characters or more"
+            self.report.notes.append(f"these keys are short enough to be guessed ({advice}): {', '.join(short)}")
+        return {_described(row): row for row in stored.values() if not row.revoked}
 
     def _prune_roles(self, writer: Writer) -> None:
         """A role that a model or a key still names loses only its limits, or who may call would change too."""
@@ -147,6 +188,37 @@ class _Import:
             if role in self._entries("roles"):
                 place = child_place("roles", role, "limits", model)
                 self.report.notes.append(f"{place} limits nothing, since there is no such model")
+
+    def _note_weak_models(self, installation: Installation) -> None:
+        unpinned, unpriced = [], []
+        for row in Deployment.objects.prefetch_related("upstreams"):
+            services = services_of(row, installation).values() if row.name in self._entries("models") else ()
+            prompted = [each for each in services if each.interface.node_order]  # Embeddings have no cache or output.
+            off = [
+                each
+                for each in prompted
+                if not (each.body_rules.cache_supported or each.body_rules.auto_caching_supported)
+            ]
+            if off:
+                unpinned.append(
+                    row.name
+                    + ("" if off == prompted else f" (on {' and '.join(each.interface.label for each in off)})")
+                )
+            prices = [target.prices or each.prices for each in services for target in each.targets]
+            if any(not each or each.prompt is None or (prompted and each.completion is None) for each in prices):
+                unpriced.append(row.name)
+        if unpinned:
+            advice = "To turn it on, set features.autoCachingSupported"
+            self.report.notes.append(f"pinning is off for {', '.join(unpinned)}. {advice}")
+        if unpriced:
+            advice = "Give input and output prices, or pricing.unit none for a free model"
+            self.report.notes.append(
+                f"budgets will not count {', '.join(unpriced)} in full, for want of prices. {advice}"
+            )
+
+
+def _described(key: ClientKey) -> str:
+    return f"client key number {key.pk} (project {key.project})"
 
 
 def _client_key(written: str, place: str) -> str:

@@ -158,4 +158,4 @@ def escape(value: Any) -> Any:
         return {escape(name): escape(each) for name, each in value.items()}
     if isinstance(value, list):
         return [escape(each) for each in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    return value.replace("${", "$${") if isinstance(value, str) and "${" in value else value

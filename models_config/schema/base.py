@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from models_config.errors import ConfigError, Problem, child_place, refuse
 from models_config.report import Report
-from models_config.schema.values import FLAGS, kind_of, run_validator
+from models_config.schema.values import is_switched_on, kind_of, run_validator
 
 _EXPECTED = {"list_type": "a list", "dict_type": "an object", "model_type": "an object"}
 
@@ -94,7 +94,7 @@ class Section(pydantic.BaseModel):
     @pydantic.field_validator("*")
     @classmethod
     def _check_column(cls, value: Any, info: pydantic.ValidationInfo[Any]) -> Any:
-        if column := cls._column(info.field_name):
+        if value is not None and (column := cls._column(info.field_name)):
             run_validator(lambda each: column.clean(each, None), _stored(value))
         return value
 
@@ -127,7 +127,7 @@ def _with_proper_names(
             result[f"#{number}"] = _unknown(written, number, proper, known, context)
         elif name in seen:
             result[f"#{number}"] = BadField(written, "is given twice, in two spellings.")
-        elif name in refused and value and FLAGS.get(str(value).lower(), True):
+        elif name in refused and is_switched_on(value):
             result[f"#{number}"] = BadField(written, refused[name])
         elif value is not None and name in known:
             result[name] = value

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NoReturn
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from models_config import validators
 from models_config.interfaces import Interface, Operation
@@ -93,7 +93,7 @@ class AuthSection(Section):
 class UpstreamSection(Secrets):
     table, skipped = Upstream, dial_fields.SKIPPED_ON_UPSTREAM
 
-    name: Text | None = Field(default=None, alias="id")
+    name: Annotated[Text | None, AfterValidator(lambda text: text or None)] = Field(default=None, alias="id")
     base_url: Text | None = None
     endpoint: Text | None = None
     responses_endpoint: Text | None = None

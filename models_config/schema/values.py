@@ -12,8 +12,9 @@ from pydantic import AfterValidator, BeforeValidator
 
 from models_config import validators
 
-FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 MAX_EXPONENT = 400
+MIN_KEY_LENGTH = 8  # Of a client key.
 
 _UNLIMITED_COUNT = 2**63 - 1  # DIAL writes "no limit" as Java's Long.MAX_VALUE.
 _UNLIMITED_COST = 10**9
@@ -30,6 +31,10 @@ class Number(str):
 def kind_of(value: object) -> str:
     kinds = {bool: "true or false", Number | int | float: "a number", str: "text", list: "a list", dict: "an object"}
     return next((name for kind, name in kinds.items() if isinstance(value, kind)), "an empty value")
+
+
+def is_switched_on(value: object) -> bool:
+    return _FLAGS.get(value.lower(), bool(value)) if isinstance(value, str) else bool(value)
 
 
 def checked_by(validator: Callable[[Any], object]) -> AfterValidator:
@@ -95,7 +100,7 @@ def _integer(value: object) -> int:
 
 
 def _flag(value: object) -> bool:
-    if (flag := FLAGS.get(str(value).strip().lower())) is None:
+    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
         raise ValueError(f"expected true or false, not {_shown(value)}.")
     return flag
 

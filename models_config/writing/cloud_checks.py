@@ -116,9 +116,7 @@ def _is_service_account(key: str) -> bool:
 def _stays_in_folder(name: str) -> bool:
     try:
         # The folder may exist only on the nodes that serve, and there the request path follows the links.
-        return (
-            bool(credentials.key_file(name)) if getattr(settings, "KEY_DIR", "") else credentials.is_key_file_name(name)
-        )
+        return bool(credentials.key_file(name)) if settings.KEY_DIR else credentials.is_key_file_name(name)
     except ValueError:
         return False
 

@@ -54,7 +54,7 @@ class Writer:
         row = Deployment(name=name, restricted=given.user_roles is not None, **given.columns())
         flags = given.features.columns()
         for flag in given.features.paths():
-            setattr(row, flag, flags.get(flag, not flags and not row.uses_adapter))
+            setattr(row, flag, flags.get(flag, not row.uses_adapter))
         kept = hiding.restore(row, stored, place)
         problems.add_within(place, checks.deployment_problems(row))
         problems.add_within(place, checks.alias_problems(name, row.aliases, self.aliases))
@@ -121,7 +121,7 @@ class Writer:
             changed += self._assign_roles(row, stored, [*given.roles, *filter(None, [given.role])], place, "roles")
         self._report(f"{place} (project {row.project})", stored, changed)
         if row.revoked:
-            self.report.notes.append(f"{place} (project {row.project}) was revoked in the admin, and stays revoked")
+            self.report.notes.append(f"{place} (project {row.project}) was revoked by an operator, and stays revoked")
         return row
 
     def revoke(self, row: ClientKey) -> None:
@@ -157,9 +157,9 @@ class Writer:
             if (row.extra_data or row.secret_extra_data) and not model.uses_adapter:
                 self.report.notes.append(f"{place} has extra data, which only an adapter is sent")
             is_keyless = row.auth_type == AuthType.KEY and not (before or entered or model.uses_adapter)
-            if is_keyless and row.base_url.startswith("https:"):
+            if is_keyless and (row.base_url or row.endpoint).startswith("https:"):
                 self.report.notes.append(f"{place} has no key")
-            if row.auth_type == AuthType.FILE and not getattr(settings, "KEY_DIR", ""):
+            if row.auth_type == AuthType.FILE and not settings.KEY_DIR:
                 self.report.notes.append(f"{place} reads its key from WARMGATE_KEY_DIR, which is not set here")
             self._note_high_prices(row, place)
         return rows

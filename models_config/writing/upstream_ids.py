@@ -18,7 +18,7 @@ def _urls(row: Upstream) -> object:
 
 
 _LIKENESSES: tuple[Callable[[Upstream], object], ...] = (
-    lambda row: (_urls(row), row.extra_data, row.key),
+    lambda row: (_urls(row), row.extra_data, row.key, row.override_name, row.auth),
     lambda row: (_urls(row), row.key),
     lambda row: (_urls(row), row.extra_data),
     _urls,

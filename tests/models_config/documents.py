@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 PROVIDER = "https://provider.example"
 ADAPTER = "http://adapter.example"
 PROVIDER_KEY = "provider-secret-1"
-CLIENT_KEY = "client-secret-1"
+CLIENT_KEY = "client-secret-of-search"
 
 
 def upstream(**fields):

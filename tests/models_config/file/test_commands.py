@@ -20,7 +20,9 @@ def test_import_works_on_a_new_data_folder(tmp_path):
 def test_a_dry_run_prints_the_changes_and_export_prints_json(capsys):
     call_command("import_config", EXAMPLES / "anthropic.yaml")
     call_command("import_config", EXAMPLES / "azure-and-vllm.yaml", "--dry-run", "--prune")
-    assert "removed models.sonnet\nDry run, nothing saved" in capsys.readouterr().out
+    lines = capsys.readouterr().out.splitlines()
+    assert "removed models.sonnet" in lines
+    assert lines[-1].startswith("Dry run, nothing saved")
     call_command("export_config")
     assert list(json.loads(capsys.readouterr().out)["models"]) == ["sonnet"]
 

@@ -12,6 +12,7 @@ from models_config.loading import load_snapshot
 from models_config.models import ClientKey, Deployment, Installation, Role, Upstream
 from tests.models_config.documents import (
     ADAPTER,
+    CLIENT_KEY,
     PROVIDER_KEY,
     caller,
     refusal,
@@ -176,6 +177,54 @@ def test_a_file_is_imported_again_only_when_it_or_a_variable_has_changed(tmp_pat
     assert Upstream.objects.get().key == "rotated"
 
 
+@pytest.fixture
+def start(tmp_path):
+    """Imports a file with these client keys, as `serve --config` does."""
+
+    def start(*keys):
+        listed = {"keys": {key: {"project": "search"} for key in keys}} if keys else {}
+        (tmp_path / "c.json").write_text(json.dumps(with_model() | listed))
+        return import_file_if_changed(tmp_path / "c.json")
+
+    return start
+
+
+def test_a_start_revokes_only_the_keys_that_an_earlier_start_took_from_the_file(start):
+    import_document(with_key())
+    start("first-secret", "second-secret")
+    [change] = start("first-secret").changes
+    assert (change.action, change.place.endswith("which has left the file")) == ("revoked", True)
+    assert [caller(key).revoked for key in (CLIENT_KEY, "first-secret", "second-secret")] == [False, False, True]
+    start()
+    assert [caller(key).revoked for key in (CLIENT_KEY, "first-secret")] == [False, True]
+
+
+def test_a_key_that_returns_to_the_file_works_again_unless_an_operator_revoked_it(start):
+    keys = ("first-secret", "second-secret")
+    start(*keys)
+    ClientKey.objects.filter(pk=caller("second-secret").key_id).update(revoked=True)
+    start()
+    start(*keys)
+    assert [caller(key).revoked for key in keys] == [False, True]
+    start()
+    assert caller("first-secret").revoked
+
+
+def test_a_file_that_an_older_version_imported_claims_its_keys_without_a_new_import(start):
+    start("first-secret")
+    ClientKey.objects.update(file_state="")
+    assert start("first-secret") is None
+    start()
+    assert caller("first-secret").revoked
+
+
+def test_a_start_that_fails_revokes_nothing(start):
+    start("first-secret")
+    with pytest.raises(ConfigError):
+        start("${UNSET_HERE}")
+    assert not caller("first-secret").revoked
+
+
 def test_a_file_that_failed_is_not_remembered(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(with_upstream(weight="heavy")))
     with pytest.raises(ConfigError):
@@ -184,7 +233,8 @@ def test_a_file_that_failed_is_not_remembered(tmp_path):
 
 
 def test_the_report_of_a_big_import_is_short():
-    report = import_document({"models": {f"m{n}": {"endpoint": ADAPTER, "displayName": "M"} for n in range(30)}})
+    model = {"endpoint": ADAPTER, "displayName": "M", "features": {"cacheSupported": True}, "pricing": {"unit": "none"}}
+    report = import_document({"models": {f"m{n}": model for n in range(30)}})
     assert report.lines()[10:] == [
         "... and 20 more",
         "skipped models.m0.displayName and 29 more like it",

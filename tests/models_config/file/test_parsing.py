@@ -61,11 +61,11 @@ def test_yaml_text_that_looks_like_something_else_stays_text(load):
             defaults: {since: 2030-01-31, top_k: 5, top_p: 0.5, store: false, user: "7"}
             upstreams: [{id: no, key: 0123, baseUrl: "http://host", draining: yes}]
         keys:
-          12e345: {project: 007}
+          123456e78: {project: 007}
         """,
     )
     [target] = service(name="4.10").targets
-    assert (target.id, target.key, target.draining, caller("12e345").project) == ("no", "0123", True, "007")
+    assert (target.id, target.key, target.draining, caller("123456e78").project) == ("no", "0123", True, "007")
     expected = {"since": "2030-01-31", "top_k": 5, "top_p": 0.5, "store": False, "user": "7"}
     assert Deployment.objects.get().defaults == expected
 
@@ -105,6 +105,7 @@ BOMB = "models:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, '
         pytest.param("c.json", "[" * 100_000, "nested too deeply", id="deep JSON"),
         pytest.param("c.yaml", "- " * 5000, "nested too deeply", id="deep YAML"),
         pytest.param("c.yaml", BOMB, "each use of a YAML alias", id="aliases"),
+        pytest.param("c.yaml", BOMB.replace("models", "model_list"), "each use of a YAML alias", id="LiteLLM's aliases"),
     ],
 )
 def test_a_bad_file_gets_a_message_without_its_secrets(load, name, content, message):

@@ -8,7 +8,7 @@ import pytest
 from models_config.file import import_document, import_file
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
-from models_config.models import ClientKey, Deployment, Role, RoleLimit
+from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit
 from models_config.prices import FREE
 from models_config.snapshot import Timeouts
 from tests.models_config.documents import (
@@ -25,6 +25,8 @@ from tests.models_config.documents import (
 )
 
 CHAT = "openaiChatCompletions"
+OFF = {"cacheSupported": False, "autoCachingSupported": False}
+PRICES = {"prompt": "0.000003", "completion": "0.000015"}
 
 
 def test_a_dial_file_imports_and_what_is_skipped_is_listed():
@@ -59,12 +61,12 @@ def test_azure_and_a_server_without_a_key_are_called_directly():
         ({"features": {"toolsSupported": True, "cacheSupported": None}}, (True, True)),
         ({"baseUrl": ADAPTER}, (False, False)),
         ({"interfaces": {CHAT: {"base_url": ADAPTER}}}, (False, False)),
-        ({"features": {"cacheSupported": True}}, (True, False)),
-        ({"features": {"cacheSupported": "false"}}, (False, False)),
+        ({"features": {"cacheSupported": True}}, (True, True)),
+        ({"features": {"cacheSupported": "false"}}, (False, True)),
         ({"baseUrl": ADAPTER, "features": {"auto_caching_supported": True}}, (False, True)),
     ],
 )
-def test_cache_flags_take_the_default_of_the_mode_unless_one_is_given(fields, flags):
+def test_cache_flags_take_the_default_of_the_mode_one_by_one(fields, flags):
     import_document(with_model(**fields))
     assert (service().body_rules.cache_supported, service().body_rules.auto_caching_supported) == flags
 
@@ -120,7 +122,9 @@ def test_a_model_that_lists_only_embeddings_is_skipped():
 
 
 def test_a_limit_on_an_unknown_model_is_kept_and_noted():
-    report = import_document(with_model() | {"roles": {"eng": {"limits": {"m": {}, "sonet": {"day": 1}}}}})
+    report = import_document(
+        with_model(pricing=PRICES) | {"roles": {"eng": {"limits": {"m": {}, "sonet": {"day": 1}}}}}
+    )
     assert report.notes == ["roles.eng.limits.sonet limits nothing, since there is no such model"]
     assert RoleLimit.objects.count() == 2
 
@@ -166,7 +170,7 @@ def test_a_limit_on_an_unknown_model_is_kept_and_noted():
         ({"keys": [CLIENT_KEY]}, "keys: expected an object, not a list"),
         ({"keys": {CLIENT_KEY: None}}, "keys[0]: a key needs a project"),
         ({"keys": {"a secret": {"project": "p"}}}, "keys[0]: a client key must be"),
-        ({"keys": {"team": {"project": "p", "key": CLIENT_KEY}}}, "keys[0].key: the name of an entry is the key"),
+        ({"keys": {"search-team": {"project": "p", "key": CLIENT_KEY}}}, "keys[0].key: the name of an entry is the key"),
         (with_key(expiresAt="01/02/2030"), "keys[0].expiresAt: expected a date"),
         (with_key(misindentedsecret={"project": "p"}), "keys[0]: field number 2 is unknown"),
         (with_upstream(**{"key:secret-1": ""}), "models.m.upstreams[0]: field number 4 is unknown"),
@@ -211,9 +215,40 @@ def test_a_dot_that_may_separate_thousands_is_refused():
     [
         (with_key(roles=["engg"]), "names the role 'engg', which is not defined and has no limits"),
         (with_model(pricing={"prompt": "3", "completion": "15"}), "prices are per token, not per million"),
-        (with_upstream(key=None), "upstreams[0] has no key"),
+        (with_model(pricing=PRICES, upstreams=[upstream(key=None)]), "upstreams[0] has no key"),
+        (
+            {"keys": {"ten-letter": {"project": "p"}}},
+            "short enough to be guessed (use 16 random characters or more): keys[0]",
+        ),
+        (with_model(pricing=PRICES, baseUrl=ADAPTER), "pinning is off for m. To turn it on"),
+        (
+            with_model(pricing=PRICES, interfaces={CHAT: {}, "openaiResponses": {"features": OFF}}),
+            "pinning is off for m (on Responses).",
+        ),
+        (with_model(), "budgets will not count m in full"),
+        (with_model(pricing={"prompt": "0.000003"}), "budgets will not count m in full"),
+        (with_model(upstreams=[upstream(pricing=PRICES), upstream(id="west")]), "budgets will not count m in full"),
     ],
 )
 def test_a_likely_mistake_is_noted(document, note):
     [given] = import_document(document).notes
-    assert given.endswith(note)
+    assert note in given
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        with_model(pricing=PRICES),
+        with_model(pricing={"unit": "none"}),
+        with_upstream(pricing=PRICES, id="") | with_key(),
+    ],
+)
+def test_a_sound_file_gets_no_note(document):
+    assert import_document(document).notes == []
+
+
+def test_a_very_short_client_key_is_refused_unless_it_is_in_use():
+    document = {"keys": {"x": {"project": "p"}}}
+    assert refusal(document) == "keys[0]: this key is too short: under 8 characters."
+    ClientKey.objects.create(project="p", digest=Installation.digest_of("x"))
+    assert "short enough to be guessed" in import_document(document).notes[0]

@@ -1,0 +1,266 @@
+"""Rewrites LiteLLM's config.yaml as a file of Warmgate's, which is then imported like any other."""
+
+import math
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from models_config.errors import Problem, Problems, child_place
+from models_config.file.litellm_fields import Fields, Source
+from models_config.file.litellm_providers import CHAT, MESSAGES, RESPONSES, Destination, NotServedError, destination_of
+from models_config.file.parsing import Variables, escape
+from models_config.interfaces import Interface
+from models_config.report import Report
+from models_config.schema.values import MIN_KEY_LENGTH, read_number, read_text
+
+_SECTIONS = {"model_list", "litellm_settings", "router_settings", "general_settings", "include"}
+_OTHER_KINDS = re.compile(r"whisper|tts|transcribe|dall-e|imagen|gpt-image|rerank|moderation|realtime|sora|veo-")
+_METRICS = ("weight", "rpm", "tpm")  # LiteLLM shares the load by the first of these that any entry has.
+_RATES = {
+    "prompt": "input_cost_per_token",
+    "completion": "output_cost_per_token",
+    "cacheRead": "cache_read_input_token_cost",
+    "cacheWrite": "cache_creation_input_token_cost",
+    "cacheWriteLong": "cache_creation_input_token_cost_above_1hr",
+}
+_CHAT_PARAMETERS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "stop", "seed", "n", "response_format"),
+    *("presence_penalty", "frequency_penalty", "reasoning_effort", "service_tier", "store", "thinking"),
+)
+# The names of those parameters on the other interfaces, where their values mean the same.
+_BODY_NAMES = {
+    CHAT: {name: name for name in _CHAT_PARAMETERS},
+    RESPONSES: {name: name for name in ("temperature", "top_p", "service_tier", "store")}
+    | {"max_tokens": "max_output_tokens"},
+    MESSAGES: {name: name for name in ("temperature", "top_p", "top_k", "max_tokens", "thinking")},
+}
+_SOURCES = {"endpoint": "api_base", "responsesEndpoint": "api_base", "baseUrl": "api_base", "key": "api_key"}
+
+
+@dataclass
+class _Entry:
+    place: str
+    params: Fields
+    info: Fields
+    destination: Destination
+
+
+def is_litellm(document: dict[str, Any]) -> bool:
+    return "models" not in document and not _SECTIONS.isdisjoint(document)
+
+
+class Conversion:
+    def __init__(self, document: dict[str, Any], report: Report) -> None:
+        Variables(Problems()).fill(document)  # This holds the whole file to the limits of size, skipped parts too.
+        self._source, self._report = Source(report), report
+        self._places: dict[str, str] = {}  # From the place of an upstream to that of its entry.
+        self.problems = self._source.problems
+        top = Fields(self._source, document, "")
+        own = top.inner("environment_variables")
+        self._source.environment = os.environ | {name: own.text(name) for name in own.raw if not own.is_unset(name)}
+        self._router, self._settings = top.inner("router_settings"), top.inner("litellm_settings")
+        general = top.inner("general_settings")
+        groups = self._groups(top)
+        models = {name: self._model(name, entries) for name, entries in groups.items()}
+        self._add_aliases(models)
+        named = {name.replace("*", "any"): model for name, model in models.items()}
+        self.document = escape({"models": named} | self._master_key(general))
+        for fields in (top, self._router, self._settings, general):
+            fields.skip_the_rest()
+        self._note_routes(named)
+        if implied := sorted(self._source.implied_variables):
+            report.notes.append(f"as in LiteLLM, what entries leave out was taken from {', '.join(implied)}")
+        if any(entry.params.raw.keys() & {"rpm", "tpm"} for entries in groups.values() for entry in entries):
+            report.notes.append("rpm and tpm can share the load, but limit nothing: Warmgate learns each upstream's room")
+        if general.raw.keys() & {"database_url", "store_model_in_db"}:
+            report.notes.append("the keys, teams, budgets and models in LiteLLM's database are not imported")
+
+    def relocated(self, found: list[Problem]) -> Problems:
+        """Moves the rewritten file's problems to their entries. In an entry that was misread they only follow suit."""
+        misread = {problem.place.partition(".")[0] for problem in self.problems}
+        moved = []
+        for place, message in found:
+            upstream, bracket, field = place.rpartition("].")
+            if not (entry := self._places.get(f"{upstream}]" if bracket else place)):
+                moved.append(Problem(place, message))
+            elif entry not in misread:
+                source = _SOURCES.get(field) if "auth.type" not in message else None
+                moved.append(Problem(f"{entry}.litellm_params.{source}" if source else f"{entry} (as {place})", message))
+        return Problems(dict.fromkeys(moved))
+
+    def _groups(self, top: Fields) -> dict[str, list[_Entry]]:
+        credentials = {
+            each.text("credential_name"): each.inner("credential_values") for each in top.entries("credential_list")
+        }
+        groups = defaultdict(list)
+        for entry in top.entries("model_list"):
+            name, params, info = entry.text("model_name"), entry.inner("litellm_params"), entry.inner("model_info")
+            if credential := params.text("litellm_credential_name"):
+                if credential not in credentials:
+                    params.fail("litellm_credential_name", "credential_list has none of this name.")
+                params.raw |= credentials[credential].raw if credential in credentials else {}
+            # LiteLLM also takes these two beside `litellm_params`.
+            params.raw |= {key: entry.raw.pop(key) for key in ("rpm", "tpm") if key in entry.raw}
+            if not name:
+                entry.fail("model_name", "an entry needs this.")
+            elif not params.text("model"):
+                params.fail("model", "an entry needs this.")
+            else:
+                try:
+                    groups[name].append(_Entry(entry.place, params, info, self._destination(name, params, info)))
+                    entry.skip_the_rest()
+                except NotServedError as reason:
+                    self._report.skip(f"{entry.place} itself", f"{entry.place}, {name!r}: {reason}")
+        return {name: entries for name, entries in groups.items() if entries}
+
+    def _destination(self, name: str, params: Fields, info: Fields) -> Destination:
+        model, mode = params.text("model").lower(), info.text("mode")
+        if mode not in ("", "chat", "responses", "embedding") or (not mode and _OTHER_KINDS.search(model)):
+            raise NotServedError("not a chat or embedding model")
+        if "mock_response" in params.raw:
+            raise NotServedError("a mock")
+        if "*" in name[:-1]:
+            raise NotServedError("a wildcard; list each model by name")
+        for key in ("vertex_project", "vertex_location"):
+            if model.startswith("vertex_ai") and key not in params.raw and (shared := self._settings.text(key)):
+                params.raw[key] = shared
+        base_model = info.text("base_model") or params.text("base_model")
+        return destination_of(params, base_model, mode == "embedding" or (not mode and "embed" in model + base_model))
+
+    def _model(self, name: str, entries: list[_Entry]) -> dict[str, Any]:
+        upstreams = [_upstream(entry) | share for entry, share in zip(entries, self._shares(entries), strict=True)]
+        model: dict[str, Any] = {"upstreams": upstreams, "aliases": [name] if name.endswith("*") else []}
+        for field in ("overrideName", "pricing"):
+            if all(each.get(field) == upstreams[0].get(field) for each in upstreams):
+                model[field] = [each.pop(field, None) for each in upstreams][-1]
+        served = [each for each in Interface if any(each in entry.destination.interfaces for entry in entries)]
+        if served:
+            model["interfaces"] = {str(each): {"defaults": _defaults(entries, each)} for each in served}
+        else:
+            model["type"] = "embedding"
+        if (timeout := self._largest(entries, "timeout", "request_timeout")) is not None:
+            model["timeouts"] = {"headers": str(min(timeout, 86_400))}
+        if (retries := self._largest(entries, "num_retries", "num_retries")) is not None:
+            model["maxRetryAttempts"] = min(int(retries) + 1, 100)
+        if MESSAGES in served and sum(
+            bool(entry.params.get("cache_control_injection_points", bool)) for entry in entries
+        ):
+            model["cacheMarkers"] = "auto"
+        for index, entry in enumerate(entries):
+            self._places[child_place("models", name.replace("*", "any"), "upstreams", index)] = entry.place
+            entry.params.skip_the_rest()
+            entry.info.skip_the_rest()
+        return model
+
+    def _largest(self, entries: list[_Entry], name: str, global_name: str) -> Decimal | None:
+        """A model has one value where LiteLLM has one for each entry."""
+        shared = [self._router.get(name, read_number), self._settings.get(global_name, read_number)]
+        own = [entry.params.get(name, read_number) for entry in entries]
+        fallback = next((each for each in shared if each is not None), None)
+        return max((value for each in own if (value := fallback if each is None else each) is not None), default=None)
+
+    def _shares(self, entries: list[_Entry]) -> list[dict[str, int]]:
+        """LiteLLM uses the lowest `order` first, and within it an entry without a share only as a last resort."""
+        orders = [entry.params.get("order", read_number) for entry in entries]
+        shares: dict[int, Fraction] = {}
+        for order in set(orders):
+            peers = {index: entry.params for index, entry in enumerate(entries) if orders[index] == order}
+            for metric in _METRICS:
+                amounts = {index: max(params.get(metric, read_number) or 0, 0) for index, params in peers.items()}
+                if any(amounts.values()):
+                    shares |= {index: Fraction(amount).limit_denominator(1000) for index, amount in amounts.items()}
+                    break
+        ranks = [(order is None, order or 0, shares.get(index) == 0) for index, order in enumerate(orders)]
+        for entry in (entry for entry, (*_, is_spare) in zip(entries, ranks, strict=True) if is_spare):
+            self._report.notes.append(f"{entry.place} has no share of the load beside the others, so it is a spare")
+        scale, tiers = math.lcm(*(share.denominator for share in shares.values())), sorted(set(ranks))
+        return [
+            {"tier": tiers.index(rank), "weight": int(shares.get(index, 0) * scale) or 1}
+            for index, rank in enumerate(ranks)
+        ]
+
+    def _add_aliases(self, models: dict[str, dict[str, Any]]) -> None:
+        for aliases in (self._router.inner("model_group_alias"), self._settings.inner("model_alias_map")):
+            for alias in aliases.raw:
+                target = aliases.get(
+                    alias, lambda each: read_text(each.get("model") if isinstance(each, dict) else each)
+                )
+                if target in models and alias != target:
+                    models[target]["aliases"].append(alias)
+                else:
+                    self._report.skip("alias", child_place(aliases.place, alias))
+
+    def _master_key(self, general: Fields) -> dict[str, Any]:
+        """Many clients call LiteLLM with it, so it becomes a client key. It administers nothing."""
+        key = "" if general.is_unset("master_key") else general.text("master_key")
+        if len(key) >= MIN_KEY_LENGTH:
+            return {"keys": {key: {"project": "litellm", "label": "LiteLLM's master key"}}}
+        if "master_key" in general.raw:
+            self._report.notes.append(
+                "master_key is unset or too short to be safe, so create a client key in the admin"
+            )
+        return {}
+
+    def _note_routes(self, models: dict[str, dict[str, Any]]) -> None:
+        by_interfaces = defaultdict(list)
+        for name, model in models.items():
+            by_interfaces[tuple(map(Interface, model.get("interfaces", ())))].append(name)
+            if (
+                len({"format" in each or each.get("endpoint", "").endswith("/messages") for each in model["upstreams"]})
+                > 1
+            ):
+                note = f"{name} mixes Claude with other models: a request goes only to those that speak its interface"
+                self._report.notes.append(note)
+        for served, names in by_interfaces.items():
+            if served and (others := [each.route for each in (CHAT, RESPONSES, MESSAGES) if each not in served]):
+                self._report.notes.append(
+                    f"Warmgate does not translate between interfaces. Clients that call {', '.join(names)} at "
+                    f"{' or '.join(others)} must change to {' or '.join(each.route for each in served)}"
+                )
+
+
+def _upstream(entry: _Entry) -> dict[str, Any]:
+    params, fields = entry.params, dict(entry.destination.fields)
+    headers = (params.get("headers", _object) or {}) | (params.get("extra_headers", _object) or {})
+    if organization := params.text("organization"):
+        headers["OpenAI-Organization"] = organization
+    if not fields["key"] and "auth" not in fields:
+        del fields["key"]  # A key that was entered in the admin then stays.
+    rates = {name: rate for name, source in _RATES.items() if (rate := _rate(entry, source)) is not None}
+    return fields | {"id": entry.info.text("id"), "headers": headers, "pricing": rates or None}
+
+
+def _rate(entry: _Entry, name: str) -> object:
+    """A price such as `input_cost_per_token_above_200k_tokens` makes a tree of it."""
+    rate: object = None
+    dearer = {}
+    for fields in (entry.info, entry.params):
+        rate = fields.text(name) or rate
+        for key in fields.raw:
+            if above := re.fullmatch(rf"{name}_above_([0-9]{{1,6}})k_tokens", key):
+                dearer[int(above[1]) * 1000] = fields.text(key)
+    for tokens in sorted(dearer):
+        test = {"field": "promptTokens", "operator": ">", "value": tokens}
+        rate = {"test": test, "ifTrue": dearer[tokens], "ifFalse": rate}
+    return rate
+
+
+def _defaults(entries: list[_Entry], interface: Interface) -> dict[str, Any]:
+    """Defaults belong to the model, so a parameter on which its entries differ is left to be listed as skipped."""
+    speakers = [entry.params for entry in entries if interface in entry.destination.interfaces]
+    found: dict[str, Any] = {}
+    for name, body_name in (_BODY_NAMES[interface] | ({} if interface is RESPONSES else {"extra_body": ""})).items():
+        if name in speakers[0].raw and all(params.raw.get(name) == speakers[0].raw[name] for params in speakers):
+            value = [params.get(name, (lambda each: each) if body_name else _object) for params in speakers][-1]
+            found |= {body_name: value} if body_name else value or {}
+    return found
+
+
+def _object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("expected an object.")
+    return value

@@ -1,0 +1,116 @@
+"""Reads the objects of a LiteLLM file, and lists each field that nothing asked for as skipped."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from models_config.errors import Problem, Problems, child_place
+from models_config.file.parsing import Variables
+from models_config.report import Report
+from models_config.schema.values import is_switched_on, kind_of, read_text
+
+Value = TypeVar("Value")
+
+_PREFIX = "os.environ/"
+_FIELD_NAME = re.compile(r"[a-z0-9]{1,15}(_[a-z0-9]{1,15})*")
+_UNCHECKED = "Warmgate runs no guardrails, and requests would pass unchecked. Remove this to accept that."
+_UNLIMITED = "spending would have no limit. Remove this, and give the client keys a role with a costLimit."
+# To skip one of these would let through requests that LiteLLM stops.
+_REFUSED = {
+    "include": "Warmgate reads one file at a time. Import each file by itself, or join them.",
+    **dict.fromkeys(("guardrails", "banned_keywords_list", "blocked_user_list"), _UNCHECKED),
+    **dict.fromkeys(("max_budget", "provider_budget_config"), _UNLIMITED),
+    "allowed_ips": "Warmgate does not check addresses. Remove this, and use a firewall.",
+    "enable_tag_filtering": "Warmgate does not route by tag. Remove this, and give each tag's entries a model_name.",
+}
+_GUARDING_CALLBACKS = ("presidio", "secret", "guard", "moderation", "injection", "banned", "blocked", "lakera")
+
+
+class Source:
+    """What all objects of one file share."""
+
+    def __init__(self, report: Report) -> None:
+        self.report, self.problems = report, Problems()
+        self.variables = Variables(self.problems)
+        self.environment: Mapping[str, Any] = os.environ
+        self.implied_variables: set[str] = set()
+
+
+class Fields:
+    def __init__(self, source: Source, data: object, place: str) -> None:
+        self._source, self.place = source, place
+        self._asked: set[str] = set()
+        if not isinstance(data, dict | None):
+            source.problems.append(Problem(place, f"expected an object, not {kind_of(data)}."))
+        self.raw = {name: each for name, each in data.items() if each is not None} if isinstance(data, dict) else {}
+
+    def inner(self, name: str) -> "Fields":
+        self._asked.add(name)
+        return Fields(self._source, self.raw.get(name), child_place(self.place, name))
+
+    def entries(self, name: str) -> list["Fields"]:
+        self._asked.add(name)
+        if not isinstance(listed := self.raw.get(name, []), list):
+            self.fail(name, f"expected a list, not {kind_of(listed)}.")
+            return []
+        return [Fields(self._source, each, child_place(self.place, name, index)) for index, each in enumerate(listed)]
+
+    def get(self, name: str, read: Callable[[Any], Value]) -> Value | None:
+        """None if it is absent or faulty. Variables are filled in only here, so a skipped field needs none."""
+        self._asked.add(name)
+        if name not in self.raw:
+            return None
+        try:
+            return read(self._resolved(self._source.variables.fill(self.raw[name], child_place(self.place, name))))
+        except ValueError as error:
+            self.fail(name, str(error))
+            return None
+
+    def text(self, name: str, *variables: str) -> str:
+        if name in self.raw:
+            return self.get(name, lambda each: json.dumps(each) if isinstance(each, dict) else read_text(each)) or ""
+        for variable in variables:
+            if value := self._source.environment.get(variable):
+                self._source.implied_variables.add(variable)
+                return str(value).strip()
+        return ""
+
+    def is_unset(self, name: str) -> bool:
+        """Whether the field names an environment variable that is not there."""
+        written = str(self.raw.get(name))
+        return written.startswith(_PREFIX) and not self._source.environment.get(written.removeprefix(_PREFIX))
+
+    def fail(self, name: str, message: str) -> None:
+        """Only the first fault of a field is kept, since the others follow from it."""
+        place = child_place(self.place, name)
+        if all(problem.place != place for problem in self._source.problems):
+            self._source.problems.append(Problem(place, message))
+
+    def skip_the_rest(self) -> None:
+        for name, value in self.raw.items():
+            if name in _REFUSED and is_switched_on(value):
+                self.fail(name, _REFUSED[name])
+            elif name == "callbacks" and any(map(_is_guarding, value if isinstance(value, list) else [value])):
+                self.fail(name, _UNCHECKED)
+            elif name not in self._asked:
+                # One wrong indent or a missing space turns a key into the name of a field.
+                shown = name if _FIELD_NAME.fullmatch(name) else "(a field with an odd name)"
+                self._source.report.skip(shown, child_place(self.place, shown))
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._resolved(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self._resolved(each) for each in value]
+        if not isinstance(value, str) or not value.startswith(_PREFIX):
+            return value
+        variable = value.removeprefix(_PREFIX).strip()
+        if not self._source.environment.get(variable):
+            raise ValueError(f"the environment variable {variable} is not set, or is empty.")
+        return self._source.environment[variable]
+
+
+def _is_guarding(callback: object) -> bool:
+    return isinstance(callback, str) and any(word in callback.lower() for word in _GUARDING_CALLBACKS)
