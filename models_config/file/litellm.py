@@ -75,7 +75,9 @@ class Conversion:
         if implied := sorted(self._source.implied_variables):
             report.notes.append(f"as in LiteLLM, what entries leave out was taken from {', '.join(implied)}")
         if any(entry.params.raw.keys() & {"rpm", "tpm"} for entries in groups.values() for entry in entries):
-            report.notes.append("rpm and tpm can share the load, but limit nothing: Warmgate learns each upstream's room")
+            report.notes.append(
+                "rpm and tpm can share the load, but limit nothing: Warmgate learns each upstream's room"
+            )
         if general.raw.keys() & {"database_url", "store_model_in_db"}:
             report.notes.append("the keys, teams, budgets and models in LiteLLM's database are not imported")
 
@@ -89,7 +91,9 @@ class Conversion:
                 moved.append(Problem(place, message))
             elif entry not in misread:
                 source = _SOURCES.get(field) if "auth.type" not in message else None
-                moved.append(Problem(f"{entry}.litellm_params.{source}" if source else f"{entry} (as {place})", message))
+                moved.append(
+                    Problem(f"{entry}.litellm_params.{source}" if source else f"{entry} (as {place})", message)
+                )
         return Problems(dict.fromkeys(moved))
 
     def _groups(self, top: Fields) -> dict[str, list[_Entry]]:

@@ -105,7 +105,9 @@ BOMB = "models:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, '
         pytest.param("c.json", "[" * 100_000, "nested too deeply", id="deep JSON"),
         pytest.param("c.yaml", "- " * 5000, "nested too deeply", id="deep YAML"),
         pytest.param("c.yaml", BOMB, "each use of a YAML alias", id="aliases"),
-        pytest.param("c.yaml", BOMB.replace("models", "model_list"), "each use of a YAML alias", id="LiteLLM's aliases"),
+        pytest.param(
+            "c.yaml", BOMB.replace("models", "model_list"), "each use of a YAML alias", id="LiteLLM's aliases"
+        ),
     ],
 )
 def test_a_bad_file_gets_a_message_without_its_secrets(load, name, content, message):

@@ -170,7 +170,10 @@ def test_a_limit_on_an_unknown_model_is_kept_and_noted():
         ({"keys": [CLIENT_KEY]}, "keys: expected an object, not a list"),
         ({"keys": {CLIENT_KEY: None}}, "keys[0]: a key needs a project"),
         ({"keys": {"a secret": {"project": "p"}}}, "keys[0]: a client key must be"),
-        ({"keys": {"search-team": {"project": "p", "key": CLIENT_KEY}}}, "keys[0].key: the name of an entry is the key"),
+        (
+            {"keys": {"search-team": {"project": "p", "key": CLIENT_KEY}}},
+            "keys[0].key: the name of an entry is the key",
+        ),
         (with_key(expiresAt="01/02/2030"), "keys[0].expiresAt: expected a date"),
         (with_key(misindentedsecret={"project": "p"}), "keys[0]: field number 2 is unknown"),
         (with_upstream(**{"key:secret-1": ""}), "models.m.upstreams[0]: field number 4 is unknown"),
