@@ -5,6 +5,7 @@ A position has a path, in the grammar that adapters know: `prefix.body.messages[
 
 import hashlib
 import hmac
+import itertools
 import json
 import re
 from array import array
@@ -39,6 +40,8 @@ class PrefixPath(NamedTuple):
 
 
 MAX_POSITIONS = 200_000
+BYTES_PER_TOKEN = 4
+INNER_STEP_BYTES = 1024
 
 _DIGEST_BYTES = 32
 _NO_BLOCK = -1
@@ -55,6 +58,15 @@ class CacheKey(NamedTuple):
     has_breakpoint: bool
 
 
+class Prefix(NamedTuple):
+    """The prompt up to the end of a position, or up to an offset inside it."""
+
+    size: int
+    position: int
+    hash: str
+    offset: int = 0
+
+
 class NodeEnd(NamedTuple):
     """Where a node stops: after how many positions of the whole request, and with which key."""
 
@@ -65,6 +77,28 @@ class NodeEnd(NamedTuple):
 
 def scope_seed(secret: bytes, *scope: str) -> bytes:
     return hmac.digest(secret, b"prefix\0" + msgspec.json.encode(scope), "sha256")
+
+
+def frame_of(value: object) -> bytes:
+    """The same bytes for equal values, whatever the order of their fields."""
+    try:
+        return _encode_sorted(value)
+    except (UnicodeEncodeError, OverflowError):  # It has a lone surrogate or a huge integer.
+        return json.dumps(value, sort_keys=True).encode()
+
+
+def _steps_within(length: int) -> Iterator[int]:
+    """Offsets that do not depend on where a text ends, so that two texts share one close to where they part.
+
+    There are four for each doubling of the length, and more towards the end, where texts most often differ.
+    """
+    last, step = length // INNER_STEP_BYTES, 1
+    while step <= last:
+        yield step * INNER_STEP_BYTES
+        step += 1 << max(step.bit_length() - 3, 0)
+    for bits in range(max(last.bit_length() - 3, 0)):
+        yield (last >> bits << bits) * INNER_STEP_BYTES
+    yield (last - 1) * INNER_STEP_BYTES
 
 
 class CacheKeys:
@@ -89,6 +123,17 @@ class CacheKeys:
 
     def hash(self, position: int) -> str:
         return self._digests[position * _DIGEST_BYTES : (position + 1) * _DIGEST_BYTES].hex()
+
+    def prefix(self, position: int) -> Prefix:
+        return Prefix(self.sizes[position], position, self.hash(position))
+
+    def breakpoints(self) -> list[int]:
+        """The last four, since no provider writes at more."""
+        found: list[int] = []
+        end = len(self)
+        while len(found) < 4 and (end := self._breakpoints.rfind(1, 0, end)) >= 0:
+            found.append(end)
+        return found[::-1]
 
     def hashes_downwards(self, positions: range) -> list[str]:
         """Of consecutive positions that are given longest first, at a fraction of the cost of `hash` for each."""
@@ -131,15 +176,13 @@ class CacheKeys:
 class KeyBuilder:
     def __init__(self, seed: bytes) -> None:
         self.keys = CacheKeys()
+        self._seed = seed
         self._digest = hashlib.sha256(seed)
         self._size = 0
 
     def absorb(self, label: str, value: object) -> None:
         """Makes a value part of every later key. As an array, it cannot run into its neighbours."""
-        try:
-            frame = _encode_sorted((label, value))
-        except (UnicodeEncodeError, OverflowError):  # A lone surrogate or a huge integer. Earlier keys stay.
-            frame = json.dumps((label, value), sort_keys=True).encode()
+        frame = frame_of((label, value))
         self._digest.update(frame)
         self._size += len(frame)
 
@@ -153,6 +196,23 @@ class KeyBuilder:
         keys._breakpoints.append(marked)
         keys._indices.append(element)
         keys._indices.append(_NO_BLOCK if block is None else block)
+
+    def resize(self, difference: int) -> None:
+        """Corrects the size of the next position, for a part whose bytes say little about its tokens."""
+        self._size += difference
+
+    def inner_prefixes(self, position: int, head: object, parts: list[bytes]) -> list[Prefix]:
+        """Keys at the ends of a position's first and last parts, and at steps through its text."""
+        keys, text = self.keys, memoryview(b"".join(parts))
+        before = keys.prefix(position - 1) if position else Prefix(0, -1, self._seed.hex())
+        ends = list(itertools.accumulate(map(len, parts)))[:-1]
+        digest, start, found = hashlib.sha256(frame_of((before.hash, head))), 0, []
+        for end in sorted({*ends[:4], *ends[-4:], *_steps_within(len(text))}):
+            if end >= INNER_STEP_BYTES:
+                digest.update(text[start:end])
+                size, start = min(before.size + end, keys.sizes[position] - 1), end
+                found.append(Prefix(size, position, digest.hexdigest(), end))
+        return found
 
     def end_node(self, node: Node) -> None:
         count = len(self.keys)

@@ -1,20 +1,28 @@
 """How each interface's request falls into positions, with one spelling for what a provider reads alike. Pure."""
 
+import hashlib
+import itertools
+import operator
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from cachecore.keys import CacheKeys, KeyBuilder, scope_seed
+from cachecore.keys import CacheKeys, KeyBuilder, Prefix, frame_of, scope_seed
 from models_config.interfaces import Interface, Node
 from models_config.snapshot import BodyRules
 
 MAX_REQUESTED_SECONDS = 86_400
+MIN_MEDIA_BYTES = 6400  # An image is about 1,600 tokens.
+MIN_SPLIT_BYTES = 1280  # A shorter position gets no keys inside it.
+SPLIT_AT_EACH_END = 2
 
 _MARKERS = frozenset({"cache_control", "prompt_cache_breakpoint", "custom_fields"})
 _PART_LISTS = frozenset({"content", "output", "summary", "tool_references"})
-_NOT_PLAIN = _MARKERS | _PART_LISTS | {"custom_content", "source"}
+_MEDIA = frozenset({"image_url", "input_audio", "file", "file_data"})
+_MEDIA_SOURCES = ("base64", "url", "file")
+_NOT_PLAIN = _MARKERS | _PART_LISTS | _MEDIA | {"custom_content", "source"}
 _DURATION = re.compile(r"([0-9]{1,6})([smh])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -31,12 +39,19 @@ class RequestShape:
     interface: ClassVar[Interface]
     breakpoint_markers: ClassVar[frozenset[str]] = frozenset()
     text_types: ClassVar[tuple[str, ...]] = ("text",)
+    # A provider keeps a separate cache for each value of these, by its prompt-caching guide. The defaults are OpenAI's.
+    cache_settings: ClassVar[tuple[str, ...]] = (
+        *("prompt_cache_key", "service_tier", "parallel_tool_calls"),
+        *("reasoning_effort", "verbosity", "response_format", "reasoning.effort", "text.verbosity", "text.format"),
+    )
 
     def __init__(self, body: dict[str, Any], seed: bytes) -> None:
         self.body = body
         self.builder = KeyBuilder(seed)
         self.requested_seconds = 0  # The longest cache lifetime that the request asks for.
         self.has_marker = False
+        self.opening_size = 0
+        self.values: list[Any] = []  # Of each position, in its one spelling.
         self._marked = False
 
     def build_cache_keys(self, node_order: Iterable[Node]) -> CacheKeys:
@@ -48,20 +63,26 @@ class RequestShape:
         return self.builder.keys
 
     @property
-    def lacks_needed_marker(self) -> bool:
-        """Whether the provider will cache nothing of this request, for want of a marker."""
+    def needs_markers(self) -> bool:
+        """Whether the provider will cache only what is marked."""
         options = self.body.get("prompt_cache_options")
-        return isinstance(options, dict) and options.get("mode") == "explicit" and not self.has_marker
+        return isinstance(options, dict) and options.get("mode") == "explicit"
 
     def add_node(self, node: Node, elements: list[Any]) -> None:
         are_tools = node is Node.TOOLS
         for index, element in enumerate(elements):
-            if not (are_tools and isinstance(element, dict) and element.get("defer_loading") is True):
-                self.add_position(node, index, None, self.canonical(element))
+            fields = element if type(element) is dict else {}
+            if are_tools and fields.get("defer_loading") is True:
+                self.has_marker |= fields.get("cache_control") is not None
+                continue
+            if not self.opening_size and fields.get("role") == "assistant":
+                self.note_reply()
+            self.add_position(node, index, None, self.canonical(element))
 
     def add_position(self, node: Node, index: int, block: int | None, canonical: object) -> None:
         """It is marked if `canonical` has met a marker since the position before."""
         self.builder.add_position(node, index, block, canonical, self._marked)
+        self.values.append(canonical)
         self._marked = False
 
     def read_top_level(self) -> None:
@@ -84,6 +105,10 @@ class RequestShape:
                 kept[name] = value if type(value) is str else self._canonical_parts(value)
             elif name in _MARKERS:
                 self._note_marker(name, value)
+            elif _is_media(name, value):
+                kept[name] = self.canonical(value) if name == "source" else value
+                length, size = _media_size(value)
+                self.builder.resize(size - length)
             elif name == "source":
                 kept[name] = self.canonical(value)
             elif isinstance(value, dict) and value.get("attachments"):
@@ -93,9 +118,46 @@ class RequestShape:
         return kept
 
     def request_lifetime(self, duration: object) -> None:
-        if isinstance(duration, str) and (parts := _DURATION.fullmatch(duration)):
-            seconds = min(int(parts[1]) * _UNIT_SECONDS[parts[2]], MAX_REQUESTED_SECONDS)
-            self.requested_seconds = max(self.requested_seconds, seconds)
+        self.requested_seconds = max(self.requested_seconds, _seconds_in(duration))
+
+    def note_reply(self) -> None:
+        """The next position is something that the model said."""
+        sizes = self.builder.keys.sizes
+        self.opening_size = self.opening_size or (sizes[-1] if sizes else 1)
+
+    def settings(self) -> dict[str, int]:
+        found = {}
+        for name in self.cache_settings:
+            outer, _, inner = name.partition(".")
+            value = self.body.get(outer)
+            if inner and value is not None:
+                value = value.get(inner) if isinstance(value, dict) else None
+            if value is not None:
+                found[name] = zlib.crc32(frame_of(value))
+        return found
+
+    def unmarkable(self) -> frozenset[int] | None:
+        """The positions that cannot take a marker, or None if the gateway can add none on this interface."""
+        return None
+
+    def inner_prefixes(self) -> list[Prefix]:
+        """Of the first and the last long texts that people wrote: a system prompt, a document, a question about it."""
+        sizes = self.builder.keys.sizes
+        if not sizes or sizes[-1] < MIN_SPLIT_BYTES:
+            return []
+        lengths = map(operator.sub, sizes, itertools.chain([0], sizes))
+        long = [at for at, length in enumerate(lengths) if length >= MIN_SPLIT_BYTES and self._is_written(at)]
+        found = []
+        for position in sorted({*long[:SPLIT_AT_EACH_END], *long[-SPLIT_AT_EACH_END:]}):
+            value = self.values[position]
+            head = dict(value) if type(value) is dict else {"role": "user", "content": value}
+            parts = [_part_bytes(part) for part in as_list(head.pop("content", None))]
+            found += self.builder.inner_prefixes(position, head, parts)
+        return found
+
+    def _is_written(self, position: int) -> bool:
+        value = self.values[position]
+        return type(value) is str or (type(value) is dict and value.get("role") in ("user", "system", "developer"))
 
     def _canonical_parts(self, value: object) -> Any:
         parts = [self.canonical(part) for part in as_list(value)]
@@ -128,10 +190,15 @@ class MessagesRequest(RequestShape):
 
     interface = Interface.MESSAGES
     breakpoint_markers = frozenset({"cache_control"})
+    cache_settings = ("tool_choice", "thinking", "speed", "output_config.effort")
 
     @property
-    def lacks_needed_marker(self) -> bool:
-        return self.builder.keys.last_breakpoint is None
+    def needs_markers(self) -> bool:
+        return True
+
+    def unmarkable(self) -> frozenset[int]:
+        tools = next(end.positions for end in self.builder.keys.node_ends if end.node is Node.TOOLS)
+        return frozenset(at for at, value in enumerate(self.values) if not _takes_marker(value, is_tool=at < tools))
 
     def add_node(self, node: Node, elements: list[Any]) -> None:
         if node is Node.SYSTEM:
@@ -145,21 +212,35 @@ class MessagesRequest(RequestShape):
         super().read_top_level()
         if self.body.get("cache_control") is not None:
             self.builder.mark_last_position()
+            self.has_marker = True
 
     def _add_system(self, blocks: list[Any]) -> None:
         for index, block in enumerate(blocks):
             text = block.get("text") if isinstance(block, dict) else block
             if not (isinstance(text, str) and text.startswith(BILLING_HEADER)):
                 self.add_position(Node.SYSTEM, index, None, self.canonical(block))
+            elif isinstance(block, dict) and block.get("cache_control") is not None:
+                self.has_marker = True
 
     def _add_messages(self, node: Node, messages: list[Any]) -> None:
         for index, message in enumerate(messages):
             envelope = dict(message) if isinstance(message, dict) else {"content": message}
             content = envelope.pop("content", None)
+            if not self.opening_size and envelope.get("role") == "assistant":
+                self.note_reply()
             self.builder.absorb("envelope", self.canonical(envelope))
             self._marked = False  # Only a block can be marked.
             for block, part in enumerate(as_list(content)):
                 self.add_position(node, index, block, self.canonical(part))
+
+
+def _takes_marker(value: object, *, is_tool: bool) -> bool:
+    """Anthropic refuses one on empty text and on thinking, so a kind of block that is not known gets none."""
+    if type(value) is str:
+        return not is_tool and bool(value.strip())
+    if type(value) is not dict or (value.get("type") == "text" and not str(value.get("text", "")).strip()):
+        return False
+    return is_tool or value.get("type") in ("text", "image", "document", "search_result", "tool_use", "tool_result")
 
 
 _BOOKKEEPING = ("status", "internal_chat_message_metadata_passthrough")
@@ -176,6 +257,13 @@ class ResponsesRequest(RequestShape):
             super().add_node(node, elements)
             return
         for index, element in enumerate(elements):
+            may_be_reply = not self.opening_size and type(element) is dict
+            if (
+                may_be_reply
+                and element.get("role") in (None, "assistant")
+                and element.get("type") != "additional_tools"
+            ):
+                self.note_reply()
             self.add_position(node, index, None, self._canonical_item(node, element))
 
     def _canonical_item(self, node: Node, element: Any) -> Any:
@@ -206,12 +294,19 @@ SHAPES: dict[Interface, type[RequestShape]] = {
 _cached_seed = lru_cache(maxsize=4096)(scope_seed)
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    keys: CacheKeys = field(default_factory=CacheKeys)
+class Prompt(NamedTuple):
+    """All that routing keeps of a request's prompt: keys and sizes, never text."""
+
+    keys: CacheKeys = CacheKeys()
     last_candidate: int | None = None  # None: nothing is looked up, and a direct upstream is not pinned.
     requested_seconds: int = 0
     lacks_needed_marker: bool = False
+    needs_markers: bool = False  # The provider caches only at markers, and not every prefix.
+    inner: Sequence[Prefix] = ()  # Keys inside positions, the shortest first.
+    opening_size: int = 0  # Of all that comes before the model's first reply, if there is one.
+    settings: Mapping[str, int] = {}  # A checksum for each setting that splits the provider's cache.
+    unmarkable: frozenset[int] | None = None  # The positions that take no marker. None: the gateway adds none at all.
+    marker_seconds: int = 0  # How long the provider keeps what the gateway marks.
 
 
 def read_prompt(
@@ -221,5 +316,44 @@ def read_prompt(
         return Prompt()
     shape = SHAPES[interface](body, _cached_seed(secret, deployment, interface, project))
     keys = shape.build_cache_keys(rules.node_order)
-    last = len(keys) - 1 if rules.auto_caching_supported and keys else keys.last_breakpoint
-    return Prompt(keys, last, shape.requested_seconds, shape.lacks_needed_marker or (bool(keys) and last is None))
+    is_unmarked = shape.needs_markers and not shape.has_marker
+    unmarkable = shape.unmarkable() if rules.auto_markers and is_unmarked and keys else None
+    last = len(keys) - 1 if (rules.auto_caching_supported or unmarkable is not None) and keys else keys.last_breakpoint
+    # Where there are markers, the provider matches only at those, and not by token.
+    matches_by_token = not shape.needs_markers or (is_unmarked and unmarkable is None)
+    return Prompt(
+        keys,
+        last,
+        shape.requested_seconds,
+        lacks_needed_marker=is_unmarked or (bool(keys) and last is None),
+        needs_markers=shape.needs_markers,
+        inner=shape.inner_prefixes() if matches_by_token and rules.is_direct and rules.auto_caching_supported else (),
+        opening_size=shape.opening_size,
+        settings=shape.settings(),
+        unmarkable=unmarkable,
+        marker_seconds=_seconds_in(rules.cache_ttl or "5m"),
+    )
+
+
+def _seconds_in(duration: object) -> int:
+    parts = _DURATION.fullmatch(duration) if isinstance(duration, str) else None
+    return min(int(parts[1]) * _UNIT_SECONDS[parts[2]], MAX_REQUESTED_SECONDS) if parts else 0
+
+
+def _media_size(media: object) -> tuple[int, int]:
+    """The bytes that an image or a file has in the request, and those of a text with about as many tokens."""
+    values = media.values() if isinstance(media, dict) else [media]
+    length = sum(len(value) for value in values if type(value) is str)
+    return length, max(MIN_MEDIA_BYTES, length // 64)
+
+
+def _part_bytes(part: object) -> bytes:
+    if type(part) is str:
+        return part.encode(errors="surrogatepass")
+    media = [value for name, value in part.items() if _is_media(name, value)] if type(part) is dict else []
+    frame = frame_of(part)
+    return hashlib.sha256(frame).digest().ljust(_media_size(media[0])[1]) if media else frame
+
+
+def _is_media(name: str, value: object) -> bool:
+    return name in _MEDIA or (name == "source" and type(value) is dict and value.get("type") in _MEDIA_SOURCES)

@@ -75,7 +75,7 @@ def _drain_on_sigterm(worker: Worker) -> None:
     servers_handler = signal.getsignal(signal.SIGTERM)
 
     def drain(number: int, frame: FrameType | None) -> None:
-        worker.is_draining = True
+        worker.router.is_stopping = True
         if callable(servers_handler):
             servers_handler(number, frame)
 

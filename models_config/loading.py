@@ -14,7 +14,6 @@ from models_config.prices import parse_prices
 from models_config.snapshot import AuthType, BodyRules, CachePolicy, Format, Service, Snapshot, Target, Timeouts
 from models_config.validators import parsed_json
 
-ALWAYS_RETRIED = frozenset({401, 403, 429, 500, 502, 503, 504, 529})
 ADAPTER_OWN_UPSTREAM = Target("adapter")  # For an adapter that is given no upstreams and finds its own.
 
 _ACCOUNT_HEADERS = (b"openai-organization", b"openai-project", b"anthropic-workspace-id")
@@ -79,7 +78,7 @@ def _service(
         default_headers=_encoded(deployment.default_headers | options.get("defaultHeaders", {})),
         pin_seconds=deployment.pin_seconds or interface.default_pin_seconds,
         max_attempts=deployment.max_retry_attempts,
-        retriable_statuses=ALWAYS_RETRIED.union(installation.retriable_error_codes, deployment.retriable_error_codes),
+        retriable_statuses=frozenset([*installation.retriable_error_codes, *deployment.retriable_error_codes]),
         timeouts=Timeouts(
             deployment.connect_timeout,
             deployment.header_timeout,

@@ -33,7 +33,7 @@ class Explanation(NamedTuple):
 
 def explain(plan: Plan, read_share: float | None, continues_stored: bool, asked_at: float) -> Explanation:
     """`read_share` is the part of the input that came from the cache, if the provider said."""
-    kind, upstream, (matches, previous) = plan.kind, plan.target.id, plan.history
+    kind, upstream, (matches, previous, _) = plan.kind, plan.target.id, plan.history
     if read_share is None:
         return Explanation(Cause.UNKNOWN)
     if read_share >= 0.5:

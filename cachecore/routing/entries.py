@@ -1,13 +1,16 @@
 """What is stored for a prefix, and how a good answer changes it. Pure."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cachecore.keys import NodeEnd
 
 # An expired tip stays this long, so that a miss can be told "expired" and not "new".
 LINGER_SECONDS = 3600
+KEPT_MATCH_TIMES = 8
 
 
 class Warmth(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -17,40 +20,73 @@ class Warmth(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     expires: float
     confirmed_until: float = 0
     metadata: str | None = None
+    used_at: float = 0  # When the latest request for it began, from which the provider's lifetime runs.
+    ttl: int = 0  # The provider's lifetime, if a request asked for one.
+    is_marked: bool = False  # The gateway has put a marker here.
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
+class Use(NamedTuple):
+    """What a request was to an entry that it pins."""
+
+    conversation: str = ""
+    is_match: bool = False  # The entry was its longest match.
+    settings: Mapping[str, int] | None = None  # Given if the entry is its tip.
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     deployment: str
     interface: str
     project: str
     path: str
     matches: int = 0  # Successful requests whose longest match this was.
     warm: tuple[Warmth, ...] = ()  # The upstream that last served it comes first.
+    conversation: str = ""  # The one conversation that has pinned it. It is empty once two have.
+    ends_turn: bool = False  # It was the tip of some request.
+    settings: dict[str, int] | None = None  # Of the latest such request.
+    created_at: int = 0
+    matched_at: tuple[int, ...] = ()  # The times of the latest matches, the newest first.
 
     @property
     def expires(self) -> float:
-        return max((warmth.expires for warmth in self.warm), default=0)
+        return max([warmth.expires for warmth in self.warm], default=0)
 
     def warm_upstreams(self, now: float) -> list[str]:
         return [warmth.upstream for warmth in self.warm if warmth.expires > now]
 
+    def is_warm_on(self, upstream: str, now: float, *, marked: bool = False) -> bool:
+        return any(each.upstream == upstream and each.expires > now and each.is_marked >= marked for each in self.warm)
+
     def confirmation(self, upstream: str, now: float) -> Warmth | None:
         return next((each for each in self.warm if each.upstream == upstream and each.confirmed_until > now), None)
 
-    def pinned(self, pin: Warmth, now: float, *, matched: bool) -> "Entry":
+    def pinned(self, pin: Warmth, now: float, use: Use) -> "Entry":
         """A confirmed pin replaces the upstream's record. Any other renews it, and never shortens it."""
-        others = []
-        for warmth in self.warm:
-            if warmth.expires <= now:
+        others, is_live = [], False
+        for old in self.warm:
+            if old.expires <= now:
                 continue
-            if 0 < warmth.confirmed_until <= now:
-                warmth = Warmth(warmth.upstream, warmth.expires)
-            if warmth.upstream != pin.upstream:
-                others.append(warmth)
+            is_live = True
+            if 0 < old.confirmed_until <= now:
+                old = replace(old, confirmed_until=0, metadata=None)
+            if old.upstream != pin.upstream:
+                others.append(old)
             elif not pin.confirmed_until:
-                pin = Warmth(pin.upstream, max(pin.expires, warmth.expires), warmth.confirmed_until, warmth.metadata)
-        matches = (self.matches if self.expires > now else 0) + matched
-        return Entry(self.deployment, self.interface, self.project, self.path, matches, (pin, *others))
+                expires, ttl = max(pin.expires, old.expires), max(pin.ttl, old.ttl)
+                is_marked = pin.is_marked or old.is_marked
+                pin = Warmth(pin.upstream, expires, old.confirmed_until, old.metadata, pin.used_at, ttl, is_marked)
+        return Entry(
+            self.deployment,
+            self.interface,
+            self.project,
+            self.path,
+            (self.matches if is_live else 0) + use.is_match,
+            (pin, *others),
+            use.conversation if not is_live or self.conversation == use.conversation else "",
+            self.ends_turn or use.settings is not None,
+            self.settings if use.settings is None else dict(use.settings),
+            self.created_at if is_live else int(now),
+            (int(now), *self.matched_at[: KEPT_MATCH_TIMES - 1]) if use.is_match else self.matched_at,
+        )
 
 
 class Session(msgspec.Struct, frozen=True):
@@ -62,14 +98,18 @@ class Session(msgspec.Struct, frozen=True):
     deployment: str = ""
     interface: str = ""
     project: str = ""
+    conversation: str = ""
+    settings: dict[str, int] = {}
 
 
 class Match(NamedTuple):
-    """A stored entry for one of a request's positions. It may have expired."""
+    """A stored entry for one of a request's prefixes. It may have expired."""
 
     position: int
     size: int
     entry: Entry
+    hash: str = ""
+    offset: int = 0  # If set, the prefix ends inside the position.
 
 
 class History(NamedTuple):
@@ -77,6 +117,13 @@ class History(NamedTuple):
 
     matches: list[Match]  # The longest comes first.
     session: Session | None = None
+    is_known: bool = True  # Redis answered.
+
+    def warm_sizes(self, now: float) -> dict[str, int]:
+        """The bytes of the request that are warm, by upstream."""
+        return {
+            each.upstream: match.size for match in self.matches[::-1] for each in match.entry.warm if each.expires > now
+        }
 
 
 def positions_to_pin(tip: int, matched: int | None) -> list[int]:

@@ -1,17 +1,20 @@
 """Which upstream gets a request first. Pure. docs/routing.md explains the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from random import Random
 from typing import NamedTuple
 
-from cachecore.routing.entries import Match
+from cachecore.keys import BYTES_PER_TOKEN
+from cachecore.routing.entries import History, Match
 from cachecore.routing.fleet import UpstreamStates
+from models_config.prices import Prices, Rate, RateTree
 from models_config.snapshot import Target
 
 MAX_MATCHES_OF_OWN_PREFIX = 2
 SPREAD_LOAD_RATIO = 1.25
 SPREAD_PREFIX_MULTIPLE = 20
+TYPICAL_OUTPUT_TOKENS = 500
 
 
 class RouteKind(StrEnum):
@@ -21,6 +24,7 @@ class RouteKind(StrEnum):
     BOUND = "bound"
     FORCED = "forced"
     FAILOVER = "failover"
+    RETURNED = "returned"
 
 
 class Placement(NamedTuple):
@@ -35,8 +39,18 @@ class Pool:
         self.now = now
         self.states = states
         self.enabled = [target for target in targets if target.enabled]
-        healthy = [target for target in self.enabled if not states[target.id].health.is_ejected(now)]
-        self.pin_holders = {target.id: target for target in healthy or self.enabled}
+        self._healthy = [
+            target
+            for target in self.enabled
+            if now >= (health := states[target.id].health).ejected_until and now >= health.blocked_until
+        ]
+        self.pin_holders = {target.id: target for target in self._healthy or self.enabled}
+
+    def unblocked(self) -> list[Target]:
+        """If every upstream is blocked or ejected, all are tried anyway."""
+        if not self._healthy:
+            return self.enabled
+        return [target for target in self.enabled if not self.states[target.id].health.is_blocked(self.now)]
 
     def holders(self, match: Match) -> list[Target]:
         """Where this prefix is warm, the upstream that last served it first."""
@@ -45,10 +59,10 @@ class Pool:
     def longest(self, matches: Sequence[Match]) -> Match | None:
         return next((match for match in matches if self.holders(match)), None)
 
-    def reluctance(self, target: Target) -> tuple[bool, bool, bool]:
+    def reluctance(self, target: Target) -> tuple[bool, bool, bool, bool]:
         """Lowest for an upstream that is open to new conversations."""
         health = self.states[target.id].health
-        return health.is_ejected(self.now), target.draining, health.is_cooling(self.now)
+        return health.is_blocked(self.now), health.is_ejected(self.now), target.draining, health.is_cooling(self.now)
 
     def load_per_weight(self, target: Target) -> float:
         return self.states[target.id].load(self.now) / target.weight
@@ -64,6 +78,17 @@ def is_shared(match: Match, rivals: int = 0) -> bool:
     return match.entry.matches + rivals > MAX_MATCHES_OF_OWN_PREFIX
 
 
+def conversation_of(history: History) -> str | None:
+    """The id under which this request's earlier turns were pinned. Support flushes a conversation by it."""
+    for match in history.matches:
+        owner = match.entry.conversation
+        if not owner or is_shared(match):
+            break
+        if match.entry.ends_turn or (history.session and history.session.conversation == owner):
+            return owner
+    return None
+
+
 def place(
     pool: Pool,
     matches: Sequence[Match],
@@ -71,11 +96,15 @@ def place(
     rng: Random,
     session_upstream: str | None = None,
     rivals: int = 0,
+    opening_size: int = 0,
 ) -> Placement:
-    """`matches` come longest first."""
+    """`matches` come longest first. `opening_size` is that of the request's first turn, if it has a later one."""
     longest = pool.longest(matches)
     if longest and not is_shared(longest, rivals):
-        return Placement(pool.holders(longest)[0], RouteKind.PINNED)
+        home = pool.holders(longest)[0]
+        # A system prompt that has been served once is not yet known to be shared, but it is no conversation.
+        if not home.draining or 0 < opening_size <= longest.size or home.id == session_upstream:
+            return Placement(home, RouteKind.PINNED)
 
     tier = pool.best_tier()
     # Scaled so that weights of 1 and 3 mean the same as 100 and 300.
@@ -98,3 +127,33 @@ def place(
     if load > SPREAD_LOAD_RATIO * least and load - least > SPREAD_PREFIX_MULTIPLE * at_stake:
         return Placement(idlest, RouteKind.SPREAD)
     return Placement(preferred, RouteKind.PINNED)
+
+
+def cheaper_targets(pool: Pool, home: Target, tokens: float, warm_sizes: Mapping[str, int]) -> list[Target]:
+    """Those of a lower tier on which a request would be no dearer than on its warm upstream, the cheapest first."""
+    if not home.prices:
+        return []
+
+    def rank(target: Target, prices: Prices) -> tuple[float, int]:
+        warm_size = warm_sizes.get(target.id, 0)
+        return _cost(prices, tokens, warm_size / BYTES_PER_TOKEN), -warm_size  # At equal cost a cache is still faster.
+
+    at_home = rank(home, home.prices)
+    lower = [each for each in pool.best_tier() if each.tier < home.tier and not any(pool.reluctance(each))]
+    ranks = {each: rank(each, each.prices) for each in lower if each.prices}
+    cheaper = [each for each in ranks if ranks[each] <= at_home or not ranks[each][0]]
+    return sorted(cheaper, key=lambda each: (ranks[each], pool.load_per_weight(each)))
+
+
+def _cost(prices: Prices, tokens: float, warm_tokens: float) -> float:
+    def rate(*choices: Rate) -> float:
+        for choice in choices:
+            while isinstance(choice, RateTree):  # Only the prompt's size is known before the answer.
+                holds = choice.holds_for(tokens if choice.field == "promptTokens" else None)
+                choice = choice.if_true if holds else choice.if_false
+            if choice is not None:
+                return float(choice)
+        return 0
+
+    read, write = rate(prices.cache_read, prices.prompt), rate(prices.cache_write, prices.prompt)
+    return tokens * write - warm_tokens * (write - read) + TYPICAL_OUTPUT_TOKENS * rate(prices.completion)

@@ -3,151 +3,270 @@
 The proxy, the admin's body check and the simulator all run this, each with its own clock.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable, Mapping
 from random import Random
-from typing import NamedTuple
 
+from cachecore.keys import BYTES_PER_TOKEN, Prefix
+from cachecore.routing import writes
+from cachecore.routing.blame import Blame
+from cachecore.routing.demand import Demand
 from cachecore.routing.entries import History
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.placement import Placement, Pool, RouteKind, place
-from cachecore.shapes import Prompt
-from models_config.snapshot import Service, Target
+from cachecore.routing.placement import Placement, Pool, RouteKind, cheaper_targets, is_shared, place
+from cachecore.routing.room import Receipt
+from cachecore.routing.verdicts import Failure, Fault, Verdict
+from cachecore.routing.waiting import Wait, Waiting, WaitReason
+from models_config.snapshot import CachePolicy, Target
 
-MAX_WAIT_SECONDS = 10
+MAX_RETRY_WAIT_SECONDS = 10
+MAX_BURST_WAIT_SECONDS = 10
 FIRST_BACKOFF_SECONDS = 0.25
-
-
-class CachePolicy(StrEnum):
-    AVAILABILITY = "availability-priority"
-    CACHE = "cache-priority"
-
-
-class Fault(StrEnum):
-    STATUS = "status"  # A retriable status, or its like inside a 200 stream.
-    UNREACHABLE = "unreachable"  # Nothing was sent.
-    DROPPED = "dropped"  # The request was sent and the connection broke.
-    TIMEOUT = "timeout"
-
-
-class Failure(NamedTuple):
-    fault: Fault
-    status: int | None = None
-    retry_after: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """All that routing knows of a request."""
-
-    service: Service
-    size: int
-    prompt: Prompt = field(default_factory=Prompt)
-    policy: CachePolicy = CachePolicy.AVAILABILITY
-    fixed: Placement | None = None  # Stored state or a header has already chosen the upstream.
-    project: str = ""
-    session_key: str | None = None
-    agent: int = 0
-    affects_health: bool = True  # Token counting and stored responses have limits and faults of their own.
-
-
-class Wait(NamedTuple):
-    seconds: float
+FIRST_ROOM_BACKOFF_SECONDS = 1
+MIN_ROOM_WAIT_SECONDS = 0.05  # Even a Retry-After of 0 is a wait, which a small prompt does not take.
+WARM_TOKENS_PER_SECOND = 2000  # A request waits one second to keep this many tokens warm.
+AMBIGUOUS_STATUSES = (403, 404, 500)  # A request can cause these itself, so it is not taken to a third upstream.
 
 
 class Plan:
     """Ask for the `next` step, report how each attempt went, and `release` the plan when the request ends."""
 
     def __init__(self, demand: Demand, history: History, fleet: Fleet, clock: Callable[[], float], rng: Random) -> None:
-        self.demand, self.history = demand, history
+        self.demand = demand
+        self.waiting = Waiting(demand, fleet, clock)
+        self.attempts = 0
+        self.began = clock()  # Of the latest attempt.
+        self.retry_after: float | None = None  # Set if the plan stopped because no upstream had room in time.
         self._clock, self._rng = clock, rng
         self._states, self._unanswered = fleet.states(demand.service.deployment), fleet.unanswered
-        self._began = clock()
-        self._deadline = self._began + demand.service.timeouts.headers
-        pool = self.pool()
-        self.longest = pool.longest(history.matches)
-        self._contested = demand.prompt.keys.hash(self.longest.position) if self.longest else None
-        rivals = self._unanswered.join(self._contested)
-        session_upstream = history.session.upstream if history.session else None
-        self.target, self.kind = demand.fixed or place(
-            pool, history.matches, demand.size, rng, session_upstream, rivals
-        )
-        self._stays = self.kind is RouteKind.BOUND or (
-            self.kind is RouteKind.PINNED and demand.policy is CachePolicy.CACHE
-        )
-        self._tried: list[Target] = []
+        self._blame = Blame(fleet, demand)
+        self._tried: set[Target] = set()
+        self._spent: set[Target] = set()  # They failed in a way that waiting for room does not cure.
+        self._ambiguous: set[Target] = set()
         self._failure: Failure | None = None
-        self._waited = 0.0
-        self._replayed = False
-
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - self._clock()
+        self._has_replayed = self._has_repeated = False
+        self._contested: str | None = None
+        self._receipt: Receipt | None = None
+        self._shared: tuple[int, ...] = ()  # A position that an unanswered request has too.
+        self.place(history)
 
     def pool(self) -> Pool:
         return Pool(self.demand.service.targets, self._states, self._clock())
 
+    def place(self, history: History, leader: str | None = None) -> None:
+        """Chooses the first upstream. A request that has waited in a burst is placed again, behind its `leader`."""
+        demand, pool = self.demand, self.pool()
+        self.history, self.longest = history, pool.longest(history.matches)
+        self.waiting.warm_sizes = history.warm_sizes(pool.now)
+        self.markers = writes.markers_for(demand.prompt, history.matches, pool.now, self._shared)
+        self._unanswered.leave(self._contested)
+        self._contested = self.longest.hash if self.longest else None
+        rivals = self._unanswered.join(self._contested)
+        self._is_own = bool(self.longest and not is_shared(self.longest, rivals))
+        if demand.fixed:
+            self._first = demand.fixed
+        elif leader and leader in pool.pin_holders:
+            self._first = Placement(pool.pin_holders[leader], RouteKind.PINNED)
+        else:
+            session, opening = history.session.upstream if history.session else None, demand.prompt.opening_size
+            self._first = place(pool, history.matches, demand.size, self._rng, session, rivals, opening)
+            if self._first.target.tier and self._is_own and demand.goes_by_price:
+                self._first = self._return_from_spill(pool) or self._first
+        self.target, self.kind = self._first
+        if self._blame.is_silent(self.target, pool.now) and (other := self._best_other({self.target})):
+            self._blame.suspect_of_silence(self.target)
+            self._spent.add(self.target)
+            self._move(other)
+        elif self.kind is RouteKind.BOUND and self.target.id not in pool.pin_holders:
+            self._move(self._best_other(set()) or self.target)
+
+    @property
+    def may_join_burst(self) -> bool:
+        demand = self.demand
+        is_large = demand.prompt.last_candidate is not None and demand.prompt.keys.sizes[-1] >= writes.MIN_BURST_BYTES
+        return is_large and demand.goes_by_price and not demand.fixed and self.waiting.max_seconds > 0
+
+    def cold_prefixes(self) -> list[Prefix]:
+        """What this request would write to the provider's cache that the others of a burst should not write too."""
+        return writes.cold_prefixes(
+            self.demand.prompt, self.history.matches, self.target.id, self.markers, self._clock()
+        )
+
+    def mark(self, position: int) -> None:
+        self._shared = (position,)
+        self.markers = writes.markable(self.demand.prompt, (*self.markers, position))
+
+    def wait_for_leader(self, upstream: str, since: float) -> Wait | None:
+        """None once this request should wait no longer for one that has been writing its prefix `since` then."""
+        waiting = self.waiting
+        waiting.end()
+        waited = max(self._clock() - since, sum(waiting.waited.values()))
+        wait = Wait(min(MAX_BURST_WAIT_SECONDS - waited, waiting.seconds_left), WaitReason.BURST, upstream)
+        return wait if wait.seconds > 0 and waiting.begin(wait, self.target) else None
+
     def next(self) -> Placement | Wait | None:
         """None means that there is no further attempt."""
+        self.waiting.end()
         failure, self._failure = self._failure, None
-        if failure:
-            if not self._may_retry(failure):
-                return None
-            if self._stays:
-                return self._wait_for_same(failure)
-            if other := self._best_untried():
-                self.target, self.kind = other, RouteKind.FAILOVER
-            elif failure.fault is not Fault.DROPPED:  # A drop may be a stale keep-alive, so it is worth one repeat.
-                return None
-        self._began = self._clock()
-        if self.target not in self._tried:
-            self._states[self.target.id].add_load(self.demand.size, self._began)
-        self._tried.append(self.target)
-        return Placement(self.target, self.kind)
+        if failure and not self._go_on_after(failure):
+            return None
+        now = self._clock()
+        if self.demand.goes_by_price and self.target not in self._spent:
+            wait = self._choose_by_room(now)
+        else:
+            wait = Wait(self.waiting.not_before.get(self.target, now) - now, WaitReason.RETRY, self.target.id)
+        if wait.seconds <= 0:
+            return self._begin_attempt(now)
+        if wait.seconds <= self.waiting.seconds_left and self.waiting.begin(wait, self.target):
+            return wait
+        self.retry_after = wait.seconds
+        return None
+
+    def heard(self, headers: Mapping[bytes, bytes]) -> None:
+        """Takes the headers of any answer."""
+        if self._receipt:
+            self._states[self.target.id].room.learn(headers, self._receipt, self._clock())
 
     def succeeded(self) -> None:
-        if self.demand.affects_health:
-            state = self._states[self.target.id]
-            state.health = state.health.after_success(self._began, self._clock())
+        """A good answer has had its first output."""
+        self._blame.note_answer(self.target, self.began, self._clock())
+
+    def completed(self) -> None:
+        self._blame.note_whole_answer(self.target, self.began, self._clock())
 
     def failed(self, failure: Failure) -> None:
-        self._failure, state = failure, self._states[self.target.id]
-        if not self.demand.affects_health or failure.status == 403:  # A 403 is about the request, not the upstream.
-            return
-        if failure.status == 429:
-            state.health = state.health.after_rate_limit(failure.retry_after, self._clock())
-        else:
-            state.health = state.health.after_failure(self._clock())
+        self._failure, now = failure, self._clock()
+        self._blame.note_failure(self.target, failure, now)
+        if failure.lacks_room and self.demand.runs_model:
+            until = now + max(self._backoff(failure, FIRST_ROOM_BACKOFF_SECONDS), MIN_ROOM_WAIT_SECONDS)
+            self._states[self.target.id].room.refused(self.waiting.need(self.target), until)
+            if self.demand.goes_by_price:
+                self.waiting.not_before[self.target] = until
+
+    def went_unanswered(self) -> None:
+        """The client gave up on the upstream, or got its failure when it was too late to move."""
+        self._blame.note_unanswered(self.target, self._clock())
 
     def release(self) -> None:
-        """The request no longer counts as unanswered. A second call does nothing."""
+        """The request no longer waits or counts as unanswered. A second call does nothing."""
+        self.waiting.end()
         self._unanswered.leave(self._contested)
         self._contested = None
 
-    def _may_retry(self, failure: Failure) -> bool:
-        if failure.fault is Fault.DROPPED or failure.status == 504:  # Such a call may have been billed.
-            if self._replayed:
+    def _begin_attempt(self, now: float) -> Placement:
+        target, state = self.target, self._states[self.target.id]
+        if target not in self._tried:
+            state.add_load(self.demand.size, now)
+        if self.demand.runs_model:
+            self._receipt = state.room.take(self.waiting.need(target), now)
+        self.waiting.note_sent()
+        self._blame.note_attempt(target, now)
+        self._tried.add(target)
+        self.attempts, self.began = self.attempts + 1, now
+        return Placement(target, self.kind)
+
+    def _go_on_after(self, failure: Failure) -> bool:
+        """Chooses the upstream of the next attempt, if there is to be one."""
+        if not self._allows_another_attempt(failure):
+            return False
+        if failure.fault is Fault.STALE and not self._has_repeated:
+            self._has_repeated = True
+            return True
+        if failure.lacks_room and self.demand.goes_by_price:
+            self._spent.discard(self.target)
+            return True
+        may_pass = failure.lacks_room or (failure.verdict is Verdict.SERVER and failure.fault is not Fault.SILENT)
+        is_bound = self.kind is RouteKind.BOUND
+        stays = may_pass and self.demand.policy is CachePolicy.CACHE
+        if stays and self.kind is RouteKind.PINNED:
+            return self._retry_in_place(failure)
+        if stays and is_bound and self._retry_in_place(failure):
+            return True
+        self._spent.add(self.target)
+        if other := self._best_other(self._spent):
+            self._move(other)
+            return True
+        if is_bound:
+            return may_pass and self._retry_in_place(failure)
+        return failure.fault is Fault.DROPPED and not self._has_repeated
+
+    def _allows_another_attempt(self, failure: Failure) -> bool:
+        is_first_stale = failure.fault is Fault.STALE and not self._has_repeated
+        if not is_first_stale and (failure.fault in (Fault.DROPPED, Fault.STALE) or failure.status in (504, 524)):
+            if self._has_replayed:  # Such a call may have been billed, so only one is made again.
                 return False
-            self._replayed = True
-        exhausted = len(self._tried) >= self.demand.service.max_attempts or self.seconds_left <= 0
-        return not (exhausted or self.kind is RouteKind.FORCED or failure.fault is Fault.TIMEOUT)
+            self._has_replayed = True
+        if failure.status in AMBIGUOUS_STATUSES and self.demand.runs_model:
+            self._ambiguous.add(self.target)
+        is_final = failure.verdict is Verdict.REQUEST or failure.fault is Fault.TIMEOUT or len(self._ambiguous) > 1
+        is_used_up = self.attempts >= self.demand.service.max_attempts or self._clock() >= self.waiting.deadline
+        return not (is_final or is_used_up or self.kind is RouteKind.FORCED)
 
-    def _wait_for_same(self, failure: Failure) -> Wait | None:
-        seconds = failure.retry_after
-        if seconds is None:
-            seconds = self._rng.uniform(0.5, 1) * FIRST_BACKOFF_SECONDS * 2.0 ** (len(self._tried) - 1)
-        self._waited += seconds
-        return Wait(seconds) if self._waited <= MAX_WAIT_SECONDS and seconds < self.seconds_left else None
+    def _retry_in_place(self, failure: Failure) -> bool:
+        waiting, seconds = self.waiting, self._backoff(failure, FIRST_BACKOFF_SECONDS)
+        if seconds > min(MAX_RETRY_WAIT_SECONDS - sum(waiting.waited.values()), waiting.seconds_left):
+            return False
+        waiting.not_before[self.target] = self._clock() + seconds
+        return True
 
-    def _best_untried(self) -> Target | None:
-        pool, rng = self.pool(), self._rng
-        warm_size: dict[Target, int] = {}
-        for match in self.history.matches:
-            for target in pool.holders(match):
-                warm_size.setdefault(target, match.size)
-        return min(
-            (target for target in pool.enabled if target not in self._tried),
-            key=lambda t: (pool.reluctance(t), -warm_size.get(t, 0), t.tier, pool.load_per_weight(t), rng.random()),
-            default=None,
-        )
+    def _backoff(self, failure: Failure, first_seconds: float) -> float:
+        if failure.retry_after is not None:
+            return failure.retry_after
+        return self._rng.uniform(0.5, 1) * first_seconds * 2.0 ** (self.attempts - 1)
+
+    def _move(self, target: Target) -> None:
+        first, self.target = self._first, target
+        if first.kind is RouteKind.BOUND or target is first.target:
+            self.kind = first.kind
+        elif self._tried or self._spent or self._is_own:
+            self.kind = RouteKind.FAILOVER
+        else:
+            self.kind = RouteKind.NEW if first.kind is RouteKind.NEW else RouteKind.SPREAD
+
+    def _candidates(self, pool: Pool) -> list[Target]:
+        if self.demand.is_forced:
+            return []
+        if self._first.kind is RouteKind.BOUND:
+            return [each for each in pool.enabled if each.account and each.account == self._first.target.account]
+        return pool.unblocked()
+
+    def _best_other(self, excluded: set[Target]) -> Target | None:
+        pool, warm = self.pool(), self.waiting.warm_sizes
+
+        def rank(target: Target) -> tuple[object, ...]:
+            # After an ambiguous failure the next upstream is the last, so it should be one that answers others.
+            state, is_last = pool.states[target.id], bool(self._ambiguous)
+            promise = is_last * state.doubts, -warm.get(target.id, 0), is_last and not state.is_answering(pool.now)
+            return pool.reluctance(target), promise, target.tier, pool.load_per_weight(target), self._rng.random()
+
+        return min((each for each in self._candidates(pool) if each not in excluded), key=rank, default=None)
+
+    def _return_from_spill(self, pool: Pool) -> Placement | None:
+        cheaper = cheaper_targets(pool, self._first.target, self.demand.tokens, self.waiting.warm_sizes)
+        with_room = (each for each in cheaper if not self.waiting.until_room(each, pool.now, is_first_choice=False))
+        return next((Placement(target, RouteKind.RETURNED) for target in with_room), None)
+
+    def _choose_by_room(self, now: float) -> Wait:
+        """Moves to the upstream with the least wait, counting what is warm there as time gained."""
+        waiting, first = self.waiting, self._first.target
+        waits = {self.target: waiting.until_room(self.target, now, is_first_choice=self.target is first)}
+        if not waits[self.target]:
+            return Wait(0, WaitReason.ROOM, self.target.id)
+        pool, warm, left = self.pool(), waiting.warm_sizes, waiting.seconds_left
+        for target in self._candidates(pool):
+            is_open = target.id in pool.pin_holders and (target is first or not target.draining)
+            if is_open and target not in self._spent and target not in waits:
+                waits[target] = waiting.until_room(target, now, is_first_choice=False)
+
+        def rank(target: Target) -> tuple[bool, float, int, float]:
+            is_in_time = waits[target] <= left
+            gain = is_in_time * warm.get(target.id, 0) / BYTES_PER_TOKEN / WARM_TOKENS_PER_SECOND
+            return not is_in_time, waits[target] - gain, target.tier, pool.load_per_weight(target)
+
+        best = min(waits, key=rank)
+        # Another request's 429 is too little reason to leave a conversation's cache, so it asks for itself.
+        is_leaving = self._is_own and first in waits and (best is not first or waits[best] > left)
+        if is_leaving and not self._tried and not waiting.surely_until_room(first, now):
+            best, waits[first] = first, 0
+        self._move(best)
+        is_for_cache = warm.get(best.id, 0) >= writes.MIN_CACHED_BYTES
+        return Wait(waits[best], WaitReason.WARM if is_for_cache else WaitReason.ROOM, best.id)

@@ -56,10 +56,14 @@ class MemoryLink:
         raise NotImplementedError(command[0])
 
     async def write(self, commands: list[Command]) -> bool:
-        now = self._clock()
+        now, all_took_effect = self._clock(), True
         for command in commands:
             match command:
-                case "SET", key, value, "PX", int(milliseconds):
+                case "SET", key, _, "NX", *_ if await self.read(("GET", key)) is not None:
+                    all_took_effect = False
+                case "DEL", key:
+                    self._values.pop(key, None)
+                case "SET", key, value, *_, "PX", int(milliseconds):
                     self._values.pop(key, None)
                     self._values[key] = value, now + milliseconds / 1000
                 case _:
@@ -68,4 +72,4 @@ class MemoryLink:
             latest = islice(self._values.items(), max(len(self._values) - MAX_STORED_KEYS, 0), None)
             self._values = {key: stored for key, stored in latest if stored[1] > now}
             self._sweep_at_size = len(self._values) * 5 // 4 + 1000
-        return True
+        return all_took_effect

@@ -6,14 +6,16 @@ from dataclasses import replace
 from random import Random
 
 from cachecore.router import Router
+from cachecore.routing.demand import Demand
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.plan import Demand, Failure, Fault, Wait
+from cachecore.routing.verdicts import Failure, Fault, Verdict
 from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
 from cachecore.simulation.provider import Setting, Upstream
 from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.entries import EntryStore
+from cachecore.store.locks import Locks
 from models_config.interfaces import Interface
-from models_config.snapshot import Service, Target
+from models_config.snapshot import CachePolicy, Service, Target
 
 
 class Strategy:
@@ -46,28 +48,31 @@ class Warmgate(Strategy):
         super().__init__(setting, clock)
         targets = tuple(Target(str(number)) for number in range(setting.upstreams))
         self._services = {each: Service("", each, targets, pin_seconds=self.pin_seconds(each)) for each in Interface}
-        self._router = Router(EntryStore(MemoryLink(clock)), Fleet(), self.rng, clock)
+        link = MemoryLink(clock)
+        self._router = Router(EntryStore(link), Locks(link), Fleet(), self.rng, clock)
 
     async def send(self, request: Arrival, hashes: list[str]) -> float | None:
-        demand = Demand(self._services[request.interface], request.tokens * BYTES_PER_TOKEN, request.prompt)
-        plan, waits = await self._router.plan(demand), []
+        service = self._services[request.interface]
+        demand = Demand(service, request.tokens * BYTES_PER_TOKEN, request.prompt, CachePolicy.COST)
+        route = await self._router.route(demand)
+        plan, waits = route.plan, []
         try:
-            while step := plan.next():
-                if isinstance(step, Wait):
-                    await asyncio.sleep(step.seconds)
-                    continue
+            await route.lead_or_follow()
+            while step := await route.next_attempt():
                 upstream = self.upstreams[int(step.target.id)]
                 reply = upstream.admit(request, hashes, self.clock())
                 if reply.retry_after is None:
                     await self.await_first_output(upstream, request, hashes)
-                    await self._router.pin(plan, reply.headers)
+                    plan.heard(reply.headers)
                     plan.succeeded()
+                    await route.pin(reply.headers)
                     return None
                 waits.append(reply.retry_after)
-                plan.failed(Failure(Fault.STATUS, 429, reply.retry_after))
-            return min(waits)
+                plan.heard(reply.headers)
+                plan.failed(Failure(Verdict.THROTTLED, Fault.REFUSED, "is rate-limited", 429, reply.retry_after))
+            return plan.retry_after or min(waits)
         finally:
-            plan.release()
+            await route.close()
 
 
 class RandomBalancing(Strategy):

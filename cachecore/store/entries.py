@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic
 
 import msgspec
 from msgspec.structs import replace
 
-from cachecore.keys import CacheKeys
-from cachecore.routing.entries import Entry, Match, Session, Warmth
+from cachecore.keys import CacheKeys, Prefix
+from cachecore.routing.entries import Entry, History, Match, Session, Warmth
 from cachecore.store.layout import CACHE_ALIAS as CACHE_ALIAS
 from cachecore.store.layout import (
     ENTRY_PREFIX,
@@ -37,31 +37,45 @@ class EntryStore:
         self._sessions = link.key_prefix + SESSION_PREFIX
 
     async def look_up(
-        self, keys: CacheKeys, last: int, session_key: str | None, suffices: Callable[[Match], bool]
-    ) -> tuple[list[Match], Session | None]:
-        """The entries from position `last` down, longest first, as far as the batch in which one suffices."""
+        self,
+        keys: CacheKeys,
+        last: int,
+        session_key: str | None,
+        suffices: Callable[[Match], bool],
+        inner: Sequence[Prefix] = (),
+    ) -> History:
+        """The entries from position `last` down, as far as the batch in which one suffices, and those of `inner`."""
         matches: list[Match] = []
-        session = None
-        extra = [self._sessions + session_key] if session_key else []
+        session, is_known = None, True
+        extra = [self._entries + prefix.hash for prefix in inner]
+        extra += [self._sessions + session_key] if session_key else []
         positions, batch_size = range(last, -1, -1), FIRST_BATCH
         while positions:
             batch, positions, batch_size = positions[:batch_size], positions[batch_size:], LATER_BATCH
-            names = [self._entries + digest for digest in keys.hashes_downwards(batch)]
-            stored = await self._link.read(("MGET", *names, *extra))
+            hashes = keys.hashes_downwards(batch)
+            stored = await self._link.read(("MGET", *[self._entries + digest for digest in hashes], *extra))
             if stored is None:
+                is_known = False
                 break
             if extra:
-                session, extra = decode_stored(_session_decoder, stored.pop()), []
+                session, extra = decode_stored(_session_decoder, stored.pop()) if session_key else None, []
+                matches += [
+                    Match(prefix.position, prefix.size, entry, prefix.hash, prefix.offset)
+                    for prefix, value in zip(inner, stored[len(batch) :], strict=True)
+                    if value and (entry := decode_stored(_entry_decoder, value))
+                ]
             found = [
-                Match(at, keys.sizes[at], entry)
-                for at, value in zip(batch, stored, strict=True)
+                Match(at, keys.sizes[at], entry, digest)
+                for at, digest, value in zip(batch, hashes, stored, strict=False)
                 if value and (entry := decode_stored(_entry_decoder, value))
             ]
             found = await self._with_metadata(found, keys)
             matches += found
-            if any(map(suffices, found)):
+            if positions and any(map(suffices, found)):
                 break
-        return matches, session
+        if inner:
+            matches.sort(key=lambda match: -match.size)
+        return History(matches, session, is_known)
 
     async def session(self, key: str) -> Session | None:
         return decode_stored(_session_decoder, await self._link.read(("GET", self._sessions + key)))
@@ -105,8 +119,8 @@ class EntryStore:
             return replace(warmth, metadata=metadata.decode()) if metadata else Warmth(warmth.upstream, warmth.expires)
 
         return [
-            Match(at, size, replace(entry, warm=tuple(completed(at, warmth) for warmth in entry.warm)))
-            for at, size, entry in matches
+            Match(at, size, replace(entry, warm=tuple(completed(at, warmth) for warmth in entry.warm)), digest)
+            for at, size, entry, digest, _ in matches
         ]
 
     def _metadata_key(self, digest: str, warmth: Warmth) -> str:

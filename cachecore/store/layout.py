@@ -3,6 +3,7 @@
 warmgate:VERSION:prefix:HASH               an Entry
 warmgate:VERSION:metadata:HASH:UPSTREAM    an adapter's metadata for that entry, which expires by itself
 warmgate:VERSION:session:HASH              a Session
+warmgate:VERSION:lock:HASH                 the request that is writing this prefix to a provider's cache
 warmgate:VERSION:owner:DIGEST              the owner of some stored state
 warmgate:VERSION:fleet                     a hash with each worker's report on the upstreams
 """
@@ -18,6 +19,7 @@ KEY_PREFIX = f"{NAMESPACE}:{VERSION}:"  # Django's cache framework builds the sa
 
 ENTRY_PREFIX = "prefix:"
 SESSION_PREFIX = "session:"
+LOCK_PREFIX = "lock:"
 OWNER_PREFIX = "owner:"
 FLEET_KEY = "fleet"
 STORED_APART = ""  # An entry has this in place of metadata that is under a key of its own.

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 from django.utils import timezone
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from cachecore.store.entries import OwnerCache
 from cachecore.store.link import Link
@@ -28,8 +28,9 @@ MAX_IN_MEMORY = 20_000
 DIGESTS_PER_QUERY = 900
 DATABASE_SECONDS = 3
 WRITE_THROUGH_SECONDS = 0.5
-_REPLACE_OLDER = "(digest) DO UPDATE SET {} WHERE excluded.expires_at > old.expires_at".format(
-    ", ".join(f"{name} = excluded.{name}" for name in Owner.__struct_fields__)
+_RENEW = (
+    "(digest) DO UPDATE SET expires_at = excluded.expires_at "
+    "WHERE excluded.expires_at > old.expires_at AND excluded.project = old.project"
 )
 
 
@@ -39,9 +40,9 @@ class OwnedState(msgspec.Struct, frozen=True):
 
 
 def store_owners(records: list[OwnedState]) -> None:
-    owners = {record.digest: record.owner for record in records}
+    owners = {record.digest: record.owner for record in reversed(records)}  # The first owner stays.
     # They are sorted, so that two workers lock rows in the same order.
-    insert(Binding, [{"digest": digest, **asdict(owners[digest])} for digest in sorted(owners)], _REPLACE_OLDER)
+    insert(Binding, [{"digest": digest, **asdict(owners[digest])} for digest in sorted(owners)], _RENEW)
 
 
 def load_owners(digests: list[str]) -> dict[str, Owner]:
@@ -70,12 +71,17 @@ class Owners:
         self._recent: OrderedDict[str, Owner] = OrderedDict()
 
     async def remember(self, digests: Collection[str], project: str, deployment: str, target: Target) -> None:
-        """When this returns, every worker can find them."""
-        owner = Owner(project, deployment, target.id, target.account, time.time() + OWNER_SECONDS)
-        owners = dict.fromkeys(digests, owner)
+        """When this returns, every worker can find them. State that has an owner keeps it, whoever shows it again."""
+        new = Owner(project, deployment, target.id, target.account, time.time() + OWNER_SECONDS)
+        unknown = [digest for digest in digests if digest not in self._recent]
+        cached = await self._cache.read(unknown) if unknown else {}
+        first = {digest: self._recent.get(digest) or cached.get(digest, new) for digest in digests}
+        owners = {
+            digest: replace(old, expires_at=new.expires_at) for digest, old in first.items() if old.project == project
+        }
         self._keep_in_memory(owners)
-        self._journal.add(OWNERS, *(OwnedState(digest, owner) for digest in owners))
-        if not await self._cache.write(owners):
+        self._journal.add(OWNERS, *(OwnedState(digest, owner) for digest, owner in owners.items()))
+        if owners and not await self._cache.write(owners):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._journal.flush(), WRITE_THROUGH_SECONDS)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from gateway.interfaces.errors import ProxyError, quoted
+from gateway.interfaces.errors import DO_NOT_RETRY, ProxyError, quoted
 from gateway.interfaces.references import Reference
 from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot, Target
@@ -23,15 +23,15 @@ def owners_of(
 ) -> list[Owner]:
     """The owners that are known, in the references' order. Another project's state looks like unknown state."""
     owners = []
-    for digest, required_id in references:
-        owner = known.get(digest)
+    for reference in references:
+        owner, required_id = known.get(reference.digest), reference.required_id
         if owner and owner.expires_at > now:
             if owner.project != project:
-                raise _not_found(required_id)
+                raise _not_found(reference)
             owners.append(owner)
         elif required_id is not None:
             if is_certain:
-                raise _not_found(required_id)
+                raise _not_found(reference)
             message = f"Cannot tell where {quoted(required_id)} is stored, because the database is down."
             raise ProxyError(503, "database_unavailable", message, {"retry-after": "5"})
     return owners
@@ -59,7 +59,7 @@ def home_of_response(snapshot: Snapshot, caller: Caller, owner: Owner) -> tuple[
 
 
 def _home(snapshot: Snapshot, service: Service, owner: Owner) -> Target | None:
-    maker_service = snapshot.services[Interface.RESPONSES].get(owner.deployment)
+    maker_service = snapshot.services[service.interface].get(owner.deployment)
     maker = maker_service.target(owner.upstream) if maker_service else None
     if maker and service is maker_service:
         return maker
@@ -68,8 +68,14 @@ def _home(snapshot: Snapshot, service: Service, owner: Owner) -> Target | None:
     return max(same_account, key=lambda target: target.enabled, default=None)
 
 
-def _not_found(state_id: str | None) -> ProxyError:
-    what = "Reasoning or encrypted content in 'input'" if state_id is None else f"Response or item {quoted(state_id)}"
+def _not_found(reference: Reference) -> ProxyError:
+    if reference.required_id is None:
+        what = "A container, an image, reasoning or encrypted content that the request names"
+    elif reference.is_previous_response:  # On OpenAI's own code, clients send the whole history again.
+        message = f"Previous response with id {quoted(reference.required_id)} not found."
+        return ProxyError(400, "previous_response_not_found", message)
+    else:
+        what = f"Response or item {quoted(reference.required_id)}"
     return ProxyError(404, "not_found", f"{what} was not found for this project.")
 
 
@@ -78,4 +84,4 @@ def _gone(owner: Owner) -> ProxyError:
         f"This request names state stored on upstream {owner.upstream!r} of {owner.deployment!r}. "
         "That upstream was removed, or the deployment asked for has none on the same account."
     )
-    return ProxyError(409, "upstream_unavailable", message)
+    return ProxyError(409, "upstream_unavailable", message, DO_NOT_RETRY)

@@ -1,33 +1,20 @@
 """What the gateway must know of an interface, and how it follows a stream by that. Pure."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar
 
+from cachecore.keys import PrefixPath
+from cachecore.shapes import as_list
 from gateway.interfaces import json_text
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, parse_event
-from gateway.interfaces.usage import Usage, dig, openai_usage
+from gateway.interfaces.usage import Usage, openai_usage
 from models_config.interfaces import Operation
 
-# Errors inside a 200 stream, by type or code, as the status that they would have had before it.
-_ERROR_STATUSES = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "context_length_exceeded": 400,
-    "content_filter": 400,
-    "request_too_large": 413,
-    "not_found_error": 404,
-    "permission_error": 403,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-    "timeout_error": 504,
-    "overloaded_error": 529,
-}
-
-
+_PARAMETERS = {"previous_response_not_found": "previous_response_id"}
 SAY_OK = [{"role": "user", "content": "Say OK."}]
 
 
@@ -41,6 +28,7 @@ class AnswerReader:
     """Follows one answer, and notes its usage, its end and the state that it creates."""
 
     notable: ClassVar[re.Pattern[bytes]]  # Quotes inside generated text are escaped, and never match.
+    last_output: ClassVar[re.Pattern[bytes] | None] = None  # After such an event, only the usage may be left.
     max_held_bytes: ClassVar[int] = MAX_HELD_BYTES  # Of an unstreamed answer. A larger one is only excerpted.
 
     def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
@@ -50,7 +38,7 @@ class AnswerReader:
         self.usage_is_final = False
         self.has_ended = False  # The stream has had its closing event, good or bad.
         self.may_end = False  # It would be whole if the connection now ended properly.
-        self.error_status: int | None = None
+        self.error: dict[str, Any] | None = None  # From inside a 200. It is empty if the upstream gave no reason.
         self.response_id: str | None = None
         self.new_state: list[str] = []  # Ids and encrypted content that work only on this upstream.
 
@@ -79,13 +67,8 @@ class AnswerReader:
         raise NotImplementedError
 
     def note_error(self, error: object) -> None:
-        self.has_ended, self.error_status = True, 500
-        for name in (str(dig(error, "code")), str(dig(error, "type"))):
-            if name in _ERROR_STATUSES or re.fullmatch("[45][0-9][0-9]", name):
-                self.error_status = _ERROR_STATUSES.get(name) or int(name)
-                return
-            if name.startswith(("invalid_", "image_")):
-                self.error_status = 400
+        self.has_ended = True
+        self.error = self.error or (error if isinstance(error, dict) else {"message": str(error)} if error else {})
 
     def note_openai_usage(self, answer: dict[str, Any], input_name: str, output_name: str) -> None:
         if usage := openai_usage(answer, input_name, output_name):
@@ -103,12 +86,35 @@ class Dialect:
         kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
             error.status, "server_error" if error.status >= 500 else "invalid_request_error"
         )
-        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+        return {
+            "error": {"message": error.message, "type": kind, "param": _PARAMETERS.get(error.code), "code": error.code}
+        }
 
     @staticmethod
     def references(body: dict[str, Any]) -> list[Reference]:
         """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
         return []
+
+    @staticmethod
+    def identify(body: dict[str, Any]) -> tuple[object, object]:
+        """The session and the user that a request names."""
+        return body.get("prompt_cache_key"), body.get("user") or body.get("safety_identifier")
+
+    @staticmethod
+    def further_models(body: dict[str, Any]) -> list[object]:
+        """The models that a request can run besides its own."""
+        holders = [*as_list(body.get("tools")), *as_list(body.get("fallbacks"))]
+        return [each["model"] for each in holders if type(each) is dict and "model" in each]
+
+    @staticmethod
+    def with_markers(data: bytes, paths: Sequence[PrefixPath], ttl: str) -> bytes:
+        """Adds a cache marker at each of these positions."""
+        raise NotImplementedError
+
+    @staticmethod
+    def with_marker_lifetime(data: bytes, body: dict[str, Any], ttl: str) -> bytes:
+        """Gives every cache marker this lifetime, in the bytes and in the parsed `body` alike."""
+        return data
 
 
 class EventReader:
@@ -119,6 +125,16 @@ class EventReader:
         self._framer = framer or Framer()
         self._excerpt = Excerpt()
         self._last_passed = b""
+
+    @property
+    def is_between_events(self) -> bool:
+        return not self._framer.is_inside_large_event
+
+    @property
+    def may_only_lack_usage(self) -> bool:
+        answer, last_event = self._answer, self._last_passed.rstrip().rpartition(b"\n\n")[2]
+        is_past_output = answer.may_end or bool(answer.last_output and answer.last_output.search(last_event))
+        return is_past_output and not (answer.usage_is_final or answer.has_ended)
 
     def feed(self, chunk: bytes) -> bytes:
         """Returns what the client may have now."""
@@ -149,7 +165,7 @@ class EventReader:
         if self.has_output and not self._answer.is_notable(frame.data):
             return True
         kind = self._read_event(frame.data)
-        self.has_output |= kind is EventKind.OUTPUT and self._answer.error_status is None
+        self.has_output |= kind is EventKind.OUTPUT and self._answer.error is None
         return kind is not EventKind.UNASKED
 
     def _read_event(self, event: bytes) -> EventKind:

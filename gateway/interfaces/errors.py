@@ -1,6 +1,9 @@
 from collections.abc import Iterable, Mapping
 
 QUOTED_LENGTH = 200
+LONG_WAIT_SECONDS = 60
+# Anthropic's SDK sleeps out any Retry-After, days included, and both SDKs retry a 409, unless they are told not to.
+DO_NOT_RETRY = {"x-should-retry": "false"}
 SHORTEST_SECRET = 8  # A shorter key is a placeholder, and masking it would garble the text.
 
 
@@ -32,3 +35,12 @@ def malformed(message: str) -> ProxyError:
 
 def too_large(message: str) -> ProxyError:
     return ProxyError(413, "request_too_large", message)
+
+
+def rate_limited(code: str, message: str, seconds: int, *, is_long: bool = False) -> ProxyError:
+    advice = DO_NOT_RETRY if is_long or seconds > LONG_WAIT_SECONDS + 1 else {}
+    return ProxyError(429, code, message, {"retry-after": str(max(seconds, 1)), **advice})
+
+
+def shutting_down(message: str) -> ProxyError:
+    return ProxyError(503, "shutting_down", message)

@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -20,8 +20,11 @@ MAX_INLINE_VALUES = 40_000
 MAX_INLINE_MEMBERS = 1000
 MAX_MEMBERS = 100_000  # Each takes about 500 bytes.
 
-_SPACE = re.compile(r"[ \t\r\n]*[{:,]?[ \t\r\n]*")
+_SPACE = re.compile(r"[ \t\r\n]*[\[{:,]?[ \t\r\n]*")
+_OPENING = re.compile(rb"\s*(.)")
 _MEMBER_NAME = re.compile(rb'[\s{,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')
+
+Path = tuple[str | int, ...]
 
 
 class TooDeepError(ValueError):
@@ -158,9 +161,24 @@ def join(parts: list[Member]) -> bytes:
 
 
 def with_member(parts: list[Member], name: str, value: bytes) -> list[Member]:
-    if any(part.name == name for part in parts):
-        return [Member(name, value) if part.name == name else part for part in parts]
-    return [*parts, Member(name, value)]
+    """Of a repeated name it replaces the last, which is the one that counts."""
+    at = next((at for at in reversed(range(len(parts))) if parts[at].name == name), len(parts))
+    return [*parts[:at], Member(name, value), *parts[at + 1 :]]
+
+
+def edited_at(data: bytes, path: Path, edit: Callable[[bytes], bytes]) -> bytes:
+    """Replaces one value of a valid document. As for positions, a value that is no array counts as an array of one."""
+    if not path:
+        return edit(data)
+    step, opening = path[0], _OPENING.match(data)
+    if isinstance(step, str) and opening and opening[1] == b"{":
+        parts = members(data)
+        return join(with_member(parts, step, edited_at(value_of(parts, step), path[1:], edit)))
+    if isinstance(step, int) and opening and opening[1] == b"[":
+        elements = _elements(data)
+        elements[step] = edited_at(bytes(elements[step]), path[1:], edit)
+        return b"[%s]" % b",".join(elements)
+    return edited_at(data, path[1:], edit) if isinstance(step, int) else data
 
 
 def with_defaults(
@@ -182,15 +200,21 @@ def value_of(parts: list[Member], name: str) -> bytes:
     return bytes(next(part.value for part in reversed(parts) if part.name == name))
 
 
-def _scan_members(text: str) -> Iterator[Member]:
-    def skip(position: int) -> int:
-        space = _SPACE.match(text, position)
-        return space.end() if space else position
+def _elements(data: bytes) -> list[Any]:
+    try:
+        return msgspec.json.decode(data, type=list[msgspec.Raw])
+    except msgspec.DecodeError:
+        return [text.encode() for text in _scan_values(data.decode())]
 
-    position = skip(0)
-    while text[position] == '"':
-        name, position = _lenient.raw_decode(text, position)
-        start = skip(position)
-        _, position = _lenient.raw_decode(text, start)
-        yield Member(name, text[start:position].encode())
-        position = skip(position)
+
+def _scan_members(text: str) -> Iterator[Member]:
+    values = _scan_values(text)
+    return (Member(json.loads(name), value.encode()) for name, value in zip(values, values, strict=True))
+
+
+def _scan_values(text: str) -> Iterator[str]:
+    """The text of each name and value of an object, or of each element of an array."""
+    end = 0
+    while text[start := cast("re.Match[str]", _SPACE.match(text, end)).end()] not in "]}":
+        _, end = _lenient.raw_decode(text, start)
+        yield text[start:end]

@@ -1,11 +1,18 @@
+import contextlib
+import itertools
+import json
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cachecore.keys import PrefixPath
+from cachecore.shapes import as_list
+from gateway.interfaces import json_text
 from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError, malformed
-from gateway.interfaces.references import Reference
+from gateway.interfaces.references import Reference, optional, state_in
 from gateway.interfaces.sse import format_event
-from gateway.interfaces.usage import anthropic_usage
+from gateway.interfaces.usage import anthropic_usage, dig
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -15,15 +22,22 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     504: "timeout_error",
 }
+_STATELESS_BLOCKS = ("text", "image", "thinking", "tool_use", "tool_result")
+_LEGACY_USER_ID = re.compile(r"(user_[0-9a-f]+)_account_[0-9a-f-]*_session_([0-9a-f-]+)")
+MAX_EDITED_MARKERS = 16  # Anthropic refuses a request with more than four anyway.
+MAX_USER_ID_LENGTH = 2048
 
 
 class MessagesReader(AnswerReader):
-    notable = re.compile(rb'"(?:usage|error|message_stop)"')
+    notable = re.compile(rb'"(?:usage|error|message_stop|encrypted_content|encrypted_stdout)"')
+    last_output = re.compile(rb'"content_block_stop"')
 
     def read_answer(self, answer: dict[str, Any]) -> None:
         self._note_usage(answer, is_final=True)
+        self.new_state += state_in(answer)
 
     def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
+        self.new_state += state_in(event)
         if kind == "message_start":
             self._note_usage(event.get("message"), is_final=False)
         elif kind == "message_delta":
@@ -55,4 +69,65 @@ class MessagesDialect(Dialect):
     def references(body: dict[str, Any]) -> list[Reference]:
         if body.get("thread") is not None:
             raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
-        return []
+        blocks = [
+            block
+            for message in as_list(body.get("messages"))
+            if type(message) is dict and type(content := message.get("content")) is list
+            for block in content
+            if type(block) is dict and block.get("type") not in _STATELESS_BLOCKS
+        ]
+        return list(map(optional, state_in([*blocks, {"container": body.get("container")}])))
+
+    @staticmethod
+    def identify(body: dict[str, Any]) -> tuple[object, object]:
+        """Claude Code puts both in `metadata.user_id`: as JSON, or in older versions joined by underscores."""
+        user_id = dig(body, "metadata", "user_id")
+        if isinstance(user_id, str) and len(user_id) <= MAX_USER_ID_LENGTH:
+            if parts := _LEGACY_USER_ID.fullmatch(user_id):
+                return parts[2], parts[1]
+            with contextlib.suppress(ValueError, RecursionError):
+                if user_id.startswith("{") and isinstance(fields := json.loads(user_id), dict):
+                    return fields.get("session_id"), fields.get("account_uuid") or fields.get("device_id") or user_id
+        session, user = Dialect.identify(body)
+        return session, user or user_id
+
+    @staticmethod
+    def with_markers(data: bytes, paths: Sequence[PrefixPath], ttl: str) -> bytes:
+        marker = json.dumps({"type": "ephemeral", "ttl": ttl} if ttl else {"type": "ephemeral"}).encode()
+
+        def marked(value: bytes) -> bytes:
+            if value.startswith(b'"'):  # A string is the short form of one text block.
+                return b'[{"type":"text","text":%s,"cache_control":%s}]' % (value, marker)
+            return json_text.join(json_text.with_member(json_text.members(value), "cache_control", marker))
+
+        for node, element, block in paths:
+            data = json_text.edited_at(
+                data, (node, element) if block is None else (node, element, "content", block), marked
+            )
+        return data
+
+    @staticmethod
+    def with_marker_lifetime(data: bytes, body: dict[str, Any], ttl: str) -> bytes:
+        def with_ttl(marker: bytes) -> bytes:
+            return json_text.join(json_text.with_member(json_text.members(marker), "ttl", json.dumps(ttl).encode()))
+
+        for path, marker in itertools.islice(
+            _markers_in(body, (), ("tools", "system", "messages")), MAX_EDITED_MARKERS
+        ):
+            if marker.get("ttl") != ttl:
+                marker["ttl"], data = ttl, json_text.edited_at(data, path, with_ttl)
+        return data
+
+
+def _markers_in(
+    value: object, path: json_text.Path, nested: Sequence[str] = ("content", "source", "tool_references")
+) -> Iterator[tuple[json_text.Path, dict[str, Any]]]:
+    if type(value) is list:
+        for index, each in enumerate(value):
+            yield from _markers_in(each, (*path, index))
+    elif type(value) is dict:
+        if type(marker := value.get("cache_control")) is dict:
+            yield (*path, "cache_control"), marker
+        for name in nested:
+            if type(value.get(name)) in (list, dict):
+                yield from _markers_in(value[name], (*path, name))

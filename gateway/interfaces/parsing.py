@@ -1,14 +1,16 @@
 """All the work on a request's body, as one pure function, so that a heavy one can run in another process."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
+from cachecore.keys import MAX_POSITIONS, PrefixPath, TooManyPositionsError
 from cachecore.shapes import Prompt, read_prompt
 from gateway.interfaces import DIALECTS, json_text
 from gateway.interfaces.errors import malformed, too_large
 from gateway.interfaces.json_text import Body, Member
 from gateway.interfaces.references import Reference
+from gateway.interfaces.usage import count
 from models_config.interfaces import Operation
 from models_config.snapshot import BodyRules, resolve_alias
 
@@ -21,6 +23,10 @@ LOCATED = frozenset(
     {"model", "stream", "max_tokens", "thinking", "anthropic_version", "anthropic_beta", "user_profile_id"}
 )
 
+MAX_NAME_LENGTH = 1024
+MAX_FURTHER_MODELS = 64
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
 
 class ParseTask(NamedTuple):
     operation: Operation
@@ -29,6 +35,7 @@ class ParseTask(NamedTuple):
     secret: bytes
     project: str
     aliases: Mapping[str, str] = {}
+    markers: Sequence[PrefixPath] = ()  # With these, a body that has been parsed before is only edited.
 
 
 class ParsedRequest(NamedTuple):
@@ -39,6 +46,10 @@ class ParsedRequest(NamedTuple):
     references: Sequence[Reference] = ()
     session_id: str | None = None
     hides_usage: bool = False
+    user: str = ""
+    further_models: Sequence[str] = ()
+    max_output_tokens: int = 0
+    checksum: int = 0  # Of a body that has no keys to be known by.
 
     @property
     def continues_stored(self) -> bool:
@@ -57,15 +68,23 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     if rules is None:
         return ParsedRequest(deployment)
 
+    dialect = DIALECTS[operation.interface]
+    if task.markers:
+        data = dialect.with_markers(data, task.markers, rules.cache_ttl)
+        return ParsedRequest(deployment, Body.locating(LOCATED, data, json_text.members(data)))
     original = json_text.members(data, on_event_loop=on_event_loop)
     parts, asking = _without_doubles(original), None
     if operation.runs_model and operation is not Operation.COMPACT:  # The other routes refuse most parameters.
         parts = json_text.with_defaults(parts, document, rules.defaults, on_event_loop=on_event_loop)
     if rules.request_stream_usage and (asking := _asking_for_usage(parts, document, on_event_loop)):
         parts = asking
-    body = Body.locating(LOCATED, data if parts is original else json_text.join(parts), parts)
+    data = data if parts is original else json_text.join(parts)
+    if rules.cache_ttl and operation.runs_model:
+        data = dialect.with_marker_lifetime(data, document, rules.cache_ttl)
+        parts = json_text.members(data)
+    body = Body.locating(LOCATED, data, parts)
 
-    references, prompt = DIALECTS[operation.interface].references(document), Prompt()
+    references, prompt = dialect.references(document), Prompt()
     try:
         if len(references) > MAX_POSITIONS:
             raise TooManyPositionsError
@@ -73,9 +92,23 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
             prompt = read_prompt(document, operation.interface, rules, task.secret, deployment, task.project)
     except TooManyPositionsError:
         raise too_large(f"The request has more than {MAX_POSITIONS:,} positions (tools, messages, blocks).") from None
-    session_id = cache_key[:1024] if isinstance(cache_key := document.get("prompt_cache_key"), str) else None
-    model = model if isinstance(model, str) else None
-    return ParsedRequest(deployment, body, model, prompt, references, session_id, asking is not None)
+    session_id, user = dialect.identify(document)
+    further_models = {name[:MAX_NAME_LENGTH] for name in dialect.further_models(document) if isinstance(name, str)}
+    if len(further_models) > MAX_FURTHER_MODELS:
+        raise malformed(f"The request names more than {MAX_FURTHER_MODELS} further models.")
+    return ParsedRequest(
+        deployment,
+        body,
+        model if isinstance(model, str) else None,
+        prompt,
+        references,
+        session_id[:MAX_NAME_LENGTH] if isinstance(session_id, str) else None,
+        hides_usage=asking is not None,
+        user=user[:MAX_NAME_LENGTH] if isinstance(user, str) else "",
+        further_models=sorted(further_models),
+        max_output_tokens=next((count(document, name) or 0 for name in _OUTPUT_LIMITS if name in document), 0),
+        checksum=0 if prompt.keys else zlib.crc32(data),
+    )
 
 
 def _parse(body: bytes, on_event_loop: bool) -> dict[str, Any]:

@@ -1,24 +1,46 @@
 """Stored state that a request names. Only digests are kept, never an id or encrypted content. Pure."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 SHOWN_LENGTH = 256
 OWNER_SECONDS = 30 * 86_400
 
+_STATE_FIELDS = frozenset({"encrypted_content", "encrypted_stdout", "container_id", "container"})
+# A tool's schema and a call's arguments are the client's own, and may use any name.
+_DATA_FIELDS = frozenset({"input", "arguments", "parameters", "input_schema", "output_schema", "metadata"})
+
 
 class Reference(NamedTuple):
     digest: str
     required_id: str | None = None  # Set if the request cannot be served unless this id is known.
+    is_previous_response: bool = False
 
 
 def digest_of(state: str) -> str:
     return hashlib.sha256(state.encode(errors="surrogatepass")).hexdigest()[:40]
 
 
-def required(state_id: str) -> Reference:
-    return Reference(digest_of(state_id), state_id[:SHOWN_LENGTH])
+def required(state_id: str, *, is_previous_response: bool = False) -> Reference:
+    return Reference(digest_of(state_id), state_id[:SHOWN_LENGTH], is_previous_response)
 
 
 def optional(state: str) -> Reference:
     return Reference(digest_of(state))
+
+
+def state_in(value: object) -> Iterator[str]:
+    """The encrypted content and the containers that an item or a block names, at any depth."""
+    if type(value) is list:
+        for each in value:
+            yield from state_in(each)
+    elif type(value) is dict:
+        for name, each in value.items():
+            if type(each) is str:
+                if each and name in _STATE_FIELDS:
+                    yield each
+            elif name == "container" and type(each) is dict and type(each.get("id")) is str:
+                yield each["id"]
+            elif name not in _DATA_FIELDS:
+                yield from state_in(each)

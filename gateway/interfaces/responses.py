@@ -1,9 +1,10 @@
 import re
 from typing import Any
 
+from cachecore.shapes import as_list
 from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
 from gateway.interfaces.errors import ProxyError, malformed
-from gateway.interfaces.references import Reference, optional, required
+from gateway.interfaces.references import Reference, optional, required, state_in
 from gateway.interfaces.sse import format_event
 from models_config.interfaces import Operation
 
@@ -14,6 +15,7 @@ _SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*([0-9]{1,15})')
 
 class ResponsesReader(AnswerReader):
     notable = re.compile(rb'"(?:response|item|error)"')
+    last_output = re.compile(rb'"response\.[a-z_]+\.done"')
     max_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
 
     def read_answer(self, answer: dict[str, Any]) -> None:
@@ -60,10 +62,10 @@ class ResponsesReader(AnswerReader):
     def _note_item(self, item: object) -> None:
         if not isinstance(item, dict):
             return
-        sealed = item.get("encrypted_content")
+        is_sealed, item_id = bool(item.get("encrypted_content")), item.get("id")
         # Compaction echoes the client's own messages, with ids of its choosing: those must not become its property.
-        if sealed or self.operation is not Operation.COMPACT:
-            self.new_state += [value for value in (item.get("id"), sealed) if value and isinstance(value, str)]
+        if is_sealed or self.operation is not Operation.COMPACT:
+            self.new_state += [*state_in(item), item_id] if item_id and isinstance(item_id, str) else state_in(item)
 
 
 def _as_id(value: object, what: str) -> str:
@@ -80,18 +82,19 @@ class ResponsesDialect(Dialect):
     def references(body: dict[str, Any]) -> list[Reference]:
         if body.get("conversation") is not None:
             raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
-        found = []
+        tools = [tool for tool in as_list(body.get("tools")) if type(tool) is dict and tool.get("type") != "function"]
+        found = list(map(optional, state_in(tools)))
         if (previous := body.get("previous_response_id")) is not None:
-            found.append(required(_as_id(previous, "'previous_response_id'")))
-        items = body.get("input")
-        for item in items if isinstance(items, list) else [items]:
+            found.append(required(_as_id(previous, "'previous_response_id'"), is_previous_response=True))
+        for item in as_list(body.get("input")):
             if not isinstance(item, dict):
                 continue
-            kind, sealed, item_id = item.get("type"), item.get("encrypted_content"), item.get("id")
+            kind, item_id = item.get("type"), item.get("id")
             if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
                 found.append(required(_as_id(item_id, "The 'id' of an item reference")))
-            elif sealed and isinstance(sealed, str):
-                found.append(optional(sealed))
-            elif kind == "reasoning" and isinstance(item_id, str) and not item.get("content"):
-                found.append(optional(item_id))  # The provider fetches the reasoning by this id.
+                continue
+            state = list(state_in(item))
+            # The provider fetches an image, and reasoning that has no content, by the item's id.
+            is_fetched = kind == "image_generation_call" or (kind == "reasoning" and not (state or item.get("content")))
+            found += map(optional, [*state, item_id] if is_fetched and isinstance(item_id, str) else state)
         return found

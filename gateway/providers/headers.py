@@ -1,9 +1,8 @@
 """Which headers cross the gateway, and which it adds. All pass but those listed here. Pure."""
 
-import email.utils
-import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from cachecore.routing.adapter_contract import METADATA_HEADER
 
@@ -11,7 +10,8 @@ Headers = list[tuple[bytes, bytes]]
 
 POLICY_HEADER = b"x-dial-cache-policy"
 UPSTREAM_ID_HEADER = b"x-upstream-id"
-SESSION_HEADERS = (b"x-claude-code-session-id", b"session-id", b"x-session-id")
+SESSION_HEADERS = (b"x-claude-code-session-id", b"session-id", b"x-session-id", b"session_id", b"x-session-affinity")
+BETA_HEADER = b"anthropic-beta"
 AGENT_HEADER = b"x-claude-code-agent-id"
 
 _PER_CONNECTION = frozenset(
@@ -19,54 +19,69 @@ _PER_CONNECTION = frozenset(
     | {b"trailer", b"transfer-encoding", b"upgrade", b"http2-settings", b"content-length", b"content-encoding"}
 )
 _NEVER_SENT = _PER_CONNECTION | {b"host", b"expect", b"accept-encoding"}
-_NOT_FROM_CLIENT = (
-    _NEVER_SENT
-    | {b"cookie", b"authorization", b"api-key", b"x-api-key"}
-    | {b"openai-organization", b"openai-project", b"anthropic-workspace-id"}
+_NOT_FROM_CLIENT = _NEVER_SENT.union(
+    b"cookie authorization api-key x-api-key".split(),
+    # A browser's. Anthropic answers 401 to a request with an Origin.
+    b"origin referer".split(),
+    # Addresses and identities that an edge or a sign-in proxy adds.
+    b"forwarded via cdn-loop x-real-ip true-client-ip x-client-ip client-ip x-cluster-client-ip".split(),
+    b"x-user x-email x-groups x-userinfo x-access-token x-id-token x-refresh-token x-jwt-assertion gap-auth".split(),
+    b"x-originating-ip x-serverless-authorization x-endpoint-api-userinfo".split(),
+    # With these a client could choose an account, a deployment or a content filter.
+    b"openai-organization openai-project anthropic-workspace-id azureml-model-deployment x-policy-id".split(),
 )
+_PREFIXES_NOT_FROM_CLIENT = (
+    *b"x-upstream- x-dial- sec-".split(),
+    # Edges and load balancers.
+    *b"x-forwarded x-original- cf- cloudfront- fastly- akamai- x-akamai- fly- x-vercel- x-envoy- x-appengine-".split(),
+    *b"x-azure- x-fd- x-arr- x-appgw- ssl-client- x-ssl- x-client-cert client-cert x-apigateway- ocp-apim-".split(),
+    # Sign-in proxies.
+    *b"x-auth- x-authenticated- remote- x-remote- x-webauth- x-pomerium- x-authentik- x-vouch- x-consumer-".split(),
+    *b"x-credential- tailscale- teleport- oidc- x-oidc- ngrok-auth-".split(),
+    # The clouds: their load balancers' identities, and their deployments, guardrails, tiers and billing projects.
+    *b"x-amz- x-amzn- x-goog- x-vertex-ai- x-ms-".split(),
+)
+_EXCEPTIONS = (POLICY_HEADER, b"x-ms-client-request-id", b"x-ms-useragent")
 # A client that followed `location` would take its key to another host.
 _NOT_RELAYED = _PER_CONNECTION | {b"set-cookie", METADATA_HEADER, b"date", b"alt-svc", b"location"}
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")  # The HTTP server would refuse the whole answer for one.
 
 
 def forwardable(from_client: Headers, defaults: Mapping[bytes, bytes], *, has_body: bool) -> Headers:
-    """An operator's default may choose an account, which a client may not."""
-    dropped = _NOT_FROM_CLIENT | _named_by_connection(from_client)
+    """An operator's default may choose an account or a guardrail, which a client may not."""
+    named = _named_by_connection(from_client)
     headers = [
         (name, value)
         for name, value in from_client
-        # Some servers read "_" as "-".
-        if (dashed := name.replace(b"_", b"-")) not in dropped
-        and (name == POLICY_HEADER or not dashed.startswith((b"x-upstream-", b"x-dial-")))
-        and (name != b"content-type" or b"json" in value)
+        if _may_cross(name) and name.replace(b"_", b"-") not in named and (name != b"content-type" or b"json" in value)
     ]
+    if own_betas := defaults.get(BETA_HEADER):
+        betas = joined_betas(own_betas, *(value for name, value in headers if name == BETA_HEADER))
+        headers = [header for header in headers if header[0] != BETA_HEADER] + [(BETA_HEADER, betas)]
     present = {name for name, _ in headers} | _NEVER_SENT | {UPSTREAM_ID_HEADER}
     fallbacks = {b"content-type": b"application/json", **defaults} if has_body else defaults
     return headers + [(name, value) for name, value in fallbacks.items() if name not in present]
 
 
-def relayable(from_upstream: Headers) -> Headers:
-    dropped = _NOT_RELAYED | _named_by_connection(from_upstream)
-    return [
+def joined_betas(*lists: bytes) -> bytes:
+    return b",".join(dict.fromkeys(filter(None, (beta.strip() for each in lists for beta in each.split(b",")))))
+
+
+def relayable(from_upstream: Headers, own: Headers) -> Headers:
+    """The gateway's `own` headers replace any of their names."""
+    dropped = _NOT_RELAYED | _named_by_connection(from_upstream) | {name for name, _ in own}
+    relayed = [
         (name, value)
         for name, value in from_upstream
         if name not in dropped and not name.startswith((b"x-warmgate-", b"x-upstream-")) and not _CONTROL.search(value)
     ]
+    return relayed + own
 
 
-def retry_after(headers: Mapping[bytes, bytes], now: float) -> float | None:
-    """In seconds. Read as the providers' SDKs do: milliseconds first, then seconds, then a date."""
-    for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1)):
-        try:
-            seconds = float(headers[name]) * unit
-        except (KeyError, ValueError):
-            continue
-        if math.isfinite(seconds):
-            return max(seconds, 0)
-    try:
-        return max(email.utils.parsedate_to_datetime(headers[b"retry-after"].decode()).timestamp() - now, 0)
-    except (KeyError, ValueError, OverflowError):
-        return None
+@lru_cache(maxsize=512)
+def _may_cross(name: bytes) -> bool:
+    dashed = name.replace(b"_", b"-")  # Some servers read "_" as "-".
+    return name in _EXCEPTIONS or not (dashed in _NOT_FROM_CLIENT or dashed.startswith(_PREFIXES_NOT_FROM_CLIENT))
 
 
 def _named_by_connection(headers: Headers) -> set[bytes]:

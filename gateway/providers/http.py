@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Iterator
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import aiohttp
 import httpx
@@ -12,7 +13,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from httpx_aiohttp.transport import AiohttpTransport
 
-from cachecore.routing.plan import Failure, Fault
+from cachecore.routing.verdicts import Failure, Fault
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
 from gateway.providers.headers import Headers
 
@@ -21,6 +22,7 @@ KEEP_ALIVE_SECONDS = 4  # Under the 5 s of vLLM and llama-server, so that they s
 _TRANSPORT_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _BAD_URL_ERRORS = (httpx.UnsupportedProtocol, httpx.InvalidURL)
 _latest_response: ContextVar[aiohttp.ClientResponse] = ContextVar("latest_response")
+_is_reused: ContextVar[bool] = ContextVar("is_reused")
 _parse_url = lru_cache(maxsize=1024)(httpx.URL)
 
 
@@ -29,7 +31,7 @@ class UpstreamError(Exception):
 
     def __init__(self, fault: Fault, reason: str) -> None:
         super().__init__(reason)
-        self.failure, self.reason = Failure(fault), reason
+        self.failure, self.reason = Failure.of(fault, reason), reason
 
 
 class HttpCall(NamedTuple):
@@ -47,8 +49,24 @@ class _Response(aiohttp.ClientResponse):
         _latest_response.set(self)
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Tells the calling task whether its connection has been used before."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._used: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*args, **kwargs)
+        _is_reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
+
+
 class UpstreamResponse:
     """Keeps no reference to the request, so that its body can be freed while the answer streams."""
+
+    secrets: tuple[str, ...] = ()  # Those that were fetched for this call, and which its errors might quote.
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.status = response.status
@@ -59,6 +77,11 @@ class UpstreamResponse:
         self._decompressor: Decompressor | None = None
         self._has_body = False
         self._pieces: Iterator[bytes] = iter(())
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether reading can no longer wait for the upstream."""
+        return self._content.is_eof()
 
     def read(self) -> Awaitable[bytes]:
         """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
@@ -117,7 +140,7 @@ class UpstreamClient:
         await self._transport.aclose()
 
     def _new_session(self) -> aiohttp.ClientSession:
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._tls)
+        connector = _Connector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._tls)
         return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response)
 
 
@@ -132,7 +155,8 @@ def _described(error: Exception) -> UpstreamError:
         return UpstreamError(Fault.UNREACHABLE, "did not accept a connection in time")
     if isinstance(cause, aiohttp.ClientConnectorError) or isinstance(error, _BAD_URL_ERRORS):
         return UpstreamError(Fault.UNREACHABLE, "could not be reached")
-    return UpstreamError(Fault.DROPPED, "closed the connection without a valid answer")
+    is_stale = _is_reused.get(False) and isinstance(cause, aiohttp.ClientConnectionError)
+    return UpstreamError(Fault.STALE if is_stale else Fault.DROPPED, "closed the connection without a valid answer")
 
 
 def _tls_context() -> ssl.SSLContext:

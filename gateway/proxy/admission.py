@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from cachecore.keys import scope_seed
+from cachecore.routing.demand import Demand
 from cachecore.routing.placement import Placement, RouteKind
-from cachecore.routing.plan import CachePolicy, Demand
-from gateway.interfaces.errors import ProxyError, malformed, quoted
+from gateway.interfaces.errors import ProxyError, malformed, quoted, rate_limited
 from gateway.interfaces.parsing import ParsedRequest
 from gateway.ledger.limits import Excess
 from gateway.ledger.money import plain
 from gateway.providers.headers import AGENT_HEADER, POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Caller, Service, Snapshot, Target
+from models_config.snapshot import CachePolicy, Caller, Service, Snapshot, Target
 
 
 def permitted_service(snapshot: Snapshot, caller: Caller, interface: Interface, deployment: str) -> Service:
@@ -36,7 +36,7 @@ def over_limit(excess: Excess, project: str, deployment: str) -> ProxyError:
     message = f"Project {quoted(project)} has reached its {measure} limit of {limit} on {scope}."
     # Codex sleeps out any Retry-After in silence, unless it sees OpenAI's code for a spent budget.
     code = "rate_limit_exceeded" if period == "minute" else "insufficient_quota"
-    return ProxyError(429, code, message, {"retry-after": str(excess.retry_after)})
+    return rate_limited(code, message, excess.retry_after, is_long=period != "minute")
 
 
 def demand_of(
@@ -50,25 +50,37 @@ def demand_of(
 ) -> Demand:
     """`owner` holds the request's stored state."""
     headers = {**service.default_headers, **client_headers}
-    policy, fixed = _cache_policy(headers), _fixed_placement(service, headers, owner)
+    policy, fixed = _cache_policy(service, headers), _fixed_placement(service, headers, owner)
+    is_forced = bool(headers.get(UPSTREAM_ID_HEADER))
     if not operation.runs_model:
-        return Demand(service, 0, policy=policy, fixed=fixed, project=project, affects_health=False)
-    if not operation.interface.node_order:  # Nothing of it is cached, so not even a session pins it.
-        return Demand(service, len(request.body.data), policy=policy, fixed=fixed, project=project)
+        return Demand(service, 0, policy=policy, fixed=fixed, project=project, runs_model=False, is_forced=is_forced)
     session = (request.session_id or "").encode(errors="surrogatepass")
     session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
+    session = session if operation.interface.node_order else b""  # What has no prompt is never pinned.
     session_key = scope_seed(secret, service.deployment, "session", project, session.hex()).hex() if session else None
-    agent = zlib.crc32(headers.get(AGENT_HEADER, b""))
-    return Demand(service, len(request.body.data), request.prompt, policy, fixed, project, session_key, agent)
+    keys = request.prompt.keys
+    return Demand(
+        service,
+        len(request.body.data),
+        request.prompt,
+        policy,
+        fixed,
+        project,
+        session_key,
+        agent=zlib.crc32(headers.get(AGENT_HEADER, b"")),
+        is_forced=is_forced,
+        fingerprint=keys.hash(len(keys) - 1)[:16] if keys else f"{zlib.crc32(project.encode(), request.checksum):x}",
+        max_output_tokens=request.max_output_tokens,
+    )
 
 
-def _cache_policy(headers: Mapping[bytes, bytes]) -> CachePolicy:
+def _cache_policy(service: Service, headers: Mapping[bytes, bytes]) -> CachePolicy:
     value = headers.get(POLICY_HEADER)
     try:
-        return CachePolicy(value.decode()) if value else CachePolicy.AVAILABILITY
+        return CachePolicy(value.decode()) if value else service.cache_policy
     except ValueError:
-        known = " or ".join(CachePolicy)
-        raise malformed(f"X-DIAL-CACHE-POLICY must be {known}, not {quoted(value or b'')}.") from None
+        known = ", ".join(CachePolicy)
+        raise malformed(f"X-DIAL-CACHE-POLICY must be one of {known}, not {quoted(value or b'')}.") from None
 
 
 def _fixed_placement(service: Service, headers: Mapping[bytes, bytes], owner: Target | None) -> Placement | None:

@@ -1,121 +1,185 @@
-"""Carries out a plan: calls upstreams, and waits where it says, until there is an answer to relay."""
+"""Carries out a route: calls upstreams until there is an answer to relay, and chooses what to say if there is none."""
 
 import asyncio
+import math
+import re
 import time
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cachecore.router import Route
 from cachecore.routing.adapter_contract import offer_headers
-from cachecore.routing.plan import Failure, Fault, Plan, Wait
+from cachecore.routing.verdicts import Failure, Fault, Verdict, judge
 from gateway.interfaces import DIALECTS
-from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.errors import LONG_WAIT_SECONDS, ProxyError, quoted, rate_limited, shutting_down
 from gateway.ledger.rows import Attempt
 from gateway.providers.base import Outgoing, provider_for
-from gateway.providers.headers import retry_after
-from gateway.providers.http import UpstreamClient, UpstreamError
-from gateway.proxy.relay import Answer, answer_for
+from gateway.providers.http import UpstreamClient, UpstreamError, UpstreamResponse
+from gateway.proxy.relay import Answer, open_answer
+from models_config.interfaces import Operation
+
+MIN_GIVING_UP_SECONDS = 0.5  # A client that leaves sooner has changed its mind, and has not waited in vain.
+MAX_SEARCHED_BYTES = 1 << 20
+NO_SUCH_ROUTE = frozenset({404, 405, 501})
+
+_ESCAPED_LETTER = re.compile(rb"\\u00(?:20|[46][1-9a-fA-F]|[57][0-9aA])")
 
 
 class _Setback(NamedTuple):
+    upstream: str
     failure: Failure
-    reason: str
+    answer: Answer | None  # Set if it can be relayed.
+    at: float
+
+    @property
+    def wait(self) -> float:
+        retry_after = self.failure.retry_after
+        return LONG_WAIT_SECONDS / 2 if retry_after is None else max(self.at + retry_after - time.time(), 0)
+
+    def unhelpfulness(self) -> tuple[float, ...]:
+        """A client can act best on a 429 that ends soon, then on an error that may pass, and least on an account's."""
+        verdict = self.failure.verdict
+        if verdict is Verdict.THROTTLED:
+            return 0 if self.wait <= LONG_WAIT_SECONDS else 2, self.wait
+        return {Verdict.REQUEST: -1, Verdict.SERVER: 1, Verdict.ACCOUNT: 3}[verdict], not self.answer, -self.at
 
 
 class Attempts:
-    def __init__(self, plan: Plan, client: UpstreamClient) -> None:
-        self.plan = plan
+    def __init__(self, route: Route, client: UpstreamClient, operation: Operation) -> None:
+        self.route, self.plan = route, route.plan
         self.log: list[Attempt] = []
         self.answer: Answer | None = None  # Of the latest attempt.
-        self._client = client
-        self._setback: _Setback | None = None
-        self._began = 0.0
+        self._client, self._operation = client, operation
+        self._response: UpstreamResponse | None = None
+        self._setbacks: list[_Setback] = []
+        self._failure: Failure | None = None  # Of the latest attempt.
 
     @property
     def may_be_billed(self) -> bool:
         """Whether the provider may charge for the latest attempt."""
-        if self._setback and self._setback.failure.fault is not Fault.STATUS:
-            return self._setback.failure.fault is not Fault.UNREACHABLE
-        if self.answer:
-            return self.answer.is_good or self.answer.failed_status is None
-        return bool(self.log) and not self._setback
+        if self.answer and self.answer.has_output:
+            return True
+        return self._failure.may_be_billed if self._failure else bool(self.log)
 
     async def run(self, outgoing: Outgoing) -> Answer:
-        """Returns a good answer, or the last upstream's own error. Raises ProxyError if there is neither."""
-        while step := self.plan.next():
-            self.close()
-            self.answer = None
-            if isinstance(step, Wait):
-                await asyncio.sleep(step.seconds)
-                continue
-            self._setback, self._began = None, time.monotonic()
-            self.log.append(Attempt(step.target.id))
+        """Returns a good answer, or the upstreams' most helpful error. Raises ProxyError if there is neither."""
+        while placement := await self.route.next_attempt():
+            self.answer = self._failure = None
+            self.log.append(Attempt(placement.target.id))
             try:
-                answer = await self._call(outgoing)
+                answer = self.answer = await self._call(outgoing)
             except UpstreamError as error:
-                self.note_failure(error.failure, error.reason)
+                self.note_failure(error.failure)
+                self.close()
                 continue
-            if answer.failed_status not in self.plan.demand.service.retriable_statuses:
-                self._amend_log(ms=self._elapsed_ms())
+            if answer.has_output or answer.is_good:
+                self._amend_log(status=answer.response.status)
                 return answer
-            failure = Failure(Fault.STATUS, answer.failed_status, retry_after(answer.response.headers, time.time()))
-            is_inside = answer.response.status == 200
-            self.note_failure(failure, "failed inside its stream" if is_inside else f"answered {failure.status}")
-        return await self._give_up()
+            failure = self._judge(answer, outgoing.request.body.data)
+            self.note_failure(failure)
+            if failure.verdict is Verdict.REQUEST:
+                return answer
+            self.close()
+            is_own_fault = failure.verdict is Verdict.ACCOUNT and failure.is_certain  # Its body may quote our key.
+            if answer.is_complete and not is_own_fault:
+                self._setbacks[-1] = self._setbacks[-1]._replace(answer=answer)
+        return self._give_up()
 
-    def note_failure(self, failure: Failure, reason: str) -> None:
-        self._setback = _Setback(failure, reason)
-        self._amend_log(problem=reason, ms=self._elapsed_ms())
+    def note_failure(self, failure: Failure) -> None:
+        self._failure = failure
+        self._setbacks.append(_Setback(self.plan.target.id, failure, None, time.time()))
+        self._amend_log(
+            status=self._response.status if self._response else None,
+            problem=failure.reason,
+            verdict=failure.verdict,
+            error_type=failure.error_type,
+            error_code=failure.error_code,
+            message=failure.message,
+        )
         self.plan.failed(failure)
 
-    def note_end(self, answer: Answer) -> None:
-        status = answer.reader.error_status
-        if answer.is_good:
-            self.plan.succeeded()
-        elif status in self.plan.demand.service.retriable_statuses and not self._setback:
-            self.note_failure(Failure(Fault.STATUS, status), "failed inside its stream")
+    def note_end(self, *, has_client_left: bool) -> None:
+        """Takes the latest attempt's end, whatever became of it."""
+        answer = self.answer
+        if answer and answer.reader.error is not None and not self._failure:
+            self.note_failure(self._judge(answer, None))
+        if failure := self._failure:
+            was_too_late = failure.fault is Fault.TIMEOUT or bool(answer and answer.is_relayed and answer.is_stream)
+            if was_too_late and failure.verdict in (Verdict.SERVER, Verdict.ACCOUNT):
+                self.plan.went_unanswered()
+        elif answer and answer.is_complete:
+            self.plan.completed()
+        elif has_client_left and self.log and not (answer and answer.has_output):
+            self._amend_log()
+            if time.time() - self.plan.began >= MIN_GIVING_UP_SECONDS:
+                self.plan.went_unanswered()
 
     def close(self) -> None:
-        if self.answer:
-            self.answer.response.close()
+        if self._response:
+            self._response.close()
+            self._response = None
 
     async def _call(self, outgoing: Outgoing) -> Answer:
         plan = self.plan
-        service, target = plan.demand.service, plan.target
-        offer = (
-            offer_headers(plan.demand.prompt, plan.history.matches, target.id, time.time()) if service.adapter else []
-        )
+        service, target, now = plan.demand.service, plan.target, time.time()
+        timeouts = service.timeouts
+        offer = offer_headers(plan.demand.prompt, plan.history.matches, target.id, now) if service.adapter else []
+        reader = DIALECTS[service.interface].reader(self._operation, hides_usage=outgoing.request.hides_usage)
+        seconds_left = plan.waiting.deadline - now
+        first_output = timeouts.first_output if timeouts.first_output and timeouts.first_output < seconds_left else None
         try:
-            async with asyncio.timeout(plan.seconds_left):
-                response = await provider_for(service, target).send(self._client, outgoing, offer)
+            async with asyncio.timeout(first_output or seconds_left) as timeout:
+                self._response = await provider_for(service, target).send(self._client, outgoing, offer)
+                plan.heard(self._response.headers)
+                if not first_output:
+                    timeout.reschedule(None)
+                return await open_answer(self._response, reader, target, timeouts.idle, is_patient=bool(first_output))
         except TimeoutError:
-            raise UpstreamError(Fault.TIMEOUT, f"did not answer within {service.timeouts.headers:g} s") from None
-        reader = DIALECTS[service.interface].reader(
-            outgoing.address.operation, hides_usage=outgoing.request.hides_usage
-        )
-        self.answer = answer_for(response, reader, target, service.timeouts.idle)
-        self._amend_log(status=response.status)
-        if response.status not in service.retriable_statuses:  # The body of such an error is read only to be relayed.
-            await self.answer.open()
-        return self.answer
+            if first_output:
+                raise UpstreamError(Fault.SILENT, f"gave no output within {first_output:g} s") from None
+            raise UpstreamError(Fault.TIMEOUT, f"did not answer within {timeouts.headers:g} s") from None
 
-    async def _give_up(self) -> Answer:
-        assert self._setback
-        (failure, reason), answer = self._setback, self.answer
-        if failure.status == 401 and answer and answer.response.status == 401:
-            reason = "refused the gateway's key for it (401)"  # The client's key was fine, and the body may quote ours.
-        elif answer and failure.fault is Fault.STATUS:
-            try:
-                if answer.response.status != 200:
-                    await answer.open()
-                return answer
-            except UpstreamError as error:
-                reason = f"{reason} and {error.reason}"
-        status, code = (504, "upstream_timeout") if failure.fault is Fault.TIMEOUT else (502, "upstream_error")
-        raise ProxyError(status, code, f"Upstream {self.plan.target.id!r} {reason}.")
+    def _judge(self, answer: Answer, body: bytes | None) -> Failure:
+        """`body` is None once the request's is gone, and then any text may have been in it."""
+        is_opaque = body is not None and _ESCAPED_LETTER.search(body) is not None
+
+        def client_sent(text: str) -> bool:
+            is_word = " " not in text  # Many words are asked about, so a large body is searched only for phrases.
+            if body is None or is_opaque or (is_word and len(body) > MAX_SEARCHED_BYTES):
+                return is_word or body is not None
+            return text.encode(errors="replace") in body
+
+        operation, response = self._operation, answer.response
+        also_retried = self.plan.demand.service.retriable_statuses
+        if not (operation.runs_model or self.plan.demand.fixed):  # Not every upstream can count tokens.
+            also_retried |= NO_SUCH_ROUTE
+        error = answer.error_document()
+        failure = judge(
+            response.status, response.headers, error, time.time(), also_retried=also_retried, client_sent=client_sent
+        )
+        if failure.status == 404 and operation is Operation.COMPACT and not failure.is_certain:
+            return failure._replace(verdict=Verdict.REQUEST)  # A server that lacks this one route is not broken.
+        return failure
+
+    def _give_up(self) -> Answer:
+        plan, deployment = self.plan, self.plan.demand.service.deployment
+        if plan.retry_after is not None and self.route.is_stopping:
+            raise shutting_down("The gateway is stopping, and cannot wait for an upstream to have room.")
+        best = min(self._setbacks, key=_Setback.unhelpfulness, default=None)
+        # An upstream that was never asked may have room sooner than any that refused.
+        if plan.retry_after is not None and (best is None or best.wait > plan.retry_after + 1):
+            message = f"No upstream of {quoted(deployment)} has room for this request in time."
+            raise rate_limited("rate_limit_exceeded", message, math.ceil(plan.retry_after))
+        assert best
+        if best.answer:
+            return best.answer
+        failure, message = best.failure, f"Upstream {best.upstream!r} {best.failure.reason}."
+        if failure.verdict is Verdict.THROTTLED:
+            raise rate_limited("rate_limit_exceeded", message, math.ceil(best.wait))
+        if failure.fault in (Fault.TIMEOUT, Fault.SILENT):
+            raise ProxyError(504, "upstream_timeout", message)
+        raise ProxyError(502, "upstream_error", message)
 
     def _amend_log(self, **facts: object) -> None:
-        self.log[-1] = replace(self.log[-1], **facts)
-
-    def _elapsed_ms(self) -> int:
-        return round((time.monotonic() - self._began) * 1000)
+        self.log[-1] = replace(self.log[-1], ms=round((time.time() - self.plan.began) * 1000), **facts)

@@ -1,21 +1,24 @@
 """The life of a request, for every interface."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from cachecore.keys import PrefixPath
 from cachecore.router import Router
 from cachecore.routing.causes import explain
-from cachecore.routing.plan import Demand
+from cachecore.routing.demand import Demand
+from cachecore.routing.plan import Plan
 from gateway.bindings.owners import Owners
 from gateway.bindings.ownership import find_home, home_of_response
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.parsing import ParsedRequest, ParseTask
 from gateway.interfaces.references import digest_of, required
 from gateway.ledger.accounts import Accounts
-from gateway.ledger.rows import Charge, Result
+from gateway.ledger.rows import Charge, Result, Waited
 from gateway.providers.base import Address, Outgoing
 from gateway.providers.headers import forwardable
 from gateway.providers.http import UpstreamClient, UpstreamError
@@ -47,8 +50,6 @@ class Resources:
 class Exchange:
     """One authenticated request on its way to an upstream and back."""
 
-    _attempts: Attempts  # It exists once the request has been admitted.
-
     def __init__(self, resources: Resources, client: Client, caller: Caller, address: Address, request_id: str) -> None:
         self._resources, self._client, self._caller, self._address = resources, client, caller, address
         self._snapshot = resources.config.snapshot  # An edit does not change a request that has begun.
@@ -56,86 +57,89 @@ class Exchange:
         self._deployment = ""
         self._request_bytes = 0
         self._continues_stored = self._is_settled = False
-        self._answered_at: float | None = None
-        self._tip: int | None = None
-        self._kept_state: set[str] = set()
+        self._attempts: Attempts | None = None
+        self._relay: _Relay | None = None
 
     async def run(self) -> None:
         """Raises ProxyError if the gateway must answer by itself."""
+        client, resources = self._client, self._resources
         request = await self._read()
         demand = await self._admit(request)
-        headers = forwardable(
-            self._client.raw_headers, demand.service.default_headers, has_body=bool(request.body.data)
-        )
-        plan = await self._resources.router.plan(demand)
-        self._client.limit_stalls(demand.service.timeouts.idle)
-        self._attempts = Attempts(plan, self._resources.upstreams)
+        client.limit_stalls(demand.service.timeouts.idle)
+        route = await resources.router.route(demand)
+        attempts = self._attempts = Attempts(route, resources.upstreams, self._address.operation)
         try:
-            answer = await self._attempts.run(Outgoing(self._address, headers, request))
+            await route.lead_or_follow()
+            request = await self._add_markers(request, route.plan)
+            headers = forwardable(client.raw_headers, demand.service.default_headers, has_body=bool(request.body.data))
+            answer = await attempts.run(Outgoing(self._address, headers, request))
             del request  # The body cannot be sent again, and the answer may stream for minutes.
-            self._client.release_body()
-            await self._relay(answer)
+            client.release_body()
+            self._relay = _Relay(answer, attempts, resources.owners)
+            await self._relay.run(client, self._request_id)
         finally:
-            self._client.stop_watching()
-            self._attempts.close()
-            plan.release()
-            await self._settle()
+            client.stop_watching()
+            attempts.note_end(has_client_left=client.has_left)
+            attempts.close()
+            await route.close()
+            await self._settle(attempts.answer)
 
     @property
     def has_called(self) -> bool:
-        return hasattr(self, "_attempts") and bool(self._attempts.log)
+        return bool(self._attempts and self._attempts.log)
 
     @property
     def whole_answer(self) -> Answer | None:
         """The answer that was relayed, if it was read to its end."""
-        answer = self._attempts.answer if self._answered_at else None
-        return answer if answer and answer.is_complete else None
+        return self._relay.answer if self._relay and self._relay.answer.is_complete else None
 
     def describe(self, ending: Result) -> Result:
         """Adds to the way in which the request ended all that happened before."""
-        result = replace(ending, deployment=self._deployment, request_bytes=self._request_bytes)
-        if not self.has_called:
-            return result
-        plan, charge = self._attempts.plan, self._charge()
-        prompt = plan.demand.prompt
+        attempts, relay = self._attempts, self._relay
+        if attempts is None:
+            return replace(ending, deployment=self._deployment, request_bytes=self._request_bytes)
+        route, plan, charge = attempts.route, attempts.plan, self._charge(attempts)
+        prompt, waited = plan.demand.prompt, plan.waiting.waited
         read_share = charge.usage.read_share if charge and charge.usage and not self._is_settled else None
         cause, changed_node = explain(plan, read_share, self._continues_stored, ending.time)
-        tip = prompt.last_candidate if self._tip is None else self._tip
+        tip = prompt.last_candidate if route.tip is None else route.tip
         return replace(
-            result,
-            attempts=tuple(self._attempts.log),
-            route=plan.kind,
-            first_byte_ms=self._answered_at and max(round((self._answered_at - ending.time) * 1000), 0),
+            ending,
+            deployment=self._deployment,
+            request_bytes=self._request_bytes,
+            attempts=tuple(attempts.log),
+            route=plan.kind if attempts.log else "",
+            first_byte_ms=max(round((relay.began - ending.time) * 1000), 0) if relay else None,
             charge=charge,
             cause=cause,
             changed_node=changed_node,
             matched_path=str(prompt.keys.path(plan.longest.position)) if plan.longest else "",
             entry="" if tip is None else prompt.keys.hash(tip),
             session_key=plan.demand.session_key or "",
+            conversation=route.conversation,
+            waits=tuple(Waited(*what, round(seconds * 1000)) for what, seconds in waited.items()),
+            markers=tuple(str(prompt.keys.path(position)) for position in plan.markers) if attempts.log else (),
         )
-
-    async def pin(self, answer: Answer) -> None:
-        if answer.is_good and self._address.operation.runs_model:
-            self._tip = await self._resources.router.pin(self._attempts.plan, answer.response.headers)
-
-    async def keep_state(self, answer: Answer) -> None:
-        digests = set(map(digest_of, answer.reader.take_new_state())) - self._kept_state
-        if digests and self._address.operation is not Operation.DELETE_RESPONSE:
-            self._kept_state |= digests
-            target = self._attempts.plan.target
-            await self._resources.owners.remember(digests, self._caller.project, self._deployment, target)
 
     async def _read(self) -> ParsedRequest:
-        body, address, snapshot = await self._client.read_body(), self._address, self._snapshot
+        body, address = await self._client.read_body(), self._address
         if address.response_id:
             return ParsedRequest("", references=[required(address.response_id)])
-        rules = snapshot.body_rules[address.operation.interface]
-        task = ParseTask(
-            address.operation, address.deployment, rules, snapshot.pepper, self._caller.project, snapshot.aliases
-        )
-        request = await self._resources.parser.parse(body, task)
+        request = await self._parse(body, address.deployment)
         self._request_bytes, self._continues_stored = len(request.body.data or body), request.continues_stored
         return request
+
+    async def _parse(self, body: bytes, deployment: str | None, markers: Sequence[PrefixPath] = ()) -> ParsedRequest:
+        operation, snapshot = self._address.operation, self._snapshot
+        rules = snapshot.body_rules[operation.interface]
+        task = ParseTask(operation, deployment, rules, snapshot.pepper, self._caller.project, snapshot.aliases, markers)
+        return await self._resources.parser.parse(body, task)
+
+    async def _add_markers(self, request: ParsedRequest, plan: Plan) -> ParsedRequest:
+        if not plan.markers:
+            return request
+        paths = [request.prompt.keys.path(position) for position in plan.markers]
+        return request._replace(body=(await self._parse(request.body.data, self._deployment, paths)).body)
 
     async def _admit(self, request: ParsedRequest) -> Demand:
         """Checks the key's roles, the owners of stored state and the limits."""
@@ -155,33 +159,14 @@ class Exchange:
             raise admission.over_limit(excess, caller.project, deployment)
         return demand
 
-    async def _relay(self, answer: Answer) -> None:
-        attempts, plan = self._attempts, self._attempts.plan
-        own_headers = [
-            (b"x-warmgate-request-id", self._request_id.encode()),
-            (b"x-warmgate-upstream", plan.target.id.encode()),
-            (b"x-warmgate-route", plan.kind.encode()),
-            (b"x-upstream-attempts", b"%d" % len(attempts.log)),
-        ]
-        self._answered_at = time.time()
-        try:
-            await answer.relay(self._client, own_headers, self)
-        except UpstreamError as error:
-            attempts.note_failure(error.failure, error.reason)
-            raise ProxyError(502, "upstream_error", f"Upstream {plan.target.id!r} {error.reason}.") from None
-        finally:
-            if answer.is_complete:
-                attempts.note_end(answer)
-
-    async def _settle(self) -> None:
+    async def _settle(self, answer: Answer | None) -> None:
         """A response whose usage never came is charged to the first later request that shows it."""
-        answer, response_id = self._attempts.answer, self._address.response_id
+        response_id = self._address.response_id
         if response_id and answer and answer.reader.usage_is_final:
             self._is_settled = await self._resources.accounts.settle(self._caller, self._deployment, response_id)
 
-    def _charge(self) -> Charge | None:
-        attempts, answer = self._attempts, self._attempts.answer
-        prices, runs_model = attempts.plan.demand.service.prices, self._address.operation.runs_model
+    def _charge(self, attempts: Attempts) -> Charge | None:
+        answer, prices, runs_model = attempts.answer, attempts.plan.target.prices, self._address.operation.runs_model
         if answer and answer.reader.usage_is_final:
             return Charge(prices, answer.reader.usage, is_final=True) if runs_model or self._is_settled else None
         if not (runs_model and attempts.may_be_billed):
@@ -189,3 +174,39 @@ class Exchange:
         if answer is None:
             return Charge(prices, None, is_final=False)
         return Charge(prices, answer.reader.usage, False, answer.rough_output_tokens, answer.reader.response_id)
+
+
+class _Relay:
+    """Passes the chosen answer on, and records what must be known before the client can act on it."""
+
+    def __init__(self, answer: Answer, attempts: Attempts, owners: Owners) -> None:
+        self.answer, self.began = answer, time.time()
+        self._attempts, self._owners = attempts, owners
+        self._kept_state: set[str] = set()
+
+    async def run(self, client: Client, request_id: str) -> None:
+        upstream = self.answer.target.id
+        own_headers = [
+            (b"x-warmgate-request-id", request_id.encode()),
+            (b"x-warmgate-upstream", upstream.encode()),
+            (b"x-warmgate-route", self._attempts.plan.kind.encode()),
+            (b"x-upstream-attempts", b"%d" % len(self._attempts.log)),
+        ]
+        try:
+            await self.answer.relay(client, own_headers, self)
+        except UpstreamError as error:
+            self._attempts.note_failure(error.failure)
+            raise ProxyError(502, "upstream_error", f"Upstream {upstream!r} {error.reason}.") from None
+
+    async def note_output(self) -> None:
+        route = self._attempts.route
+        if route.plan.demand.runs_model:
+            route.plan.succeeded()
+            await route.pin(self.answer.response.headers)
+
+    async def keep_state(self) -> None:
+        answer, demand = self.answer, self._attempts.plan.demand
+        digests = set(map(digest_of, answer.reader.take_new_state())) - self._kept_state
+        if digests and answer.reader.operation is not Operation.DELETE_RESPONSE:
+            self._kept_state |= digests
+            await self._owners.remember(digests, demand.project, demand.service.deployment, answer.target)

@@ -1,183 +1,259 @@
-"""An upstream's answer on its way to the client. `open` reads as far as needed to judge it; `relay` passes it on."""
+"""An upstream's answer on its way to the client. It is read as far as needed to judge it, and then relayed."""
 
 import asyncio
 import contextlib
+import json
+import re
+import time
 from typing import Protocol
+from urllib.parse import quote
 
-from cachecore.routing.plan import Fault
+from cachecore.routing.verdicts import Fault
 from cachecore.silence import SilenceTimeout
 from gateway.interfaces import json_text
 from gateway.interfaces.base import AnswerReader, EventReader
 from gateway.interfaces.errors import SHORTEST_SECRET, ProxyError
-from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt
+from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, parse_event
 from gateway.providers.headers import Headers, relayable
 from gateway.providers.http import UpstreamError, UpstreamResponse
 from gateway.proxy.client import Client
 from models_config.snapshot import Target
 
 HOLD_SECONDS = 1
+ERROR_BODY_SECONDS = 2  # Another upstream could be asked in the meantime.
 LAST_WORDS_SECONDS = 1
+KEEP_ALIVE_SECONDS = 15
+USAGE_SECONDS = 3  # How long to read on for the usage after a client has left with all the output.
+MAX_BLANK_BYTES = 64 << 10
+MAX_ERROR_BYTES = 1 << 20
+
+_BLANK = b" \t\r\n\xef\xbb\xbf"
+_STREAM_START = re.compile(rb":|(?:data|event|id|retry):")
+_ANSWER_FIELDS = frozenset({"id", "choices", "content", "output", "data", "usage"})
 
 
 class RelayHooks(Protocol):
     """What the gateway must have recorded before the client can act on the answer."""
 
-    async def pin(self, answer: "Answer") -> None:
-        """Awaited at most once, before the client has the end."""
+    async def note_output(self) -> None:
+        """Awaited once for a good answer, at its first output and before the client has its end."""
 
-    async def keep_state(self, answer: "Answer") -> None:
+    async def keep_state(self) -> None:
         """Awaited before the client sees new state, such as a response's id."""
 
 
 class Answer:
+    is_stream: bool
+
     def __init__(self, response: UpstreamResponse, reader: AnswerReader, target: Target, idle_seconds: float) -> None:
-        self.response = response
-        self.reader = reader
+        self.response, self.reader, self.target = response, reader, target
         self.is_complete = False  # The upstream's whole answer has been read.
-        self._target = target
+        self.is_relayed = False
         self._idle_seconds = idle_seconds
         self._held: list[bytes] = []
 
     @property
     def is_good(self) -> bool:
-        return self.response.status < 300 and self.reader.error_status is None
+        return self.response.status < 300 and self.reader.error is None
 
     @property
-    def failed_status(self) -> int | None:
-        """The status by which to decide on another attempt. None once there is output, which is never thrown away."""
-        return self.response.status
+    def has_output(self) -> bool:
+        """Output is never thrown away, so with any there is no further attempt."""
+        raise NotImplementedError
 
     @property
     def rough_output_tokens(self) -> int:
         raise NotImplementedError
 
-    async def open(self) -> None:
-        """Raises UpstreamError."""
-        raise NotImplementedError
+    def error_document(self) -> object:
+        """With no secret in it."""
+        if self.reader.error is not None:
+            text = json.dumps({"error": self.reader.error}).encode()
+        else:
+            text = b"".join(self._held)[:MAX_ERROR_BYTES]
+        with contextlib.suppress(ValueError):
+            return json_text.loads(self._masked(parse_event(text)[1] or text))
+        return None
 
     async def relay(self, client: Client, own_headers: Headers, hooks: RelayHooks) -> None:
         """Raises UpstreamError if the answer breaks off, after ending it as well as the client can be told."""
         raise NotImplementedError
 
+    def _headers(self, own: Headers) -> Headers:
+        self.is_relayed = True
+        headers = relayable(self.response.raw_headers, own)
+        return headers if self.is_good else [(name, self._masked(value)) for name, value in headers]
+
     def _take_held(self) -> bytes:
         held, self._held = b"".join(self._held), []
-        return held if self.is_good else self._without_key(held)
+        return held if self.is_good else self._masked(held)
 
-    def _without_key(self, error_text: bytes) -> bytes:
-        for secret in self._target.secrets:
+    def _masked(self, error_text: bytes) -> bytes:
+        for secret in (*self.response.secrets, *self.target.secrets):
             if len(secret) >= SHORTEST_SECRET:
-                error_text = error_text.replace(secret.encode(), b"[key]")
+                in_json = json.dumps(secret)[1:-1]
+                for spelling in (secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")):
+                    error_text = error_text.replace(spelling.encode(), b"[key]")
         return error_text
-
-    def _fell_silent(self) -> UpstreamError:
-        return UpstreamError(Fault.TIMEOUT, f"was silent for {self._idle_seconds:g} s")
 
 
 class WholeAnswer(Answer):
     """Anything but an event stream. It is read to its end first, unless it is too large to hold."""
 
+    is_stream = False
     _size = 0
+
+    @property
+    def has_output(self) -> bool:
+        return self.is_good
 
     @property
     def rough_output_tokens(self) -> int:
         return min(self._size, 1 << 18) // 4
 
-    async def open(self) -> None:
-        try:
-            async with SilenceTimeout(self._idle_seconds) as silence:
-                while chunk := await self.response.read():
-                    silence.heard()
-                    self._held.append(chunk)
-                    self._size += len(chunk)
-                    if self._size > self.reader.max_held_bytes:
-                        return
-        except TimeoutError:
-            raise self._fell_silent() from None
-        self.is_complete = True
-        self._held = [b"".join(self._held)]
-        with contextlib.suppress(ValueError):
-            if self.is_good and isinstance(document := json_text.loads(self._held[0]), dict):
-                self.reader.read_answer(document)
-                if self.reader.operation.runs_model and document.get("error"):
-                    self.reader.note_error(document["error"])
+    async def open(self, head: bytes) -> None:
+        self._held, self._size = [head], len(head)
+        status = self.response.status
+        if status >= 500 or status in (401, 402, 403, 429):  # The status alone is enough to go elsewhere.
+            with contextlib.suppress(TimeoutError, UpstreamError):
+                async with asyncio.timeout(ERROR_BODY_SECONDS):
+                    await self._read_all()
+            return
+        await self._read_all()
+        if not self.is_good:
+            return
+        if self.is_complete:
+            self._read_document()
+        elif self.reader.operation.runs_model and not head.lstrip(_BLANK).startswith(b"{"):
+            raise _no_answer()
 
     async def relay(self, client: Client, own_headers: Headers, hooks: RelayHooks) -> None:
-        await hooks.pin(self)
-        headers = relayable(self.response.raw_headers) + own_headers
+        if self.is_good:
+            await hooks.note_output()
+        headers = self._headers(own_headers)
         if self.is_complete:
-            await hooks.keep_state(self)
+            await hooks.keep_state()
             await client.respond(self.response.status, headers, self._take_held())
             return
         excerpt, held = Excerpt(), self._take_held()
-        try:
-            async with SilenceTimeout(self._idle_seconds) as silence:
-                await client.begin(self.response.status, headers)
-                # The client stays one chunk behind, so that the last can wait for `keep_state`.
-                while chunk := await self.response.read():
-                    excerpt.feed(held)
-                    await client.write(held)
-                    held = chunk
-                    silence.heard()
-        except TimeoutError:
-            raise self._fell_silent() from None
+        await client.begin(self.response.status, headers)
+        # The client stays one chunk behind, so that the last can wait for `keep_state`.
+        while chunk := await _read(self.response, self._idle_seconds):
+            excerpt.feed(held)
+            await client.write(held)
+            held = chunk if self.is_good else self._masked(chunk)
         excerpt.feed(held)
         self.is_complete = True
         if self.is_good:
             self.reader.read_answer(excerpt.document())
-            await hooks.keep_state(self)
+            await hooks.keep_state()
         await client.finish(held)
+
+    async def _read_all(self) -> None:
+        while chunk := await _read(self.response, self._idle_seconds):
+            self._held.append(chunk)
+            self._size += len(chunk)
+            if self._size > self.reader.max_held_bytes:
+                return
+        self.is_complete = True
+        self._held = [b"".join(self._held)]
+
+    def _read_document(self) -> None:
+        document, runs_model = None, self.reader.operation.runs_model
+        with contextlib.suppress(ValueError):
+            document = json_text.loads(self._held[0].removeprefix(b"\xef\xbb\xbf"))
+        fields = document if isinstance(document, dict) else {}
+        self.reader.read_answer(fields)
+        if runs_model and fields.get("error"):
+            self.reader.note_error(fields["error"])
+        elif runs_model and _ANSWER_FIELDS.isdisjoint(fields):
+            raise _no_answer()
 
 
 class StreamedAnswer(Answer):
     """Its opening events are held for a moment, while another upstream could still take over."""
 
+    is_stream = True
+
     def __init__(self, response: UpstreamResponse, reader: AnswerReader, target: Target, idle_seconds: float) -> None:
         super().__init__(response, reader, target, idle_seconds)
         self._events = EventReader(reader)
         self._is_writing = False
+        self._written_at = 0.0
+
+    @property
+    def has_output(self) -> bool:
+        return self._events.has_output
 
     @property
     def rough_output_tokens(self) -> int:
         return self._events.events
 
-    @property
-    def failed_status(self) -> int | None:
-        return None if self._events.has_output else self.reader.error_status
-
-    async def open(self) -> None:
-        size = 0
+    async def open(self, head: bytes, hold_seconds: float | None) -> None:
+        events, reader = self._events, self.reader
+        self._held, size = [events.feed(head)], len(head)
+        if events.has_output:
+            return
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HOLD_SECONDS):
-                while not (self._events.has_output or self.reader.has_ended) and size < MAX_HELD_BYTES:
+            async with asyncio.timeout(hold_seconds):
+                while not (events.has_output or reader.has_ended) and size < MAX_HELD_BYTES:
                     self._held.append(await self._next_events())
                     size += len(self._held[-1])
+        # Azure fails a response with no error, and says why in a further event.
+        with contextlib.suppress(TimeoutError, UpstreamError):
+            async with asyncio.timeout(HOLD_SECONDS):
+                while reader.error == {} and (chunk := await self.response.read()):
+                    self._held.append(events.feed(chunk))
+        self.is_complete = reader.error is not None and not events.has_output
 
     async def relay(self, client: Client, own_headers: Headers, hooks: RelayHooks) -> None:
-        await client.begin(self.response.status, relayable(self.response.raw_headers) + own_headers)
+        own_headers = [*own_headers, (b"x-accel-buffering", b"no")]  # Without it, nginx holds events back.
+        if not _is_declared_stream(self.response):
+            own_headers.append((b"content-type", b"text/event-stream"))
+        await client.begin(self.response.status, self._headers(own_headers))
+        # In its own task, a chunk resumes one coroutine and not the view's whole stack.
+        passing = asyncio.create_task(self._pass_on(client, hooks))
         try:
-            # In its own task, a chunk resumes one coroutine and not the view's whole stack.
-            await asyncio.create_task(self._pass_on(client, hooks))
+            await self._keep_alive(client, passing)
+            passing.result()
         except UpstreamError as error:
             if not self.reader.has_ended:
-                await self._break_off(client, f"Upstream {self._target.id!r} {error.reason}.")
+                await self._break_off(client, f"Upstream {self.target.id!r} {error.reason}.")
                 raise
         except asyncio.CancelledError:
+            if client.has_left and self._events.may_only_lack_usage:
+                await asyncio.wait([passing], timeout=USAGE_SECONDS)
+            if not passing.cancel() and not passing.cancelled():
+                passing.exception()  # Nobody is left to hear of it.
             if not client.has_left and not self.reader.has_ended:
                 await self._break_off(client, "The gateway stopped before the answer was complete.")
             raise
         finally:
+            passing.cancel()
             self.is_complete = self.reader.has_ended
         await client.finish()
+
+    async def _keep_alive(self, client: Client, passing: "asyncio.Task[None]") -> None:
+        """A comment line now and then keeps proxies and clients from closing a stream while the model thinks."""
+        self._written_at = time.monotonic()
+        while not passing.done():
+            if (seconds := self._written_at + KEEP_ALIVE_SECONDS - time.monotonic()) > 0:
+                await asyncio.wait([passing], timeout=seconds)
+                continue
+            self._written_at = time.monotonic()
+            if not self._is_writing and self._events.is_between_events:
+                await client.write(b": keep-alive\n\n")
 
     async def _pass_on(self, client: Client, hooks: RelayHooks) -> None:
         reader, read, feed = self.reader, self.response.read, self._events.feed
 
         async def write(events: bytes) -> None:
             if reader.new_state:
-                await hooks.keep_state(self)
-            self._is_writing = True
-            await client.write(events if reader.error_status is None else self._without_key(events))
-            self._is_writing = False
+                await hooks.keep_state()
+            if events and not client.has_left:
+                self._is_writing = True
+                await client.write(events if reader.error is None else self._masked(events))
+                self._is_writing, self._written_at = False, time.monotonic()
 
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
@@ -186,23 +262,24 @@ class StreamedAnswer(Answer):
                     await write(events)
                     events = await self._next_events()
                     silence.heard()
-                if reader.has_ended or reader.may_end:
-                    await hooks.pin(self)
+                if not self.is_good:
+                    await write(events)
+                elif reader.has_ended or reader.may_end:
+                    await hooks.note_output()
                     await write(events)
                 else:  # The first output need not wait for Redis.
                     await write(events)
-                    await asyncio.shield(hooks.pin(self))  # The prompt is cached, even if the client leaves now.
-                while chunk := await read():
+                    await asyncio.shield(hooks.note_output())  # The prompt is cached, even if the client leaves.
+                while not self.is_complete and (chunk := await read()):
                     silence.heard()
-                    if events := feed(chunk):
-                        await write(events)
+                    await write(feed(chunk))
                 if not reader.has_ended:
                     await write(self._last_events())
         except TimeoutError:
             if self._is_writing:  # It is the client that stalled, which is as good as leaving.
                 client.has_left = True
                 raise asyncio.CancelledError from None
-            raise self._fell_silent() from None
+            raise _silence_error(self._idle_seconds) from None
 
     async def _next_events(self) -> bytes:
         chunk = await self.response.read()
@@ -211,7 +288,8 @@ class StreamedAnswer(Answer):
     def _last_events(self) -> bytes:
         events = self._events.end()
         if not self.reader.has_ended:
-            raise UpstreamError(Fault.DROPPED, "ended its stream before the answer was complete")
+            fault = Fault.DROPPED if self._events.events else Fault.EMPTY
+            raise UpstreamError(fault, "ended its stream before the answer was complete")
         return events
 
     async def _break_off(self, client: Client, message: str) -> None:
@@ -220,7 +298,54 @@ class StreamedAnswer(Answer):
                 await client.finish(self._events.failure_event(ProxyError(502, "upstream_error", message)))
 
 
-def answer_for(response: UpstreamResponse, reader: AnswerReader, target: Target, idle_seconds: float) -> Answer:
-    is_stream = response.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
-    kind = StreamedAnswer if is_stream and response.status == 200 else WholeAnswer
-    return kind(response, reader, target, idle_seconds)
+async def open_answer(
+    response: UpstreamResponse, reader: AnswerReader, target: Target, idle_seconds: float, *, is_patient: bool
+) -> Answer:
+    """An answer is a stream if its content is one. If `is_patient`, a stream is held until its first output."""
+    head, is_stream, began = b"", False, time.monotonic()
+    if response.status == 200:
+        is_declared = _is_declared_stream(response)
+        head = await _read_head(response, idle_seconds, HOLD_SECONDS if is_declared and not is_patient else None)
+        start = head.lstrip(_BLANK)
+        is_stream = not start.startswith((b"{", b"[")) if is_declared else _STREAM_START.match(start) is not None
+    if not is_stream:
+        whole = WholeAnswer(response, reader, target, idle_seconds)
+        await whole.open(head)
+        return whole
+    stream = StreamedAnswer(response, reader, target, idle_seconds)
+    await stream.open(head, None if is_patient else began + HOLD_SECONDS - time.monotonic())
+    return stream
+
+
+async def _read_head(response: UpstreamResponse, idle_seconds: float, hold_seconds: float | None) -> bytes:
+    """Enough of the content to tell a stream from JSON, or what has come when the hold is over."""
+    head = b""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(hold_seconds) if hold_seconds else contextlib.nullcontext():
+            while len(head.lstrip(_BLANK)) < len(b"event:") and len(head) < MAX_BLANK_BYTES:
+                if not (chunk := await _read(response, idle_seconds)):
+                    break
+                head += chunk
+    return head
+
+
+async def _read(response: UpstreamResponse, idle_seconds: float) -> bytes:
+    if response.has_arrived:  # A small answer comes with its headers, and needs no timer.
+        return await response.read()
+    try:
+        async with SilenceTimeout(idle_seconds):
+            return await response.read()
+    except TimeoutError:
+        raise _silence_error(idle_seconds) from None
+
+
+def _is_declared_stream(response: UpstreamResponse) -> bool:
+    return response.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+
+
+def _silence_error(seconds: float) -> UpstreamError:
+    return UpstreamError(Fault.TIMEOUT, f"was silent for {seconds:g} s")
+
+
+def _no_answer() -> UpstreamError:
+    return UpstreamError(Fault.EMPTY, "answered 200 with something that is no answer")

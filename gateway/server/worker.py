@@ -14,10 +14,11 @@ from django.http import HttpResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter
 
 from cachecore.router import Router
-from cachecore.routing.fleet import Fleet
+from cachecore.routing.fleet import Condition, Fleet, Health
 from cachecore.store.entries import EntryStore
 from cachecore.store.fleet import SYNC_SECONDS, FleetSync
 from cachecore.store.link import RedisLink
+from cachecore.store.locks import Locks
 from gateway import logs
 from gateway.bindings.owners import OWNERS, Owners, outdated_bindings
 from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
@@ -75,13 +76,12 @@ async def prune(database: DatabaseThread) -> None:
 
 class Worker:
     def __init__(self, reads: DatabaseThread, snapshot: Snapshot) -> None:
-        self.is_draining = False
         self.open_requests = 0
         self._reads, self._writes = reads, DatabaseThread("writes")
         self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
         self.config = LiveConfig(reads, snapshot)
         self.redis = RedisLink(settings.REDIS_URL)
-        self.router = Router(EntryStore(self.redis), Fleet(), Random())
+        self.router = Router(EntryStore(self.redis), Locks(self.redis), Fleet(_log_change), Random())
         self.accounts = Accounts(self._journal, reads)
         owners = Owners(self.redis, reads, self._journal)
         self.resources = Resources(self.config, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
@@ -143,6 +143,16 @@ class Worker:
         self.accounts.tally.forget_expired(time.time())
 
 
+def _log_change(deployment: str, upstream: str, health: Health, now: float) -> None:
+    condition = health.condition(now)
+    if condition in (Condition.BLOCKED, Condition.EJECTED):
+        logger.warning("Upstream %r of %r is %s: it %s", upstream, deployment, condition, health.reason)
+    elif condition is Condition.COOLING:
+        logger.info("Upstream %r of %r cools down for %.0f s", upstream, deployment, health.cooling_until - now)
+    else:
+        logger.info("Upstream %r of %r answers again", upstream, deployment)
+
+
 def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> asyncio.Task[None]:
     """An error costs one round, and is logged once until a round succeeds."""
 
@@ -163,7 +173,7 @@ def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> async
 
 async def health(client: Client, worker: Worker) -> HttpResponse:
     """A fault of Redis or the database does not fail it, since the proxy serves without either."""
-    if worker.is_draining:
+    if worker.router.is_stopping:
         return json_response({"status": "draining"}, 503)
     return json_response({"status": "ok"})
 

@@ -10,7 +10,6 @@ from django.shortcuts import redirect
 from models_config import revision
 from models_config.admin.base import ConfigAdmin, VersionedForm
 from models_config.admin.fields import StatusesField
-from models_config.loading import ALWAYS_RETRIED
 from models_config.models import Installation
 
 
@@ -18,7 +17,7 @@ class InstallationForm(VersionedForm[Installation]):
     retriable_error_codes = StatusesField(
         "More statuses to retry",
         "On every deployment, such as 408, 425. "
-        f"These are always retried: {', '.join(map(str, sorted(ALWAYS_RETRIED)))}.",
+        "Rate limits and the faults of an account or a server are always retried.",
     )
 
 

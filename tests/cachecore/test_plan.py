@@ -2,12 +2,15 @@ from random import Random
 
 import pytest
 
+from cachecore.routing.demand import Demand
 from cachecore.routing.entries import Entry, History, Match, Warmth
 from cachecore.routing.fleet import Fleet, Health
 from cachecore.routing.placement import Placement, RouteKind
-from cachecore.routing.plan import CachePolicy, Demand, Failure, Fault, Plan, Wait
+from cachecore.routing.plan import Plan
+from cachecore.routing.verdicts import Failure, Fault
+from cachecore.routing.waiting import Wait
 from models_config.interfaces import Interface
-from models_config.snapshot import Service, Target, Timeouts
+from models_config.snapshot import CachePolicy, Service, Target, Timeouts
 
 TARGETS = (Target("A"), Target("B", tier=1), Target("C", tier=2), Target("off", weight=0))
 BUSY, DROP = Failure(Fault.STATUS, 503), Failure(Fault.DROPPED)

@@ -45,7 +45,7 @@ def test_bytes_pass_unchanged_and_usage_is_read(interface, said, line_end, at):
     stream = stream.replace(b"\n", line_end)
     answer, reader = reader_for(interface)
     assert b"".join(map(reader.feed, split(stream, at))) + reader.end() == stream
-    assert (answer.has_ended, answer.error_status, answer.usage_is_final) == (True, None, True)
+    assert (answer.has_ended, answer.error, answer.usage_is_final) == (True, None, True)
     assert (answer.usage.input, answer.usage.cache_read, answer.usage.output) == (90, 40, 6)
 
 

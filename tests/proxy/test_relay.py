@@ -135,7 +135,9 @@ def test_a_compressed_answer_that_is_cut_short_is_no_answer(deployment):
 
 
 def test_a_header_with_a_control_character_is_left_out():
-    assert relayable([(b"x-odd", b"a\x01b"), (b"x-plain", b"a\tb\xe9")]) == [(b"x-plain", b"a\tb\xe9")]
+    assert relayable(own=[], from_upstream=[(b"x-odd", b"a\x01b"), (b"x-plain", b"a\tb\xe9")]) == [
+        (b"x-plain", b"a\tb\xe9")
+    ]
 
 
 @pytest.mark.deployment(overrideName="cheap", defaults={"model": "dear"})

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
-from cachecore.routing.plan import Fault
+from cachecore.routing.verdicts import Fault
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.base import SAY_OK
 from gateway.interfaces.json_text import Body, members

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 from cachecore.keys import MAX_POSITIONS
 from cachecore.routing.placement import RouteKind
-from cachecore.routing.plan import MAX_WAIT_SECONDS, CachePolicy
+from cachecore.routing.plan import MAX_RETRY_WAIT_SECONDS
 from gateway.proxy.client import MAX_BODY_BYTES
 from models_config.interfaces import Operation
+from models_config.snapshot import CachePolicy
 
 
 class Words(NamedTuple):
@@ -93,8 +94,9 @@ def _parameter(name: str, description: str, **schema: Any) -> dict[str, Any]:
 CACHE_POLICY = _parameter(
     "X-DIAL-CACHE-POLICY",
     f"What follows when the pinned upstream fails. `{CachePolicy.AVAILABILITY}` tries each other upstream once. "
-    f"`{CachePolicy.CACHE}` tries the same one again, and waits up to {MAX_WAIT_SECONDS} seconds in all. "
-    f"The default is `{CachePolicy.AVAILABILITY}`, unless the deployment sets another.",
+    f"`{CachePolicy.CACHE}` tries the same one again, and waits up to {MAX_RETRY_WAIT_SECONDS} seconds in all. "
+    f"`{CachePolicy.COST}` waits for room if that is cheaper than to move. It is the default on a direct deployment, "
+    f"and `{CachePolicy.AVAILABILITY}` behind an adapter, unless the deployment sets another.",
     enum=list(CachePolicy),
 )
 UPSTREAM_ID = _parameter(

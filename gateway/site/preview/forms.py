@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from django import forms
 
 from cachecore.admin.forms import deployment_names, project_names
-from cachecore.routing.plan import Demand
+from cachecore.routing.demand import Demand
 from gateway.interfaces.errors import ProxyError
 from gateway.ledger.models import Request
 from gateway.providers.headers import SESSION_HEADERS

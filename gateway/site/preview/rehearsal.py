@@ -8,10 +8,11 @@ from random import Random
 
 from asgiref.sync import async_to_sync
 
+from cachecore.routing.demand import Demand
 from cachecore.routing.entries import History, Match
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.placement import Placement, Pool
-from cachecore.routing.plan import Demand, Plan
+from cachecore.routing.plan import Plan
 from cachecore.store.catalog import Catalog
 from gateway.bindings.owners import DIGESTS_PER_QUERY, load_owners
 from gateway.bindings.ownership import Owner, find_home, owners_of
@@ -52,9 +53,10 @@ def admit(
 def rehearse(admitted: Demand, catalog: Catalog) -> Rehearsal:
     """May raise RedisError."""
     keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
-    positions = {} if last is None else {keys.hash(position): position for position in range(last, -1, -1)}
-    stored = catalog.read(list(positions))
-    matches = [Match(positions[digest], keys.sizes[positions[digest]], entry) for digest, entry in stored.items()]
+    prefixes = [] if last is None else [*map(keys.prefix, range(last + 1)), *admitted.prompt.inner]
+    stored = catalog.read([prefix.hash for prefix in prefixes])
+    longest_first = sorted((prefix for prefix in prefixes if prefix.hash in stored), reverse=True)
+    matches = [Match(at, size, stored[digest], digest, offset) for size, at, digest, offset in longest_first]
     session = catalog.session(admitted.session_key) if admitted.session_key else None
     session_upstream = session.upstream if session else None
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cachecore.admin.wording import ShownEntry, trouble_of
+from cachecore.routing.demand import Demand
 from cachecore.routing.placement import Pool, RouteKind, is_shared
-from cachecore.routing.plan import Demand
 from gateway.site.preview.rehearsal import Rehearsal
 from models_config.interfaces import Node
 from models_config.snapshot import Target
