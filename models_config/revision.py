@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import connection, transaction
-from django.db.models import F
 from django.db.models.signals import m2m_changed, post_delete, post_save
 
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
@@ -45,7 +44,9 @@ def track_edits() -> None:
 
 
 def bump(**_: object) -> None:
-    Installation.objects.update(revision=F("revision") + 1)
+    # Plain SQL, because an import runs this three times for each client key.
+    with connection.cursor() as cursor:
+        cursor.execute(f"UPDATE {Installation._meta.db_table} SET revision = revision + 1")
 
 
 def current() -> int:

@@ -17,8 +17,7 @@ from models_config.file.parsing import Variables, parse_file
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit
 from models_config.report import Change, Report
-from models_config.schema import dial_fields
-from models_config.schema.base import Context, fold
+from models_config.schema.base import Context
 from models_config.schema.sections import FileSection
 from models_config.schema.values import MIN_KEY_LENGTH, read_key
 from models_config.writing.service import Writer, writing
@@ -140,12 +139,8 @@ class _Import:
         for name in stored.keys() if prune else stored.keys() & self._entries("models"):
             del writer.aliases[name]
         for name, data in self._entries("models").items():
-            place = child_place("models", name)
-            if _is_for_embeddings(data):
-                self.report.skip("embedding model", f"{place} (an embedding model)")
-                continue
             with problems.collect():
-                writer.put_model(name, data, stored.pop(name, None), place)
+                writer.put_model(name, data, stored.pop(name, None), child_place("models", name))
         return {child_place("models", name): row for name, row in stored.items()}
 
     def _put_keys(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
@@ -229,16 +224,3 @@ def _client_key(written: str, place: str) -> str:
     if not re.fullmatch("[!-~]+", key):
         refuse(place, "a client key must be printable ASCII text without spaces.")
     return key
-
-
-def _is_for_embeddings(model: object) -> bool:
-    """It looks before the fields are checked, since nothing else in such a model matters."""
-    given = _given(model)
-    if "type" in given:
-        return str(given["type"]).strip().lower() == "embedding"
-    is_only_listed = list(_given(given.get("interfaces"))) == [fold(dial_fields.EMBEDDINGS_INTERFACE)]
-    return is_only_listed and not given.keys() & {"endpoint", "responsesendpoint"}
-
-
-def _given(data: object) -> dict[str, Any]:
-    return {fold(name): each for name, each in data.items() if each is not None} if isinstance(data, dict) else {}

@@ -33,7 +33,6 @@ SKIPPED_FEATURES = (
     *("maxCompletionTokensSupported", "reasoningEffortsSupported"),
 )
 
-EMBEDDINGS_INTERFACE = "openaiEmbeddings"
 TRANSLATION = "Warmgate does not translate between interfaces. Remove this interface."
 ONLY_PASSTHROUGH = f"only passthrough is supported. {TRANSLATION}"
 REFUSED_ON_INTERFACE = {

@@ -13,6 +13,7 @@ from models_config.snapshot import Auth, AuthType, resolve_alias
 from tests.models_config.documents import caller, refusal, service, with_key
 
 CHAT, RESPONSES, MESSAGES = Interface.CHAT, Interface.RESPONSES, Interface.MESSAGES
+EMBEDDINGS = Interface.EMBEDDINGS
 AZURE = "https://mine.openai.azure.com"
 VERTEX = "https://us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5"
 ACCOUNT = {"type": "service_account", "project_id": "p", "client_email": "a", "private_key": "b", "token_uri": "c"}
@@ -95,6 +96,16 @@ general_settings: {master_key: os.environ/TEAM_KEY}
             entry("ollama_chat/x:4b", api_base="http://gpu:11434"),
             "x:4b",
             {CHAT: "http://gpu:11434/v1/chat/completions"},
+        ),
+        (
+            entry("text-embedding-3-small"),
+            "text-embedding-3-small",
+            {EMBEDDINGS: "https://api.openai.com/v1/embeddings"},
+        ),
+        (
+            entry("azure/mine", info={"mode": "embedding"}, api_base=AZURE, api_version="1"),
+            "mine",
+            {EMBEDDINGS: f"{AZURE}/openai/deployments/mine/embeddings?api-version=1"},
         ),
         (entry("gemini/x"), "x", {CHAT: "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions"}),
         (entry("claude-x"), "claude-x", {MESSAGES: "https://api.anthropic.com/v1/messages"}),

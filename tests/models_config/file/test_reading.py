@@ -8,7 +8,7 @@ import pytest
 from models_config.file import import_document, import_file
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
-from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit
+from models_config.models import ClientKey, Installation, Role, RoleLimit
 from models_config.prices import FREE
 from models_config.snapshot import Timeouts
 from tests.models_config.documents import (
@@ -40,8 +40,9 @@ def test_a_dial_file_imports_and_what_is_skipped_is_listed():
     assert sonnet.prices.cache_write.if_true == Decimal("0.000006")
     assert 408 in sonnet.retriable_statuses
     assert service(Interface.RESPONSES, "sonnet") is None
+    assert [each for each in Interface if service(each, "ada")] == [Interface.EMBEDDINGS]
     assert load_snapshot().may_call(caller("team-secret-1"), "sonnet")
-    skipped = {"applications", "models.sonnet.features.toolsSupported", "models.ada (an embedding model)"}
+    skipped = {"applications", "models.sonnet.features.toolsSupported"}
     assert {f"skipped {place}" for place in skipped} < set(report.lines(limit=None))
 
 
@@ -116,9 +117,10 @@ def test_unsupported_fields_that_are_switched_off_are_accepted():
     assert service().prices == FREE
 
 
-def test_a_model_that_lists_only_embeddings_is_skipped():
-    import_document({"models": {"e": {"interfaces": {"openaiEmbeddings": {"base_url": ADAPTER}}}}})
-    assert not Deployment.objects.exists()
+def test_a_model_that_lists_only_embeddings_serves_them_and_needs_only_an_input_price():
+    model = {"interfaces": {"openaiEmbeddings": {"base_url": ADAPTER}}, "pricing": {"prompt": "0.0000001"}}
+    assert import_document({"models": {"m": model}}).notes == []
+    assert [each for each in Interface if service(each)] == [Interface.EMBEDDINGS]
 
 
 def test_a_limit_on_an_unknown_model_is_kept_and_noted():
