@@ -170,6 +170,7 @@ class Route:
         if stored is None:
             return []
         rung_pin, rung_use = replace(tip_pin, confirmed_until=0, metadata=None), Use(self.conversation)
+        marked = plan.markers or (tuple(keys.breakpoints()) if demand.prompt.needs_markers else ())
         values: list[_Value] = []
         for (_, position, digest, offset), entry in zip(prefixes, stored, strict=True):
             if entry is None:
@@ -179,7 +180,7 @@ class Route:
             if is_tip or digest == matched:
                 pin = tip_pin if is_tip else pin
                 use = Use(self.conversation, digest == matched, demand.prompt.settings if is_tip else None)
-            entry = entry.pinned(replace(pin, is_marked=True) if position in plan.markers else pin, now, use)
+            entry = entry.pinned(replace(pin, is_marked=True) if position in marked else pin, now, use)
             lingers = tip - 1 <= position <= tip and not offset
             values.append((digest, entry, entry.expires - now + LINGER_SECONDS * lingers))
         return values

@@ -65,6 +65,7 @@ DEBUG = False
 
 ADMIN_ENABLED = _switch("WARMGATE_ADMIN", default=True)
 REQUEST_LOG = _switch("WARMGATE_REQUEST_LOG", default=True)
+USER_HEADER = env.str("WARMGATE_USER_HEADER", "").strip().lower().encode()
 METRICS_TOKEN = env.str("WARMGATE_METRICS_TOKEN", "")
 LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, minimum=1)
 GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, minimum=0)

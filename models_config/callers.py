@@ -1,11 +1,12 @@
 """Builds the snapshot's callers, with the limits that their roles give them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
+from typing import cast
 
 from models_config.models import ClientKey, Role, RoleLimit
-from models_config.snapshot import Caller, Limit, Measure, Period
+from models_config.snapshot import ANY_DEPLOYMENT, Allowance, Caller, Limit, Measure, Per, Period
 
 DEFAULT_ROLE = "default"
 
@@ -25,16 +26,46 @@ _COUNT_FIELDS: dict[str, tuple[Measure, Period]] = {
 }
 
 
+class RoleLimits:
+    """Reads every role once, and says what any set of them allows. docs/configuration.md has the rules."""
+
+    def __init__(self) -> None:
+        roles = Role.objects.prefetch_related("limits")
+        self._budgets = {role.name: _limits(role, role, _COST_FIELDS) for role in roles}
+        self._entries = {
+            role.name: {row.deployment: _limits(role, row, _COUNT_FIELDS) for row in role.limits.all()}
+            for role in roles
+        }
+
+    def allowances(self, roles: frozenset[str]) -> dict[str, tuple[Allowance, ...]]:
+        """For each deployment that has an entry, and for ANY_DEPLOYMENT, the ways to be admitted."""
+        own = sorted(roles & self._entries.keys())
+        named = {deployment for role in (*own, DEFAULT_ROLE) for deployment in self._entries.get(role, ())}
+        return {deployment: self._allowances_on(deployment, own) for deployment in (ANY_DEPLOYMENT, *named)}
+
+    def _allowances_on(self, deployment: str, roles: list[str]) -> tuple[Allowance, ...]:
+        default_budget = self._budgets.get(DEFAULT_ROLE, ())
+        default_counts = self._entries.get(DEFAULT_ROLE, {}).get(deployment, ())
+        budgets = [self._budgets[role] for role in roles if self._budgets[role]]
+        found = []
+        for role in roles:
+            budget, counts = self._budgets[role], self._entries[role].get(deployment)
+            if budget or counts:
+                found.append((budget or default_budget) + (default_counts if counts is None else counts))
+            elif counts is not None:  # An empty entry lifts the limits on tokens and requests, and no budget.
+                found += budgets or [default_budget]
+        found = found or [default_budget + default_counts]
+        return tuple(dict.fromkeys(found)) if all(found) else ()
+
+
 def load_callers() -> dict[str, Caller]:
     """By the digest of their key."""
-    roles = {role.name: role for role in Role.objects.prefetch_related("limits")}
-    fallback = [roles[DEFAULT_ROLE]] if DEFAULT_ROLE in roles else []
+    role_limits = RoleLimits()
 
     @cache
-    def limits_of(names: frozenset[str]) -> tuple[tuple[Limit, ...], dict[str, tuple[Limit, ...]]]:
-        own = [roles[name] for name in names if name in roles]
-        with_budget = [role for role in own if any(getattr(role, field) is not None for field in _COST_FIELDS)]
-        return _most_generous(with_budget or fallback, _COST_FIELDS), _by_deployment(fallback) | _by_deployment(own)
+    def limits_of(roles: frozenset[str]) -> tuple[dict[str, tuple[Allowance, ...]], frozenset[Per]]:
+        allowances = role_limits.allowances(roles)
+        return allowances, frozenset(limit.per for each in allowances.values() for limits in each for limit in limits)
 
     # Every edit reloads every key, and plain tuples are read many times faster than model instances.
     role_names = defaultdict(list)
@@ -44,21 +75,11 @@ def load_callers() -> dict[str, Caller]:
     callers = {}
     for pk, digest, project, label, expiry, revoked in keys:
         names, expires_at = frozenset(role_names[pk]), expiry.timestamp() if expiry else None
-        callers[digest] = Caller(project, names, expires_at, revoked, *limits_of(names), str(pk), label)
+        callers[digest] = Caller(project, names, expires_at, revoked, *limits_of(names), pk, label)
     return callers
 
 
-def _by_deployment(roles: Iterable[Role]) -> dict[str, tuple[Limit, ...]]:
-    rows: dict[str, list[RoleLimit]] = {}
-    for role in roles:
-        for row in role.limits.all():
-            rows.setdefault(row.deployment, []).append(row)
-    return {deployment: _most_generous(each, _COUNT_FIELDS) for deployment, each in rows.items()}
-
-
-def _most_generous(
-    rows: list[Role] | list[RoleLimit], fields: Mapping[str, tuple[Measure, Period]]
-) -> tuple[Limit, ...]:
-    """Of several roles' limits the highest counts, and an unset one is unlimited."""
-    amounts = {kind: [getattr(row, field) for row in rows] for field, kind in fields.items()}
-    return tuple(Limit(*kind, max(each)) for kind, each in amounts.items() if each and None not in each)
+def _limits(role: Role, row: Role | RoleLimit, fields: Mapping[str, tuple[Measure, Period]]) -> Allowance:
+    amounts = {kind: getattr(row, field) for field, kind in fields.items()}
+    per = cast("Per", role.per)
+    return tuple(Limit(*kind, amount, per, role.name) for kind, amount in amounts.items() if amount is not None)

@@ -11,6 +11,9 @@ from models_config.prices import Prices
 
 Measure = Literal["requests", "tokens", "cost"]
 Period = Literal["minute", "hour", "day", "week", "month"]
+Per = Literal["project", "key", "user"]
+
+ANY_DEPLOYMENT = ""
 
 
 class CachePolicy(StrEnum):
@@ -132,6 +135,11 @@ class Limit(NamedTuple):
     measure: Measure
     period: Period
     amount: int | Decimal
+    per: Per = "project"
+    role: str = ""
+
+
+Allowance = tuple[Limit, ...]  # One role admits a request if all of these have room.
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,10 +150,14 @@ class Caller:
     roles: frozenset[str]
     expires_at: float | None
     revoked: bool
-    cost_limits: tuple[Limit, ...]
-    deployment_limits: Mapping[str, tuple[Limit, ...]]
-    key_id: str = ""
+    allowances: Mapping[str, tuple[Allowance, ...]] = field(default_factory=dict)  # By deployment.
+    limited_per: frozenset[Per] = frozenset()  # It is empty for a key that has no limit at all.
+    key_id: int | None = None
     key_label: str = ""
+
+    def allowances_on(self, deployment: str) -> tuple[Allowance, ...]:
+        """A request needs room in one of these. If there are none, it has no limit."""
+        return self.allowances.get(deployment if deployment in self.allowances else ANY_DEPLOYMENT, ())
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ class Warmth(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     metadata: str | None = None
     used_at: float = 0  # When the latest request for it began, from which the provider's lifetime runs.
     ttl: int = 0  # The provider's lifetime, if a request asked for one.
-    is_marked: bool = False  # The gateway has put a marker here.
+    is_marked: bool = False  # A request has had a marker here, its client's or the gateway's.
 
 
 class Use(NamedTuple):

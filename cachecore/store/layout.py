@@ -5,6 +5,7 @@ warmgate:VERSION:metadata:HASH:UPSTREAM    an adapter's metadata for that entry,
 warmgate:VERSION:session:HASH              a Session
 warmgate:VERSION:lock:HASH                 the request that is writing this prefix to a provider's cache
 warmgate:VERSION:owner:DIGEST              the owner of some stored state
+warmgate:VERSION:reserved:HASH   a hash with what each worker has under way towards one payer's limits
 warmgate:VERSION:fleet                     a hash with each worker's report on the upstreams
 """
 
@@ -21,6 +22,7 @@ ENTRY_PREFIX = "prefix:"
 SESSION_PREFIX = "session:"
 LOCK_PREFIX = "lock:"
 OWNER_PREFIX = "owner:"
+RESERVED_PREFIX = "reserved:"
 FLEET_KEY = "fleet"
 STORED_APART = ""  # An entry has this in place of metadata that is under a key of its own.
 

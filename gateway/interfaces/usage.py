@@ -31,12 +31,6 @@ class Usage(msgspec.Struct, frozen=True):
         return self.steps[0] if self.steps else self
 
     @property
-    def read_share(self) -> float | None:
-        if self.input is None or self.cache_read is None:
-            return None
-        return self.cache_read / self.input if self.input else 0
-
-    @property
     def is_whole(self) -> bool:
         return self.input is not None and self.output is not None
 

@@ -1,73 +1,114 @@
 """A worker's bookkeeping: admits requests against limits, charges them, and closes their rows."""
 
+import asyncio
 import contextlib
-import os
-import sys
 import time
 import uuid
-from decimal import Decimal
+from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from django.conf import settings
 
+from cachecore.store.link import Link
+from cachecore.store.reservations import ReservationStore
+from gateway import logs
 from gateway.db.journal import Journal
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.references import digest_of
 from gateway.ledger import metrics
-from gateway.ledger.limits import Excess, Tally
-from gateway.ledger.rows import Estimate, Result, row_of
+from gateway.ledger.limits import Amount, Applicant, Excess, Gauge, Payer, Tally
+from gateway.ledger.pricing import ZERO, token_cost
+from gateway.ledger.reservations import Reservations
+from gateway.ledger.rows import Estimate, Result, guessed_usage, row_of
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
-from models_config.snapshot import Caller, Measure, Snapshot
+from models_config.prices import Prices
+from models_config.snapshot import Caller, Measure, Service, Snapshot
 
 SHARE_SECONDS = 0.4
 COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
 QUERY_SECONDS = 30
+USUAL_MAX_OUTPUT = 4096  # It stands in for a request that sets no maximum, until longer answers have been seen.
+MAX_ESTIMATED_OUTPUT = 128_000
+
+
+class Forecast(NamedTuple):
+    """What is known of a request's use before it is sent."""
+
+    service: Service
+    prices: Prices | None
+    prompt_tokens: float
+    warm_share: float
+    max_output_tokens: int  # It is zero if the request sets no maximum.
 
 
 class Accounts:
-    def __init__(self, journal: Journal, database: DatabaseThread) -> None:
+    def __init__(self, journal: Journal, database: DatabaseThread, redis: Link) -> None:
         self.tally = Tally(uuid.uuid4().hex)
+        self.reservations = Reservations(self.tally, ReservationStore(redis, self.tally.worker))
         self._journal = journal
         self._database = database
         self._revision: int | None = None
         self._limited_projects: set[str] = set()
         self._read_since = 0.0
+        self._long_outputs: dict[tuple[str, str], int] = {}  # By project and deployment; the longest of late.
 
-    def admit(self, caller: Caller, deployment: str) -> Excess | None:
-        now = time.time()
-        excess = self.tally.excess(caller, deployment, now)
-        if excess is None:
-            self._count(caller.project, deployment, "requests", 1, now)
-        return excess
+    def excess(self, caller: Caller, user: str, deployment: str) -> Excess | None:
+        """Judges by what has been charged so far, and counts nothing."""
+        allowances = caller.allowances_on(deployment)
+        if not allowances:
+            return None
+        return self.tally.excess(Applicant(self.tally.payers(caller, user), deployment, allowances), time.time())
 
-    async def settle(self, caller: Caller, deployment: str, response_id: str) -> bool:
-        """Takes back a response's estimate, and says whether there was one. Without the database, a later call will."""
+    async def admit(self, request_id: str, caller: Caller, user: str, forecast: Forecast) -> Excess | None:
+        """An admitted request counts by an estimate until it is closed, or its task ends in any other way."""
+        payers, deployment = self.tally.payers(caller, user), forecast.service.deployment
+        if allowances := caller.allowances_on(deployment):
+            applicant, estimate = Applicant(payers, deployment, allowances), self._estimate(caller, forecast)
+            if excess := await self.reservations.reserve(request_id, applicant, estimate):
+                return excess
+            if task := asyncio.current_task():
+                task.add_done_callback(lambda _: self.reservations.release(request_id))
+        self._count(caller, payers.values(), deployment, {"requests": 1}, time.time())
+        return None
+
+    async def claim_estimate(self, response_id: str) -> Estimate | None:
+        """Gives a response's estimate to exactly one caller. Without the database, a later call will get it."""
         await self._journal.flush()
         with contextlib.suppress(DatabaseUnavailableError):
-            if estimate := await self._database.run(partial(claim_unsettled, digest_of(response_id)), QUERY_SECONDS):
-                self._count_use(caller.project, deployment, -estimate.tokens, -estimate.cost, estimate.time)
-                return True
-        return False
+            return await self._database.run(partial(claim_unsettled, digest_of(response_id)), QUERY_SECONDS)
+        return None
 
     def close(self, result: Result) -> None:
-        row, charge, now = row_of(result), result.charge, time.time()
-        if row.estimated:
-            tokens, cost = row.estimated_tokens or 0, row.estimated_cost or Decimal(0)
-        else:
-            tokens, cost = (row.input_tokens or 0) + (row.output_tokens or 0), row.cost or Decimal(0)
-        self._count_use(row.project, row.deployment, tokens, cost, now)
-        if charge and charge.response_id:
-            self._journal.add(ESTIMATES, Estimate(digest_of(charge.response_id), row.request_id, now, tokens, cost))
+        self.reservations.release(result.request_id)
+        row, caller, charge, now = row_of(result), result.caller, result.charge, time.time()
+        if charge:
+            payers = list(self.tally.payers(caller, row.user).values())
+            if earlier := charge.settles:  # Whoever retrieves a response, the one who asked for it pays.
+                payers = [Payer(row.project, holder) for holder in ("", *earlier.holders)]
+                self._count(
+                    caller, payers, row.deployment, {"tokens": -earlier.tokens, "cost": -earlier.cost}, earlier.time
+                )
+            tokens = row.estimated_tokens or (row.input_tokens or 0) + (row.output_tokens or 0)
+            cost = row.estimated_cost or row.cost or ZERO
+            self._count(caller, payers, row.deployment, {"tokens": tokens, "cost": cost}, now)
+            for step in charge.usage.steps if charge.usage else ():
+                if (other := charge.further.get(step.model)) and other.deployment != row.deployment:
+                    self._count(caller, payers, other.deployment, {"tokens": step.total}, now)
+            if charge.response_id:
+                holders = [payer.holder for payer in payers if payer.holder]
+                estimate = Estimate(digest_of(charge.response_id), row.request_id, now, tokens, cost, holders, row.user)
+                self._journal.add(ESTIMATES, estimate)
+            self._note_output(row.project, row.deployment, row.output_tokens or 0)
         self._journal.add(ROWS, row)
         metrics.observe(row)
-        if settings.REQUEST_LOG and sys.stdout:
-            with contextlib.suppress(OSError):  # A closed pipe or a full disk must not fail the request.
-                os.write(sys.stdout.fileno(), msgspec.json.encode(row) + b"\n")
+        if settings.REQUEST_LOG:
+            logs.stdout.write(msgspec.json.encode(row) + b"\n")
 
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:
-            limited = {each.project for each in snapshot.callers.values() if each.cost_limits or each.deployment_limits}
+            limited = {each.project for each in snapshot.callers.values() if each.limited_per}
             if not limited <= self._limited_projects:
                 self._read_since = 0
             self._revision, self._limited_projects = snapshot.revision, limited
@@ -78,10 +119,26 @@ class Accounts:
                 self.tally.absorb(buckets)
                 self._read_since = asked_at - COMMIT_LAG_SECONDS
 
-    def _count_use(self, project: str, deployment: str, tokens: int, cost: Decimal, at: float) -> None:
-        self._count(project, deployment, "tokens", tokens, at)
-        self._count(project, deployment, "cost", cost, at)
+    def _estimate(self, caller: Caller, forecast: Forecast) -> dict[Gauge, Amount]:
+        service, output = forecast.service, forecast.max_output_tokens
+        if not output:
+            output = max(self._long_outputs.get((caller.project, service.deployment), 0), USUAL_MAX_OUTPUT)
+        usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, min(output, MAX_ESTIMATED_OUTPUT))
+        cost = token_cost(usage, forecast.prices, service.interface) if forecast.prices else ZERO
+        return {Gauge.of(service.deployment, "tokens"): usage.total, Gauge.of(service.deployment, "cost"): cost}
 
-    def _count(self, project: str, deployment: str, measure: Measure, amount: int | Decimal, at: float) -> None:
-        if amount:
-            self._journal.add(BUCKETS, *self.tally.add(project, deployment, measure, amount, at))
+    def _note_output(self, project: str, deployment: str, tokens: int) -> None:
+        """The longest answer counts for a little less with each later one."""
+        self._long_outputs[project, deployment] = max(
+            tokens, self._long_outputs.get((project, deployment), 0) * 49 // 50
+        )
+
+    def _count(
+        self, caller: Caller, payers: Iterable[Payer], deployment: str, amounts: Mapping[Measure, Amount], at: float
+    ) -> None:
+        """Days are counted for every project and key, so that a new limit finds what the month has already used."""
+        for payer in payers:
+            rolls = "key" in caller.limited_per or not payer.holder.startswith("key:")
+            for measure, amount in amounts.items():
+                if amount:
+                    self._journal.add(BUCKETS, *self.tally.add(payer, deployment, measure, amount, at, rolls=rolls))

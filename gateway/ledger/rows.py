@@ -14,10 +14,9 @@ from gateway.interfaces.usage import Usage
 from gateway.ledger.pricing import ZERO, bill, token_cost
 from models_config.interfaces import Interface
 from models_config.prices import Prices
-from models_config.snapshot import Caller
+from models_config.snapshot import Caller, Service
 
 CLIENT_LEFT = 499  # nginx's status for a client that left before any answer.
-BYTES_PER_TOKEN = 4
 MAX_ESTIMATED_INPUT = 250_000  # A larger body is mostly images or files, which take few tokens for their bytes.
 MAX_USER_LENGTH = 200
 MAX_REASON_LENGTH = 500
@@ -73,8 +72,9 @@ class Charge(msgspec.Struct, frozen=True):
     is_final: bool
     rough_output_tokens: int = 0
     response_id: str | None = None  # Of an unfinished response, whose real usage a retrieval may yet show.
+    prompt_tokens: float = 0  # An estimate by the request's size, in case the provider has not said.
     warm_share: float = 0  # The part of the prompt that the upstream should have had in its cache.
-    prices_by_model: Mapping[str, Prices] = {}  # For the further models that the usage names.
+    further: Mapping[str, Service] = {}  # The deployments of the further models that the usage names.
     draws: tuple[Draw, ...] = ()  # What a random balancer could have done with the request.
     settles: Estimate | None = None  # The earlier estimate that this usage replaces.
 
@@ -92,6 +92,7 @@ class Result(msgspec.Struct, frozen=True):
     error: str
     duration_ms: int
     deployment: str = ""
+    upstream: str = ""  # The one whose answer was relayed, or else the last that was tried.
     request_bytes: int = 0
     attempts: tuple[Attempt, ...] = ()
     route: str = ""
@@ -162,11 +163,11 @@ def user_name(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else "\ufffd" for each in text)
 
 
-def guessed_usage(known: Usage | None, request_bytes: int, warm_share: float, output_tokens: int) -> Usage:
+def guessed_usage(known: Usage | None, prompt_tokens: float, warm_share: float, output_tokens: int) -> Usage:
     """Fills in what the provider has not reported."""
     usage = known or Usage()
     if usage.input is None:
-        tokens = min(request_bytes // BYTES_PER_TOKEN, MAX_ESTIMATED_INPUT)
+        tokens = min(int(prompt_tokens), MAX_ESTIMATED_INPUT)
         usage = replace(usage, input=tokens, cache_read=int(tokens * warm_share), steps=())
     return usage if (usage.output or 0) >= output_tokens else replace(usage, output=output_tokens, steps=())
 
@@ -177,13 +178,13 @@ def row_of(result: Result) -> Row:
         request_id=result.request_id,
         time=result.time,
         project=caller.project,
-        key_id=int(caller.key_id) if caller.key_id else None,
+        key_id=caller.key_id,
         key_label=caller.key_label,
         user=result.user,
         interface=result.interface,
         operation=result.operation,
         deployment=result.deployment,
-        upstream=attempts[-1].upstream if attempts else "",
+        upstream=result.upstream,
         status=result.status,
         outcome=result.outcome,
         error=result.error,
@@ -210,18 +211,19 @@ def row_of(result: Result) -> Row:
 
 def _enter_charge(row: Row, charge: Charge, interface: Interface) -> None:
     usage, prices, billed = charge.usage, charge.prices, None
+    by_model = {model: service.prices for model, service in charge.further.items() if service.prices}
     if usage:
         row.input_tokens, row.output_tokens, row.web_searches = usage.input, usage.output, usage.web_searches
         row.cache_read_tokens, row.cache_write_tokens = usage.cache_read, usage.cache_write
         if prices:
-            billed = bill(usage, prices, interface, charge.prices_by_model)
+            billed = bill(usage, prices, interface, by_model)
             row.cost, row.saved = billed.cost, billed.saved
             row.routing_saved = _routing_saved(usage.first_step, prices, charge.draws, interface)
     reasons = []
     if not charge.is_final:  # Limits count an estimate, or a client could evade them by cutting streams.
         reasons.append("The provider's usage did not come in full.")
-        usage = guessed_usage(usage, row.request_bytes, charge.warm_share, charge.rough_output_tokens)
-        billed = bill(usage, prices, interface, charge.prices_by_model) if prices else None
+        usage = guessed_usage(usage, charge.prompt_tokens, charge.warm_share, charge.rough_output_tokens)
+        billed = bill(usage, prices, interface, by_model) if prices else None
     if billed and billed.unpriced:
         reasons.append(f"There is no price for {', '.join(map(user_name, billed.unpriced))}.")
     if reasons and usage:

@@ -2,15 +2,12 @@
 
 import zlib
 from collections.abc import Mapping
-from decimal import Decimal
 
 from cachecore.keys import scope_seed
 from cachecore.routing.demand import Demand
 from cachecore.routing.placement import Placement, RouteKind
-from gateway.interfaces.errors import ProxyError, malformed, quoted, rate_limited
+from gateway.interfaces.errors import ProxyError, malformed, quoted
 from gateway.interfaces.parsing import ParsedRequest
-from gateway.ledger.limits import Excess
-from gateway.ledger.money import plain
 from gateway.providers.headers import AGENT_HEADER, POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
 from models_config.interfaces import Interface, Operation
 from models_config.snapshot import CachePolicy, Caller, Service, Snapshot, Target
@@ -25,18 +22,6 @@ def permitted_service(snapshot: Snapshot, caller: Caller, interface: Interface, 
         message = f"Deployment {quoted(deployment)} does not serve {interface.label} ({interface})."
         raise ProxyError(404, "model_not_found", message)
     return snapshot.services[interface][deployment]
-
-
-def over_limit(excess: Excess, project: str, deployment: str) -> ProxyError:
-    measure, period, amount = excess.limit
-    scope = "all deployments" if measure == "cost" else quoted(deployment)
-    limit = f"${plain(Decimal(amount))} per {period}" if measure == "cost" else f"{amount} {measure} per {period}"
-    if not amount:
-        return ProxyError(403, "permission_denied", f"This key's role allows {limit} on {scope}.")
-    message = f"Project {quoted(project)} has reached its {measure} limit of {limit} on {scope}."
-    # Codex sleeps out any Retry-After in silence, unless it sees OpenAI's code for a spent budget.
-    code = "rate_limit_exceeded" if period == "minute" else "insufficient_quota"
-    return rate_limited(code, message, excess.retry_after, is_long=period != "minute")
 
 
 def demand_of(

@@ -10,6 +10,7 @@ from django.conf import settings
 
 from cachecore.silence import SilenceTimeout
 from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
+from gateway.ledger.rows import user_name
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
 from gateway.providers.headers import Headers
 from gateway.proxy.budget import BodyLease
@@ -34,6 +35,10 @@ class Client:
         self.query: bytes = scope["query_string"]
         self.raw_headers: Headers = scope["headers"]
         self.headers = dict(self.raw_headers)
+        self.user = ""
+        if settings.USER_HEADER:  # It is for the ledger alone, and is not sent on.
+            self.user = user_name(self.headers.get(settings.USER_HEADER, b"").decode(errors="backslashreplace"))
+            self.raw_headers = [header for header in self.raw_headers if header[0] != settings.USER_HEADER]
         self._send = send
         self.status: int | None = None  # Set once the answer has begun.
         self.has_left = False

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from cachecore.keys import PrefixPath
 from cachecore.router import Router
-from cachecore.routing.causes import explain
 from cachecore.routing.demand import Demand
 from cachecore.routing.plan import Plan
 from gateway.bindings.owners import Owners
@@ -25,6 +24,7 @@ from gateway.providers.http import UpstreamClient, UpstreamError
 from gateway.proxy import admission
 from gateway.proxy.attempts import Attempts
 from gateway.proxy.client import Client
+from gateway.proxy.metering import Metering
 from gateway.proxy.parser import BodyParser
 from gateway.proxy.relay import Answer
 from models_config.interfaces import Operation
@@ -56,7 +56,7 @@ class Exchange:
         self._request_id = request_id
         self._deployment = ""
         self._request_bytes = 0
-        self._continues_stored = self._is_settled = False
+        self._metering = Metering(resources.accounts, self._snapshot, caller, request_id, client.user)
         self._attempts: Attempts | None = None
         self._relay: _Relay | None = None
 
@@ -69,6 +69,8 @@ class Exchange:
         route = await resources.router.route(demand)
         attempts = self._attempts = Attempts(route, resources.upstreams, self._address.operation)
         try:
+            if demand.runs_model:
+                await self._metering.admit(route.plan)
             await route.lead_or_follow()
             request = await self._add_markers(request, route.plan)
             headers = forwardable(client.raw_headers, demand.service.default_headers, has_body=bool(request.body.data))
@@ -96,23 +98,21 @@ class Exchange:
     def describe(self, ending: Result) -> Result:
         """Adds to the way in which the request ended all that happened before."""
         attempts, relay = self._attempts, self._relay
+        result = replace(
+            ending, user=self._metering.user, deployment=self._deployment, request_bytes=self._request_bytes
+        )
         if attempts is None:
-            return replace(ending, deployment=self._deployment, request_bytes=self._request_bytes)
+            return result
         route, plan, charge = attempts.route, attempts.plan, self._charge(attempts)
         prompt, waited = plan.demand.prompt, plan.waiting.waited
-        read_share = charge.usage.read_share if charge and charge.usage and not self._is_settled else None
-        cause, changed_node = explain(plan, read_share, self._continues_stored, ending.time)
         tip = prompt.last_candidate if route.tip is None else route.tip
-        return replace(
-            ending,
-            deployment=self._deployment,
-            request_bytes=self._request_bytes,
+        result = replace(
+            result,
+            upstream=relay.answer.target.id if relay else attempts.log[-1].upstream if attempts.log else "",
             attempts=tuple(attempts.log),
             route=plan.kind if attempts.log else "",
             first_byte_ms=max(round((relay.began - ending.time) * 1000), 0) if relay else None,
             charge=charge,
-            cause=cause,
-            changed_node=changed_node,
             matched_path=str(prompt.keys.path(plan.longest.position)) if plan.longest else "",
             entry="" if tip is None else prompt.keys.hash(tip),
             session_key=plan.demand.session_key or "",
@@ -120,13 +120,15 @@ class Exchange:
             waits=tuple(Waited(*what, round(seconds * 1000)) for what, seconds in waited.items()),
             markers=tuple(str(prompt.keys.path(position)) for position in plan.markers) if attempts.log else (),
         )
+        return self._metering.complete(result, plan)
 
     async def _read(self) -> ParsedRequest:
         body, address = await self._client.read_body(), self._address
         if address.response_id:
             return ParsedRequest("", references=[required(address.response_id)])
         request = await self._parse(body, address.deployment)
-        self._request_bytes, self._continues_stored = len(request.body.data or body), request.continues_stored
+        self._request_bytes = len(request.body.data or body)
+        self._metering.read(request)
         return request
 
     async def _parse(self, body: bytes, deployment: str | None, markers: Sequence[PrefixPath] = ()) -> ParsedRequest:
@@ -142,7 +144,7 @@ class Exchange:
         return request._replace(body=(await self._parse(request.body.data, self._deployment, paths)).body)
 
     async def _admit(self, request: ParsedRequest) -> Demand:
-        """Checks the key's roles, the owners of stored state and the limits."""
+        """Checks the key's roles and the owners of stored state."""
         snapshot, caller, owners = self._snapshot, self._caller, self._resources.owners
         deployment, home, operation = request.deployment, None, self._address.operation
         if self._address.response_id:
@@ -151,24 +153,23 @@ class Exchange:
         if deployment in snapshot.allowed_roles:
             self._deployment = deployment
         service = admission.permitted_service(snapshot, caller, operation.interface, deployment)
+        if operation.runs_model:
+            self._metering.check_further_models(request, service)
         if request.references and not home:
             home = find_home(snapshot, service, await owners.of(request.references, caller.project))
         headers = self._client.headers
-        demand = admission.demand_of(service, operation, request, headers, home, caller.project, snapshot.pepper)
-        if operation.runs_model and (excess := self._resources.accounts.admit(caller, deployment)):
-            raise admission.over_limit(excess, caller.project, deployment)
-        return demand
+        return admission.demand_of(service, operation, request, headers, home, caller.project, snapshot.pepper)
 
     async def _settle(self, answer: Answer | None) -> None:
         """A response whose usage never came is charged to the first later request that shows it."""
         response_id = self._address.response_id
         if response_id and answer and answer.reader.usage_is_final:
-            self._is_settled = await self._resources.accounts.settle(self._caller, self._deployment, response_id)
+            await self._metering.settle(response_id)
 
     def _charge(self, attempts: Attempts) -> Charge | None:
         answer, prices, runs_model = attempts.answer, attempts.plan.target.prices, self._address.operation.runs_model
         if answer and answer.reader.usage_is_final:
-            return Charge(prices, answer.reader.usage, is_final=True) if runs_model or self._is_settled else None
+            return Charge(prices, answer.reader.usage, is_final=True) if runs_model or self._metering.settled else None
         if not (runs_model and attempts.may_be_billed):
             return None
         if answer is None:

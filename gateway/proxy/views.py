@@ -116,6 +116,7 @@ class ProxyView(APIView):
             request_id=self.request_id,
             time=arrived,
             caller=self.caller,
+            user=self.incoming.client.user,
             interface=self.get_interface(),
             operation=self.ledger_name,
             status=status,

@@ -82,7 +82,7 @@ class Worker:
         self.config = LiveConfig(reads, snapshot)
         self.redis = RedisLink(settings.REDIS_URL)
         self.router = Router(EntryStore(self.redis), Locks(self.redis), Fleet(_log_change), Random())
-        self.accounts = Accounts(self._journal, reads)
+        self.accounts = Accounts(self._journal, reads, self.redis)
         owners = Owners(self.redis, reads, self._journal)
         self.resources = Resources(self.config, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
 
@@ -113,6 +113,7 @@ class Worker:
             _repeat(fleet_sync.sync, SYNC_SECONDS),
             _repeat(self.config.refresh, POLL_SECONDS),
             _repeat(self._share_spending, SHARE_SECONDS),
+            _repeat(self.accounts.reservations.keep_publishing, 1),
             _repeat(self._journal.empty_spool, SPOOL_CHECK_SECONDS),
             _repeat(self._forget_old_spending, FORGET_SECONDS),
             _repeat(drop_stalled_readers, STALL_CHECK_SECONDS),

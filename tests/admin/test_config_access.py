@@ -10,7 +10,6 @@ from django.contrib.sessions.models import Session
 from models_config import revision
 from models_config.file import import_document
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
-from models_config.snapshot import Limit
 from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
 from tests.models_config.documents import caller, service, with_key, with_model
 
@@ -91,8 +90,8 @@ def test_a_list_is_filtered_only_by_its_own_filters(operator, configured):
 def test_a_roles_limits_reach_its_keys(operator, configured):
     limits = {"cost_day": "12.50", "limits-0-deployment": "m", "limits-0-tokens_minute": 1000}
     operator.save(page_of(Role.objects.get()), limits)
-    assert caller().cost_limits == (Limit("cost", "day", Decimal("12.5")),)
-    assert caller().deployment_limits == {"m": (Limit("tokens", "minute", 1000),)}
+    (allowance,) = caller().allowances_on("m")
+    assert [limit[:3] for limit in allowance] == [("cost", "day", Decimal("12.5")), ("tokens", "minute", 1000)]
     assert history() == ["USD per day from none to 12.5. Added role limit “eng on m”."]
 
 

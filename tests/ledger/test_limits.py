@@ -1,12 +1,14 @@
 """Role limits through real servers. The provider's usual answer is 107 tokens, for $0.00027."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
-from tests.harness.gateway import ACCESS, OTHER_KEY, bearer, deployment_config
+from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, bearer, deployment_config
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, MESSAGES, events
+from tests.harness.samples import CHAT, MESSAGES, events, prose, usage, whole
 
 SHARED_WITHIN = 2
 ROLES_BY_MESSAGE = {
@@ -59,3 +61,80 @@ def test_a_long_wait_has_the_code_on_which_clients_give_up(deployment):
 @pytest.mark.role(limits={"day": 0})
 def test_a_limit_of_zero_denies_access(deployment):
     assert deployment.turn(CHAT).status_code == 403
+
+
+@pytest.mark.role(limits={"requestHour": 1}, per="user")
+def test_a_limit_per_user_leaves_the_others_alone(deployment):
+    answers = [deployment.turn(CHAT, user=user) for user in ("ann", "ann", "bob", None, None)]
+    assert [answer.status_code for answer in answers] == [200, 429, 200, 200, 429]
+    assert "This user has reached" in answers[1].text
+
+
+def burst(deployments, size):
+    """Requests that cost $0.30 each, all under way at once. Returns the answers."""
+    for _ in range(size):
+        deployments[0].script("A", Reply(after=2, body=whole(CHAT, usage(CHAT, 100_000, output=10_000))))
+
+    def send(number):
+        node = deployments[number % len(deployments)]
+        return node.turn(CHAT, system=prose(100_000, f"s{number}"), max_tokens=10_000)
+
+    with ThreadPoolExecutor(size) as threads:
+        return list(threads.map(send, range(size)))
+
+
+@pytest.mark.role(costLimit={"day": 1})
+def test_a_burst_stops_at_the_budget_and_is_told_to_try_again(deployment):
+    refusals = [answer for answer in burst([deployment], 12) if answer.status_code == 429]
+    assert len(deployment.visits) == 12 - len(refusals) == 4
+    assert {(each.headers["retry-after"], each.headers["x-should-retry"]) for each in refusals} == {("5", "true")}
+    assert deployment.turn(CHAT).headers["x-should-retry"] == "false"
+
+
+def test_nodes_count_each_others_requests_under_way(own_gateway, redis_server):
+    config = {"roles": {"engineer": {"costLimit": {"day": 1}}, "guest": {}}}
+    nodes = [own_gateway(config=config, REDIS_URL=redis_server.url) for _ in range(2)]
+    burst(nodes, 16)
+    assert len(nodes[0].visits) in (4, 5)
+    assert [node.turn(CHAT).status_code for node in nodes] == [429, 429]
+
+
+@pytest.mark.role(limits={"requestHour": 10})
+def test_a_burst_gets_exactly_the_requests_that_are_left(deployment):
+    with ThreadPoolExecutor(16) as threads:
+        statuses = list(threads.map(lambda _: deployment.turn(CHAT).status_code, range(16)))
+    assert sorted(statuses) == [200] * 10 + [429] * 6
+
+
+@pytest.mark.role(costLimit={"day": 1})
+def test_an_estimate_is_released_however_its_request_ends(deployment):
+    large = {"max_tokens": 120_000}  # Its estimate alone is more than the budget.
+    deployment.script("A", Reply(400), Reply(stream=[*events(CHAT)[:2], 0.05], drop=True))
+    assert deployment.turn(CHAT, force="A", **large).status_code == 400
+    assert deployment.turn(CHAT, stream=True, **large).status_code == 200
+    deployment.script("A", Reply(stream=[*events(CHAT)[:2], 30]))
+    with deployment.open_stream(CHAT, force="A", **large) as answer:
+        assert (answer.status_code, deployment.turn(CHAT).status_code) == (200, 429)
+    deployment.gateway.row_of(answer)
+    assert deployment.turn(CHAT, **large).status_code == 200
+
+
+def test_a_further_model_needs_the_keys_roles_and_has_its_own_prices_and_limits(own_gateway, provider):
+    large = {"overrideName": "large-1", "userRoles": ["engineer"], "pricing": {"prompt": "0.001", "completion": "0"}}
+    models = {"small": deployment_config(provider, "small"), "large": deployment_config(provider, "large", **large)}
+    node = own_gateway(config={"models": models, "roles": {"engineer": {"limits": {"large": {"day": 500}}}}})
+    node.name = "small"
+
+    def advised(model, key=KEY):
+        return node.turn(MESSAGES, headers=bearer(key), tools=[{"type": "advisor", "name": "advisor", "model": model}])
+
+    barred = [advised(model, OTHER_KEY) for model in ("large", "large-1", "large-1-20270101")]
+    barred.append(node.turn(MESSAGES, headers=bearer(OTHER_KEY), fallbacks=[{"model": "large-1"}]))
+    assert ([answer.status_code for answer in barred], node.visits) == ([403] * 4, [])
+    assert [advised("small", OTHER_KEY).status_code, advised("unknown").status_code] == [200, 200]
+
+    advice = {"type": "advisor_message", "model": "large-1", "input_tokens": 1000, "output_tokens": 5}
+    node.script("A", Reply(body=whole(MESSAGES, usage(MESSAGES) | {"iterations": [advice]})))
+    row = node.gateway.row_of(advised("large-1"))
+    assert (Decimal(row["cost"]), row["estimated"]) == (Decimal("1.00027"), False)
+    assert [advised("large-1").status_code, node.turn(MESSAGES).status_code] == [429, 200]

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,6 +21,7 @@ def test_metrics_are_closed_by_default(gateway):
     assert gateway.http.get("/metrics").status_code == 404
 
 
+@pytest.mark.deployment(upstreams={"A": {}, "B": {}})
 @pytest.mark.parametrize("workers", [1, 2])
 def test_metrics_cover_all_workers(own_gateway, workers):
     deployment = own_gateway("--workers", workers, WARMGATE_METRICS_TOKEN="scrape-token")
@@ -27,11 +30,15 @@ def test_metrics_cover_all_workers(own_gateway, workers):
         deployment.turn(CHAT, system=f"Prompt {number}")
     wait_for(lambda: len(gateway.logged_rows()) == 40)
     assert gateway.http.get("/metrics").status_code == 401
-    assert total(gateway, "requests_total", route="new", cause="new", status="200") == 40
+    assert total(gateway, "requests_total", cause="short", status="200") == 40
     assert total(gateway, "tokens_total", kind="input", project="search") == 4000
     assert total(gateway, "cost_usd_total") == pytest.approx(40 * 0.00027)
     assert (total(gateway, "first_byte_seconds_count"), total(gateway, "redis_state", state="up")) == (40, 1)
 
     deployment.script("B", *[Reply(500)] * 100)
-    assert wait_for(lambda: deployment.turn(CHAT, force="B") and not total(gateway, "upstream_healthy", upstream="B"))
+    subjects = (f"Subject {number}" for number in itertools.count())
+    wait_for(
+        lambda: deployment.turn(CHAT, system=next(subjects)) and not total(gateway, "upstream_healthy", upstream="B")
+    )
     assert total(gateway, "upstream_healthy", upstream="A") == 1
+    assert total(gateway, "failed_attempts_total", upstream="B", verdict="server") == deployment.trail[40:].count("B")

@@ -1,14 +1,13 @@
 """What the ledger says of a request, through the real server."""
 
 import threading
-import time
 from decimal import Decimal
 
 import pytest
 
 from models_config.interfaces import Interface
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, conversation, events, sse, usage, whole
+from tests.harness.samples import CHAT, MESSAGES, RESPONSES, events, prose, sse, usage, whole
 
 MANUAL = "Tide tables for every harbour. " * 100
 
@@ -16,10 +15,6 @@ MANUAL = "Tide tables for every harbour. " * 100
 def counts(row):
     tokens = [row[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write", "output")]
     return (*tokens, row["cost"] and Decimal(row["cost"]))
-
-
-def cause(deployment, answer):
-    return deployment.gateway.row_of(answer)["cause"]
 
 
 @pytest.mark.parametrize("interface", Interface.conversational())
@@ -94,7 +89,7 @@ def test_some_chat_streams_are_left_alone(deployment, way):
 
 
 def test_failed_refused_and_free_requests_have_rows_and_no_charge(deployment):
-    deployment.script("A", Reply(drop=True))
+    deployment.script("A", Reply(503))
     deployment.script("B", Reply(503))
     answers = [
         deployment.turn(CHAT),
@@ -107,7 +102,7 @@ def test_failed_refused_and_free_requests_have_rows_and_no_charge(deployment):
         (400, "refused", 0),
         (200, "answered", 1),
     ]
-    assert [(attempt["upstream"], attempt["status"]) for attempt in rows[0]["attempt_log"]] == [("A", None), ("B", 503)]
+    assert [(attempt["upstream"], attempt["status"]) for attempt in rows[0]["attempt_log"]] == [("A", 503), ("B", 503)]
     assert {(row["cost"], row["estimated"]) for row in rows} == {(None, False)}
 
 
@@ -151,66 +146,49 @@ def test_a_compaction_is_added_to_the_counts(deployment):
     assert counts(deployment.gateway.row_of(deployment.turn(MESSAGES))) == (1000, 540, None, 37, Decimal("0.001398"))
 
 
-def test_a_miss_is_new_then_unmarked_then_the_providers(deployment):
-    answers = [deployment.turn(MESSAGES, 1), deployment.turn(MESSAGES, 2), deployment.turn(MESSAGES, 3, **MARKER)]
-    assert [cause(deployment, answer) for answer in answers] == ["new", "unmarked", "provider"]
-
-
-def test_a_long_new_question_after_a_short_known_prompt_is_new(deployment):
-    deployment.turn(CHAT)
-    assert cause(deployment, deployment.turn(CHAT, subject=MANUAL)) == "new"
-
-
-@pytest.mark.deployment(pinSeconds=1)
-def test_a_miss_after_the_pins_lifetime_is_expired(deployment):
-    deployment.turn(CHAT, 1)
-    time.sleep(1.1)
-    assert cause(deployment, deployment.turn(CHAT, 2)) == "expired"
-
-
-def test_a_miss_away_from_home_is_a_failover_whether_or_not_home_was_tried(deployment):
-    for subject in ("kelp", "coral"):
-        deployment.turn(CHAT, 1, system=subject)
-    deployment.script("A", *[Reply(500)] * 3)
-    tried = deployment.turn(CHAT, 2, system="kelp")
-    for _ in range(2):
-        deployment.turn(CHAT, force="A")
-    ejected = deployment.turn(CHAT, 2, system="coral")
-    assert (cause(deployment, tried), cause(deployment, ejected), deployment.trail) == (
-        "failover",
-        "failover",
-        "AAABAAB",
-    )
-
-
-@pytest.mark.deployment(upstreams={"A": {}, "B": {}})
-def test_a_miss_that_copies_a_hot_prefix_is_spread(deployment):
-    answers = [deployment.turn(CHAT, system=MANUAL, subject=f"{number}") for number in range(25)]
-    moved = next(each for each in answers if each.headers["X-Warmgate-Upstream"] != deployment.trail[0])
-    assert cause(deployment, moved) == "spread"
-
-
-@pytest.mark.parametrize(
-    ("change", "node"),
-    [({"tools": [{"name": "dive"}]}, "tools"), ({"system": "Other."}, "system"), ({"subject": "coral"}, "messages")],
-)
-def test_a_miss_after_a_session_changed_its_prefix_names_the_node(deployment, change, node):
-    deployment.turn(MESSAGES, 2, {"x-session-id": "s"})
-    row = deployment.gateway.row_of(
-        deployment.send(MESSAGES, conversation(MESSAGES, 3, **change), {"x-session-id": "s"})
-    )
-    assert (row["cause"], row["changed_node"]) == ("changed", node)
-
-
-def test_a_subagent_is_no_change_of_its_parents_prefix(deployment):
-    parent = {"X-Claude-Code-Session-Id": "s"}
-    deployment.turn(CHAT, 1, parent)
-    subagent = deployment.turn(CHAT, 1, parent | {"x-claude-code-agent-id": "a"}, system="Search.")
-    assert [cause(deployment, answer) for answer in (subagent, deployment.turn(CHAT, 2, parent))] == ["new", "provider"]
-
-
 def test_a_response_that_fails_before_any_output_is_charged_what_it_reports(deployment):
     failed = whole(RESPONSES, status="failed", output=[], error={"code": "invalid_prompt"})
     deployment.script("A", Reply(stream=[sse({"type": "response.failed", "response": failed})]))
     row = deployment.gateway.row_of(deployment.turn(RESPONSES, stream=True))
     assert (row["outcome"], row["input_tokens"]) == ("failed", 100)
+
+
+def test_a_row_names_its_key_and_keeps_any_user_as_short_text(deployment):
+    names = ["ann", "a\0b\ud800\n", "x" * 10_000]
+    rows = [deployment.gateway.row_of(deployment.turn(CHAT, user=name)) for name in names]
+    assert [row["user"] for row in rows[:2]] == ["ann", "a\ufffdb\ufffd\ufffd"]
+    assert (len(rows[2]["user"]), rows[0]["key_id"] > 0) == (200, True)
+
+
+def test_the_user_header_beats_the_body_and_stays_at_the_gateway(own_gateway):
+    alone = own_gateway(WARMGATE_USER_HEADER="X-Person")
+    answers = [alone.turn(CHAT, headers={"X-Person": "Zoë".encode()}, user="body"), alone.turn(CHAT, user="body")]
+    assert [alone.gateway.row_of(answer)["user"] for answer in answers] == ["Zoë", "body"]
+    assert "x-person" not in alone.visits[0].headers
+
+
+def test_what_has_no_price_makes_the_row_estimated_with_the_reason(deployment):
+    searched = usage(MESSAGES) | {"server_tool_use": {"web_search_requests": 2}}
+    deployment.script("A", Reply(body=whole(MESSAGES, searched)))
+    row = deployment.gateway.row_of(deployment.turn(MESSAGES))
+    assert (row["estimated"], row["estimate_reason"]) == (True, "There is no price for web search.")
+    amounts = [Decimal(row[name]) for name in ("cost", "unconfirmed_cost", "estimated_cost")]
+    assert (amounts, row["web_searches"]) == ([Decimal("0.00027"), Decimal("0.02"), Decimal("0.02027")], 2)
+
+
+def test_the_estimate_for_a_cut_turn_knows_that_a_warm_prefix_is_cheap(deployment):
+    def cut_turn(number):
+        deployment.script("A", Reply(stream=[*events(CHAT)[:2], 0.05], drop=True))
+        row = deployment.gateway.row_of(deployment.turn(CHAT, number, system=prose(50_000), stream=True))
+        return float(row["estimated_cost"])
+
+    assert [cut_turn(1), cut_turn(2)] == pytest.approx([0.1, 0.01], rel=0.02)
+
+
+def test_a_retrieval_takes_back_the_estimate_and_names_the_user_who_asked(deployment):
+    done = whole(RESPONSES)
+    deployment.script("A", Reply(body=done | {"status": "queued", "usage": None}), Reply(body=done))
+    answers = [deployment.turn(RESPONSES, user="ann"), deployment.gateway.http.get(f"/v1/responses/{done['id']}")]
+    asked, retrieved = map(deployment.gateway.row_of, answers)
+    assert Decimal(asked["unconfirmed_cost"]) == -Decimal(retrieved["unconfirmed_cost"]) > 0
+    assert retrieved["user"] == "ann"

@@ -14,7 +14,7 @@ from django.core.management import CommandError, call_command
 from gateway.bindings.owners import OWNERS, OwnedState, load_owners
 from gateway.bindings.ownership import Owner
 from gateway.db.spool import Spool, store
-from gateway.ledger.limits import Bucket, Meter, Tally
+from gateway.ledger.limits import Bucket, Meter, Payer, Tally
 from gateway.ledger.rows import Estimate, Row
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from gateway.server.worker import SECTIONS
@@ -67,7 +67,7 @@ def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
 
 def test_a_late_count_does_not_undo_a_newer_one():
     tally = Tally("one")
-    earlier, later = (tally.add("search", "model", "tokens", 5, 4e9) for _ in range(2))
+    earlier, later = (tally.add(Payer("search"), "model", "tokens", 5, 4e9) for _ in range(2))
     store({BUCKETS: later})
     store({BUCKETS: earlier})
     assert sorted(load_buckets({"search"}, 0, "other")[0]) == sorted(later)

@@ -3,25 +3,30 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.ledger.limits import Tally
+from gateway.ledger import limits
+from gateway.ledger.limits import Applicant, Gauge, Payer, Tally
 from models_config.snapshot import Caller, Limit
 
 NOON = datetime.fromisoformat("2027-02-17T12:00Z").timestamp()  # A Wednesday.
 DAY = 86_400
+SEARCH = Payer("search")
 
 
-def wait(tally, limit, now, deployment="model", project="search"):
-    cost, others = ((limit,), {}) if limit.measure == "cost" else ((), {deployment: (limit,)})
-    excess = tally.excess(Caller(project, frozenset(), None, False, cost, others), deployment, now)
+def applicant(*allowances, project="search"):
+    return Applicant({"project": Payer(project)}, "model", allowances)
+
+
+def wait(tally, limit, now, project="search"):
+    excess = tally.excess(applicant((limit,), project=project), now)
     return excess and excess.retry_after
 
 
 def test_a_minute_rolls_and_the_wait_is_until_enough_has_left_it():
     tally, limit = Tally("one"), Limit("tokens", "minute", 100)
-    tally.add("search", "model", "tokens", 30, NOON)
-    tally.add("search", "model", "tokens", 69, NOON + 20)
+    tally.add(SEARCH, "model", "tokens", 30, NOON)
+    tally.add(SEARCH, "model", "tokens", 69, NOON + 20)
     assert wait(tally, limit, NOON + 30) is None
-    tally.add("search", "model", "tokens", 40, NOON + 30)
+    tally.add(SEARCH, "model", "tokens", 40, NOON + 30)
     assert [wait(tally, limit, NOON + later) for later in (30, 80, 81.1)] == [51, 1, None]
 
 
@@ -30,18 +35,55 @@ def test_a_minute_rolls_and_the_wait_is_until_enough_has_left_it():
 )
 def test_longer_periods_follow_the_calendar(period, days_in, days_left):
     tally, limit = Tally("one"), Limit("tokens", period, 10)
-    tally.add("search", "model", "tokens", 10, NOON - days_in * DAY - 1)
+    tally.add(SEARCH, "model", "tokens", 10, NOON - days_in * DAY - 1)
     assert wait(tally, limit, NOON) is None
-    tally.add("search", "model", "tokens", 10, NOON - days_in * DAY)
+    tally.add(SEARCH, "model", "tokens", 10, NOON - days_in * DAY)
     tally.forget_expired(NOON)
     assert wait(tally, limit, NOON) == days_left * DAY
 
 
 def test_money_counts_over_deployments_and_workers_but_not_projects():
     one, other, limit = Tally("one"), Tally("other"), Limit("cost", "day", Decimal("0.3"))
-    one.add("search", "model", "cost", Decimal("0.1"), NOON)
-    heard = other.add("search", "another model", "cost", Decimal("0.1"), NOON)
+    one.add(SEARCH, "model", "cost", Decimal("0.1"), NOON)
+    heard = other.add(SEARCH, "another model", "cost", Decimal("0.1"), NOON)
     one.absorb(heard + heard)
     assert wait(one, limit, NOON) is None
-    one.absorb(other.add("search", "another model", "cost", Decimal("0.1"), NOON))
+    one.absorb(other.add(SEARCH, "another model", "cost", Decimal("0.1"), NOON))
     assert (wait(one, limit, NOON), wait(one, limit, NOON, project="billing")) == (DAY / 2, None)
+
+
+def test_a_count_that_comes_late_does_not_undo_a_newer_one():
+    one, other, limit = Tally("one"), Tally("other"), Limit("tokens", "day", 10)
+    earlier, later = (other.add(SEARCH, "model", "tokens", 5, NOON) for _ in range(2))
+    one.absorb(later + earlier)
+    assert one.used(limit, SEARCH, "model", NOON) == 10
+
+
+def test_the_wait_is_for_the_first_role_whose_limits_all_lift():
+    tally = Tally("one")
+    tally.add(SEARCH, "model", "tokens", 10, NOON)
+    minute, day, week = (Limit("tokens", period, 10) for period in ("minute", "day", "week"))
+    assert tally.excess(applicant((minute, week), (minute, day), (day._replace(amount=0),)), NOON) == (
+        day,
+        DAY / 2,
+        False,
+    )
+    assert tally.excess(applicant((minute, week), (day._replace(amount=11),)), NOON) is None
+
+
+def test_a_limit_that_only_estimates_reach_is_worth_trying_again_soon():
+    tally, limit = Tally("one"), Limit("cost", "month", 3)
+    tally.add(SEARCH, "model", "cost", 1, NOON)
+    under_way = {SEARCH: {Gauge.of("other model", "cost"): 1}}
+    assert tally.excess(applicant((limit,)), NOON, under_way) is None
+    assert tally.excess(applicant((limit,)), NOON, under_way, under_way) == (limit, 5, True)
+
+
+def test_too_many_users_share_one_count_until_the_old_ones_are_forgotten(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_HOLDERS", 2)
+    tally, caller = Tally("one"), Caller("search", frozenset(), None, False, limited_per=frozenset({"user"}))
+    for user in ("ann", "bob"):
+        tally.add(tally.payers(caller, user)["user"], "model", "tokens", 1, NOON)
+    assert [tally.payers(caller, user)["user"].holder for user in ("ann", "cy")] == ["user:ann", "user:"]
+    tally.forget_expired(NOON + 33 * DAY)
+    assert tally.payers(caller, "cy")["user"].holder == "user:cy"

@@ -9,7 +9,7 @@ from models_config.file import import_document
 from models_config.interfaces import Interface, Node
 from models_config.loading import ADAPTER_OWN_UPSTREAM, load_snapshot
 from models_config.models import ClientKey, Installation, Upstream
-from models_config.snapshot import CachePolicy, Limit, resolve_alias
+from models_config.snapshot import CachePolicy, resolve_alias
 from tests.models_config.documents import ADAPTER, PROVIDER, caller, refusal, service, upstream, with_key, with_model
 
 pytestmark = pytest.mark.django_db
@@ -152,20 +152,7 @@ def test_a_name_can_move_to_another_deployment_in_one_import():
 
 def test_a_caller_names_its_key():
     import_document(with_key(label="CI"))
-    assert (caller().key_id, caller().key_label) == (str(ClientKey.objects.get().pk), "CI")
-
-
-def test_the_most_generous_role_counts_and_an_unset_limit_is_none():
-    roles = {"a": {"limits": {"m": {"minute": 10, "day": 5}}}, "b": {"limits": {"m": {"minute": 20}}}}
-    import_document(with_key(roles=["a", "b"]) | {"roles": roles})
-    assert caller().deployment_limits == {"m": (Limit("tokens", "minute", 20),)}
-
-
-def test_the_default_role_fills_in_where_a_key_has_no_limit():
-    default = {"limits": {"m": {"minute": 1}, "n": {"minute": 2}}, "costLimit": {"day": 3}}
-    import_document(with_key(role="a") | {"roles": {"default": default, "a": {"limits": {"m": {}}}}})
-    assert caller().deployment_limits == {"m": (), "n": (Limit("tokens", "minute", 2),)}
-    assert caller().cost_limits == (Limit("cost", "day", 3),)
+    assert (caller().key_id, caller().key_label) == (ClientKey.objects.get().pk, "CI")
 
 
 def test_an_edit_raises_the_revision():

@@ -68,7 +68,7 @@ def rehearse(admitted: Demand, catalog: Catalog) -> Rehearsal:
 
 def _any_key_of(snapshot: Snapshot, project: str) -> Caller:
     roles = (role for caller in snapshot.callers.values() if caller.project == project for role in caller.roles)
-    return Caller(project, frozenset(roles), expires_at=None, revoked=False, cost_limits=(), deployment_limits={})
+    return Caller(project, frozenset(roles), expires_at=None, revoked=False)
 
 
 def _owners(references: Sequence[Reference], project: str) -> list[Owner]:

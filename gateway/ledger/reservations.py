@@ -1,0 +1,142 @@
+"""Counts requests under way against limits, by an estimate, on this worker and on all others.
+
+The database tells a worker of the others' spending after about a second, which is too late for a burst. So close to a
+limit, workers trade their estimates and latest counts through Redis before they admit a request. Without Redis, each
+worker counts only its own requests under way.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+import msgspec
+
+from cachecore.store.layout import decode_stored
+from cachecore.store.reservations import ReservationStore
+from gateway.ledger.limits import Amount, Applicant, Bucket, Excess, Gauge, Payer, Tally
+
+# Redis is not asked while this worker has less than one part in this many of what a limit has left under way.
+AMPLE_ROOM = 100
+RENEW_SECONDS = 3
+REPORT_SECONDS = 10  # A report that was not renewed for this long is from a worker that has died.
+DATABASE_LAG_SECONDS = 3
+
+Amounts = Mapping[Gauge, Amount]
+
+
+class _Report(msgspec.Struct):
+    expires: float
+    under_way: list[tuple[Gauge, Decimal]]
+    buckets: list[Bucket]
+
+
+_report_decoder = msgspec.json.Decoder(_Report)
+
+
+class _Sums(dict[Payer, dict[Gauge, Amount]]):
+    def add(self, payers: Iterable[Payer], amounts: Amounts, sign: int = 1) -> None:
+        for payer in payers:
+            sums = self.setdefault(payer, {})
+            for gauge, amount in amounts.items():
+                if total := sums.pop(gauge, 0) + sign * amount:
+                    sums[gauge] = total
+            if not sums:
+                del self[payer]
+
+
+class Reservations:
+    def __init__(self, tally: Tally, store: ReservationStore) -> None:
+        self._tally, self._store = tally, store
+        self._held: dict[str, tuple[list[Payer], Amounts]] = {}  # By the request's id.
+        self._admitted = _Sums()
+        self._applying = _Sums()  # These requests wait for Redis's answer. Other workers must count them already.
+        self._published: set[Payer] = set()  # Redis has a report of these that will go out of date.
+        self._outdated: set[Payer] = set()
+        self._has_outdated = asyncio.Event()
+
+    async def reserve(self, request_id: str, applicant: Applicant, estimate: Amounts) -> Excess | None:
+        """If the limits have room, holds the estimate until `release`. The caller counts the request itself at once."""
+        if not self._has_ample_room(applicant, estimate):
+            excess = self._tally.excess(applicant, time.time(), self._admitted) or await self._ask(applicant, estimate)
+            if excess:
+                return excess
+        payers = list(applicant.payers.values())
+        self._held[request_id] = payers, estimate
+        self._admitted.add(payers, estimate)
+        self._note_change(payers)
+        return None
+
+    def release(self, request_id: str) -> None:
+        """A second call does nothing."""
+        if held := self._held.pop(request_id, None):
+            self._admitted.add(*held, sign=-1)
+            self._note_change(held[0])
+
+    async def keep_publishing(self) -> None:
+        renew_at = 0.0
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RENEW_SECONDS):
+                    await self._has_outdated.wait()
+            self._has_outdated.clear()
+            payers, self._outdated = self._outdated, set()
+            if time.monotonic() > renew_at:
+                payers, renew_at = payers | self._published, time.monotonic() + RENEW_SECONDS
+            self._published -= {
+                payer for payer in payers if payer not in self._admitted and payer not in self._applying
+            }
+            await asyncio.gather(*(self._publish(payer) for payer in payers))
+
+    def _has_ample_room(self, applicant: Applicant, estimate: Amounts) -> bool:
+        now = time.time()
+        return any(
+            all(
+                (self._admitted.get(payer, {}).get(gauge, 0) + estimate.get(gauge, 1)) * AMPLE_ROOM < room
+                for (payer, gauge), room in self._tally.least_room(applicant, allowance, now).items()
+            )
+            for allowance in applicant.allowances
+        )
+
+    async def _ask(self, applicant: Applicant, estimate: Amounts) -> Excess | None:
+        payers = {applicant.payers[limit.per] for allowance in applicant.allowances for limit in allowance}
+        wanted = {**estimate, Gauge(applicant.deployment, "requests"): 1}
+        self._applying.add(payers, wanted)
+        self._published |= payers
+        try:
+            elsewhere = await asyncio.gather(*(self._trade(payer, self._report(payer)) for payer in payers))
+        finally:
+            self._applying.add(payers, wanted, sign=-1)
+            self._note_change(payers)
+        return self._tally.excess(applicant, time.time(), self._admitted, dict(zip(payers, elsewhere, strict=True)))
+
+    async def _trade(self, payer: Payer, own_report: bytes) -> Amounts:
+        """Returns what the other workers have under way, and takes in their latest counts."""
+        sums, dead = _Sums(), []
+        for worker, stored in (await self._store.trade(payer, own_report)).items():
+            report = decode_stored(_report_decoder, stored)
+            if report and report.expires > time.time():
+                self._tally.absorb(report.buckets)
+                sums.add([payer], dict(report.under_way))
+            else:
+                dead.append(worker)
+        if dead:
+            await self._store.drop(payer, dead)
+        return sums.get(payer, {})
+
+    async def _publish(self, payer: Payer) -> None:
+        await self._store.publish(payer, self._report(payer))
+
+    def _report(self, payer: Payer) -> bytes:
+        now, sums = time.time(), _Sums()
+        for each in (self._admitted, self._applying):
+            sums.add([payer], each.get(payer, {}))
+        under_way = [(gauge, Decimal(amount)) for gauge, amount in sums.get(payer, {}).items()]
+        buckets = self._tally.own_buckets(payer, now - DATABASE_LAG_SECONDS, now)
+        return msgspec.json.encode(_Report(now + REPORT_SECONDS, under_way, buckets))
+
+    def _note_change(self, payers: Iterable[Payer]) -> None:
+        if changed := self._published.intersection(payers):
+            self._outdated |= changed
+            self._has_outdated.set()

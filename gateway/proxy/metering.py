@@ -1,0 +1,64 @@
+"""One request's dealings with the ledger: who asks, whether the limits admit it, and what its row should say."""
+
+from msgspec.structs import replace
+
+from cachecore.routing.causes import Reading, explain, warm_share
+from cachecore.routing.counterfactual import draws
+from cachecore.routing.plan import Plan
+from gateway.interfaces.parsing import ParsedRequest
+from gateway.ledger import further_models
+from gateway.ledger.accounts import Accounts, Forecast
+from gateway.ledger.refusals import over_limit
+from gateway.ledger.rows import Estimate, Result, user_name
+from models_config.snapshot import Caller, Service, Snapshot
+
+
+class Metering:
+    def __init__(self, accounts: Accounts, snapshot: Snapshot, caller: Caller, request_id: str, user: str) -> None:
+        self._accounts, self._snapshot, self._caller, self._request_id = accounts, snapshot, caller, request_id
+        self.user = user
+        self.settled: Estimate | None = None
+        self._continues_stored = False
+
+    def read(self, request: ParsedRequest) -> None:
+        self.user, self._continues_stored = self.user or user_name(request.user), request.continues_stored
+
+    def check_further_models(self, request: ParsedRequest, service: Service) -> None:
+        """Raises ProxyError if the request names another model, which the key could not call by itself just now."""
+        for model in request.further_models:
+            other = further_models.permitted_service(self._snapshot, self._caller, service, model)
+            if other and (excess := self._accounts.excess(self._caller, self.user, other.deployment)):
+                raise over_limit(excess, self._caller.project, other.deployment)
+
+    async def admit(self, plan: Plan) -> None:
+        """Raises ProxyError if the limits have no room. It needs the plan, because a warm prefix is cheap."""
+        demand, caller = plan.demand, self._caller
+        warm = warm_share(plan) if caller.limited_per else 0
+        forecast = Forecast(demand.service, plan.target.prices, demand.tokens, warm, demand.max_output_tokens)
+        if excess := await self._accounts.admit(self._request_id, caller, self.user, forecast):
+            raise over_limit(excess, caller.project, demand.service.deployment)
+
+    async def settle(self, response_id: str) -> None:
+        self.settled = await self._accounts.claim_estimate(response_id)
+
+    def complete(self, result: Result, plan: Plan) -> Result:
+        """Adds what routing knows of the result's charge: what was warm, why it missed, and what routing saved."""
+        charge = result.charge
+        if charge is None:
+            return result
+        if self.settled:  # This request only retrieved the response, so its own route says nothing.
+            return replace(result, charge=replace(charge, settles=self.settled))
+        if not charge.is_final:
+            charge = replace(charge, prompt_tokens=plan.demand.tokens, warm_share=warm_share(plan))
+        if usage := charge.usage:
+            if models := {step.model for step in usage.steps if step.model}:
+                found = further_models.services_by_model(self._snapshot, self._caller, plan.demand.service, models)
+                charge = replace(charge, further=found)
+            own = usage.first_step
+            if own.input is not None and own.cache_read is not None:
+                reading = Reading(own.input, own.cache_read, own.cache_write, usage.changed)
+                cause, changed_node = explain(plan, reading, self._continues_stored)
+                return replace(
+                    result, charge=replace(charge, draws=draws(plan, reading)), cause=cause, changed_node=changed_node
+                )
+        return replace(result, charge=charge)

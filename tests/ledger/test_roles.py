@@ -1,0 +1,60 @@
+"""How a key's roles combine, and the limits in effect that its page shows."""
+
+import time
+from decimal import Decimal
+
+import pytest
+
+from gateway.db.spool import store
+from gateway.ledger.limits import Payer, Tally
+from gateway.ledger.standing import limits_in_effect
+from gateway.ledger.storing import BUCKETS
+from models_config.models import ClientKey
+from tests.models_config.documents import caller, import_document, with_key
+
+pytestmark = pytest.mark.django_db
+
+ROLES = {
+    "access": {},
+    "daily": {"costLimit": {"day": 1}},
+    "monthly": {"costLimit": {"month": 2}},
+    "slow": {"limits": {"m": {"minute": 3}}},
+    "both": {"limits": {"m": {"day": 4}}, "costLimit": {"week": 5}},
+    "lifted": {"limits": {"m": {}}},
+}
+DEFAULT = {"default": {"limits": {"m": {"requestHour": 6}}, "costLimit": {"day": 7}}}
+
+
+def amounts_on(deployment):
+    return sorted(sorted(limit.amount for limit in allowance) for allowance in caller().allowances_on(deployment))
+
+
+@pytest.mark.parametrize(
+    ("roles", "default", "on_m", "elsewhere"),
+    [
+        (["access"], {}, [], []),
+        (["access", "daily"], {}, [[1]], [[1]]),
+        (["daily", "monthly"], {}, [[1], [2]], [[1], [2]]),
+        (["slow", "both"], {}, [[3], [4, 5]], [[5]]),
+        (["slow", "lifted"], {}, [], []),
+        (["daily", "lifted"], {}, [[1]], [[1]]),
+        (["access"], DEFAULT, [[6, 7]], [[7]]),
+        (["slow"], DEFAULT, [[3, 7]], [[7]]),
+        (["daily"], DEFAULT, [[1, 6]], [[1]]),
+        (["lifted"], DEFAULT, [[7]], [[7]]),
+    ],
+)
+def test_each_limited_role_is_one_way_in_and_the_default_fills_its_gaps(roles, default, on_m, elsewhere):
+    import_document(with_key(roles=roles) | {"roles": ROLES | default})
+    assert (amounts_on("m"), amounts_on("n")) == (on_m, elsewhere)
+
+
+def test_the_limits_in_effect_show_the_use_of_whoever_they_count_for():
+    roles = {per: {"per": per, "costLimit": {"minute": 9}} for per in ("project", "key", "user")}
+    import_document(with_key(roles=list(roles)) | {"roles": roles})
+    key, tally = ClientKey.objects.get(), Tally("one")
+    spent = {"": "6", f"key:{key.pk}": "0.5", f"key:{key.pk + 1}": "5.5", "user:ann": "2", "user:bob": "4"}
+    for holder, amount in spent.items():
+        store({BUCKETS: tally.add(Payer(key.project, holder), "m", "cost", Decimal(amount), time.time())})
+    shown = [(each.role, each.amount, each.used, each.user) for each in limits_in_effect(key)]
+    assert shown == [("key", 9, Decimal("0.5"), ""), ("project", 9, 6, ""), ("user", 9, 4, "bob")]
