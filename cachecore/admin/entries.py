@@ -4,21 +4,17 @@ import time
 from typing import Any
 
 from django.contrib import messages
-from django.contrib.admin.models import DELETION, LogEntry
-from django.contrib.contenttypes.models import ContentType
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 
+from cachecore.admin import flushing
 from cachecore.admin.forms import ScopeForm
 from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES, PagesAdmin
-from cachecore.admin.wording import ShownEntry, describe
-from cachecore.models import CacheEntry
-from cachecore.store.catalog import HASH_PATTERN, Catalog, StoreError, Walk, trouble_in
-from cachecore.store.scope import Scope
+from cachecore.admin.wording import ShownEntry, amount, describe
+from cachecore.store.catalog import HASH_PATTERN, Catalog, Scope, StoreError, Walk, trouble_in
 
 SEARCH_SECONDS = 0.7
-FLUSH_SECONDS = 25  # This is below the default timeouts of reverse proxies.
 FLUSHES_SHOWN = 10
 
 
@@ -38,7 +34,7 @@ class CacheEntryAdmin(PagesAdmin):
             return self.show(request, "list", {"title": "Cache entries", "form": form}, status=400)
         scope, cursor = form.scope_and_cursor()
         walk = Walk(scope, SEARCH_SECONDS, cursor)
-        flushes = LogEntry.objects.filter(content_type=_entry_type()).select_related("user")[:FLUSHES_SHOWN]
+        flushes = flushing.past_flushes()[:FLUSHES_SHOWN]
         context = {"title": "Cache entries", "form": form, "scope": scope, "began_at": cursor, "flushes": flushes}
         try:
             found = walk.page()
@@ -68,40 +64,20 @@ class CacheEntryAdmin(PagesAdmin):
         context = {"title": f"Flush {describe(scope)}?", "scope": scope, "walk": walk}
         try:
             # After a pause the first keys are flushed already, and would be no fair sample.
-            context["count"] = None if cursor else walk.count()
+            if not cursor:
+                context["count"] = count = walk.count()
+                context["amount"] = amount(count.entries, count.sessions)
         except StoreError as error:
             context["trouble"] = trouble_in(error)
         return self.show(request, "flush", context)
 
     def _flush(self, request: HttpRequest, scope: Scope, cursor: int) -> HttpResponse:
-        what = describe(scope)
-        # The record is written first, so that it exists even if the worker is killed during the flush.
-        record = LogEntry.objects.create(
-            user_id=request.user.pk or 0,
-            content_type=_entry_type(),
-            object_id=scope.entry or None,
-            object_repr=f"Flush of {what}"[:200],
-            action_flag=DELETION,
-            change_message=f"Began to flush {what}.",
-        )
-        walk = Walk(scope, FLUSH_SECONDS, cursor)
-        level, ending, next_page = messages.SUCCESS, "", reverse("admin:cachecore_cacheentry_changelist")
-        try:
-            walk.flush()
-        except StoreError as error:
-            level, ending, next_page = messages.ERROR, trouble_in(error), f"{request.path}?{scope.query}"
-        else:
-            if walk.cursor:
-                level, ending = messages.WARNING, f"It paused after {FLUSH_SECONDS} s and needs another confirmation."
-                next_page = f"{request.path}?{scope.query}&cursor={walk.cursor}"
-        amount = f"{walk.flushed:,} {'more ' if cursor else ''}{'entry' if walk.flushed == 1 else 'entries'}"
-        record.change_message = (
-            f"The flush of {what} stopped at {amount}. {ending}" if ending else f"Flushed {what}: {amount}."
-        )
-        record.save()
-        self.message_user(request, record.change_message, level)
-        return redirect(next_page)
-
-
-def _entry_type() -> ContentType:
-    return ContentType.objects.get_for_model(CacheEntry)
+        flushed = flushing.flush(request.user, scope, cursor)
+        if flushed.trouble:
+            messages.error(request, flushed.message)
+            return redirect(f"{request.path}?{scope.query}")
+        if flushed.cursor:
+            messages.warning(request, flushed.message)
+            return redirect(f"{request.path}?{scope.query}&cursor={flushed.cursor}")
+        messages.success(request, flushed.message)
+        return redirect("admin:cachecore_cacheentry_changelist")

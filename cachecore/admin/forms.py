@@ -5,8 +5,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import BadRequest
 
-from cachecore.store.catalog import HASH_PATTERN
-from cachecore.store.scope import Scope
+from cachecore.store.catalog import HASH_PATTERN, Scope
 from models_config.interfaces import Interface
 from models_config.models import NAME_LENGTH, ClientKey, Deployment, Upstream
 
@@ -66,6 +65,8 @@ def _upstream_options() -> dict[str, tuple[str, str]]:
 
 class ScopeForm(FilterForm):
     entry = forms.RegexField(rf"\A{HASH_PATTERN}\Z", required=False, widget=forms.HiddenInput)
+    conversation = forms.RegexField(r"\A[0-9a-f]{1,32}\Z", required=False, widget=forms.HiddenInput)
+    session = forms.RegexField(rf"\A{HASH_PATTERN}\Z", required=False, widget=forms.HiddenInput)
     cursor = forms.IntegerField(required=False, min_value=0, max_value=2**64 - 1, widget=forms.HiddenInput)
 
     def scope_and_cursor(self) -> tuple[Scope, int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cachecore.routing.entries import Entry, Warmth
 from cachecore.routing.fleet import Health
 from cachecore.routing.placement import MAX_MATCHES_OF_OWN_PREFIX
-from cachecore.store.scope import Scope
+from cachecore.store.catalog import Scope
 from models_config.interfaces import Interface
 
 _INTERFACE_LABELS = {interface.value: interface.label for interface in Interface}
@@ -41,10 +41,17 @@ def trouble_of(health: Health, now: float) -> State | None:
     return None
 
 
+def amount(entries: int, sessions: int) -> str:
+    text = f"{entries:,} {'entry' if entries == 1 else 'entries'}"
+    return f"{text} and {sessions:,} {'session' if sessions == 1 else 'sessions'}" if sessions else text
+
+
 def describe(scope: Scope) -> str:
     """Completes "Flush ..."."""
     if scope.is_everything:
         return "all entries"
+    if scope.is_conversation:
+        return f"conversation {scope.conversation or scope.session[:16]}"
     names = {"deployment": scope.deployment, "project": scope.project, "interface": interface_label(scope.interface)}
     owners = " and ".join(f"{kind} “{name}”" for kind, name in names.items() if name)
     entries = f"entry {scope.entry[:12]}" if scope.entry else "the entries"
@@ -73,6 +80,7 @@ class ShownEntry(NamedTuple):
     project: str
     interface: str
     path: str
+    conversation: str
     matches: int
     is_shared: bool
     is_warm: bool
@@ -87,6 +95,7 @@ class ShownEntry(NamedTuple):
             project=entry.project,
             interface=interface_label(entry.interface),
             path=entry.path,
+            conversation=entry.conversation,
             matches=entry.matches,
             is_shared=entry.matches > MAX_MATCHES_OF_OWN_PREFIX,
             is_warm=entry.expires > now,

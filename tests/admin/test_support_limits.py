@@ -9,13 +9,12 @@ from django.contrib.auth.models import Permission
 from django.db.models import Q
 from django.test import Client
 
-from cachecore.admin import entries
+from cachecore.admin import flushing
 from cachecore.routing.causes import Cause
 from cachecore.routing.entries import Warmth
 from cachecore.routing.placement import RouteKind
-from cachecore.store.catalog import Walk
+from cachecore.store.catalog import Scope, Walk
 from cachecore.store.layout import STORED_APART, metadata_key
-from cachecore.store.scope import Scope
 from gateway.ledger.admin import search, story
 from gateway.ledger.models import Request
 from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk
@@ -50,14 +49,14 @@ def add_requests(count, per_second=1, **fields):
 def test_a_walk_that_runs_out_of_time_stops_and_estimates(desk):
     for _ in range(500):
         desk.store()
-    assert Walk(Scope(), 60).count() == (500, True)
-    assert Walk(Scope(), 0).count() == (500, False)
+    assert Walk(Scope(), 60).count() == (500, 0, True)
+    assert Walk(Scope(), 0).count() == (500, 0, False)
     walk = Walk(Scope(deployment="rare"), 0)
     assert (walk.page(), bool(walk.cursor)) == ({}, True)
 
 
 def test_a_long_flush_pauses_and_goes_on_after_another_confirmation(desk, staff_with, monkeypatch):
-    monkeypatch.setattr(entries, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr(flushing, "FLUSH_SECONDS", 0)
     kept = {desk.store(deployment="kept") for _ in range(50)}
     for _ in range(50):
         desk.store(deployment="gone")
@@ -95,7 +94,7 @@ def test_a_flush_needs_its_permission_a_token_a_confirmation_and_a_valid_scope(d
     assert viewer.post(url, yes).status_code == 403
     assert staff_with("flush_cacheentry", "view_cacheentry", enforce_csrf_checks=True).post(url, yes).status_code == 403
     assert flusher.get(url, yes).status_code == flusher.post(url).status_code == 200
-    for query in ("entry=*", "interface=chat", "cursor=-1", "project=%00"):
+    for query in ("entry=*", "conversation=*", "session=a", "interface=chat", "cursor=-1", "project=%00"):
         assert flusher.post(f"{url}?{query}", yes).status_code == 400
     assert (list(desk.stored()), LogEntry.objects.count()) == ([digest], 0)
 

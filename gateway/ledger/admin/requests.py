@@ -10,6 +10,7 @@ from django.urls import URLPattern
 
 from cachecore.admin.pages import PagesAdmin
 from cachecore.admin.wording import interface_label
+from cachecore.store.catalog import Scope
 from gateway.ledger.admin import story
 from gateway.ledger.admin.filters import RequestFilterForm, TimeField
 from gateway.ledger.admin.search import MAX_ROWS_SEARCHED, requests_named_in
@@ -70,6 +71,7 @@ class RequestAdmin(PagesAdmin):
             "failure": story.last_failure(row),
             "attempts": story.attempts(row),
             "waits": story.waits(row),
+            "conversation": Scope(conversation=row.conversation, session=row.session_key),
             "route": story.route_story(row),
             "percent": story.cached_percent(row),
             "cost": story.dollars(row.cost),

@@ -1,5 +1,6 @@
 """Cache entries and flushes in a browser, against a real gateway."""
 
+import json
 import signal
 
 import pytest
@@ -7,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.admin.support.steps import choose, find_request, paste, press
 from tests.admin.support_desk import EAST, ENTRIES, MODEL, PREFIX, PREVIEW, PROJECT, REQUESTS, WEST, warmth
+from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Reply, confirming
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation
@@ -90,15 +92,16 @@ def test_flushing_an_upstream_leaves_the_others_and_other_deployments(desk, page
     assert left == {both: [WEST], elsewhere: [EAST]}
 
 
-def test_flushing_all_removes_entries_and_nothing_else(desk, page):
+def test_flushing_all_removes_entries_and_sessions_and_nothing_else(desk, page):
     desk.turn(RESPONSES, prompt_cache_key="one")
     desk.redis.mset({"foreign": 1, f"other:1:prefix:{'a' * 64}": 1})
     wait_for(lambda: desk.redis.exists(f"{PREFIX}fleet"))
-    others = {key for key in desk.redis.scan_iter() if not key.startswith(f"{PREFIX}prefix:".encode())}
-    assert {b"session", b"owner", b"fleet"} <= {part for key in others for part in key.split(b":")}
+    flushed = (f"{PREFIX}prefix:", f"{PREFIX}session:")
+    others = {key for key in desk.redis.scan_iter() if not key.decode().startswith(flushed)}
+    assert {b"owner", b"fleet"} <= {part for key in others for part in key.split(b":")}
     page.goto(ENTRIES)
     page.click("text=Flush all entries")
-    expect(page.locator("#count h2")).to_have_text("2 entries")
+    expect(page.locator("#count h2")).to_have_text("2 entries and 1 session")
     page.click("text=Yes, flush")
     expect(page.locator("#extent")).to_contain_text("There are no entries.")
     assert set(desk.redis.scan_iter()) == others
@@ -155,3 +158,48 @@ def test_flushing_an_upstream_leaves_its_namesake_in_another_deployment(desk, pa
     press(page, "Yes, flush")
     assert list(desk.stored()) == [kept]
     assert page.goto(f"{ENTRIES}flush/?upstream=A").status == 400
+
+
+def route_of(answer):
+    return answer.headers["x-warmgate-route"], answer.headers["x-warmgate-upstream"]
+
+
+def flush_conversation(page, answer):
+    find_request(page, answer)
+    press(page, "Flush this conversation")
+    press(page, "Yes, flush")
+
+
+@pytest.mark.parametrize("interface", [CHAT, MESSAGES, RESPONSES])
+def test_after_its_conversation_is_flushed_the_next_turn_is_new(desk, page, interface):
+    own = {"system": "A long document. " * 2000, "headers": {"x-session-id": "monday"}}
+    answers = [desk.turn(interface, number, force=WEST, **own) for number in range(1, 13)]
+    flush_conversation(page, answers[4])
+    expect(page.locator(".messagelist")).to_contain_text("entries and 1 session.")
+    assert desk.stored() == {}
+    assert route_of(desk.turn(interface, 13, **own)) == ("new", EAST)
+
+
+def test_flushing_a_conversation_leaves_what_another_shares_or_owns(desk, page):
+    for number in (1, 2, 3):
+        desk.turn(number=number, subject="moss", force=WEST, headers={"x-session-id": "moss"})
+    of_the_other = set(desk.stored())
+    answers = [desk.turn(number=number, force=WEST, headers={"x-session-id": "kelp"}) for number in (1, 2, 3)]
+    flush_conversation(page, answers[-1])
+    assert set(desk.stored()) == of_the_other
+    assert len(desk.redis.keys(f"{PREFIX}session:*")) == 1
+    assert route_of(desk.turn(number=4, subject="moss")) == ("pinned", WEST)
+
+
+@pytest.mark.parametrize("scope", [{"deployment": MODEL}, {"upstream": WEST}, {"project": PROJECT}])
+def test_a_wider_flush_takes_its_own_sessions_and_no_others(desk, page, scope):
+    desk.turn(force=WEST, headers={"x-session-id": "monday"})
+    desk.adapted.turn(CHAT, headers={"x-session-id": "monday"} | bearer(OTHER_KEY))
+    page.goto(ENTRIES)
+    choose(page, **scope)
+    press(page, "Flush these entries")
+    expect(page.locator("#count h2")).to_have_text("2 entries and 1 session")
+    press(page, "Yes, flush")
+    assert [json.loads(desk.redis.get(key))["deployment"] for key in desk.redis.keys(f"{PREFIX}session:*")] == [
+        "adapted"
+    ]

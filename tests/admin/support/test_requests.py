@@ -2,13 +2,14 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.admin.support.steps import choose, find_request, press
-from tests.admin.support_desk import REQUESTS
+from tests.admin.support_desk import PROJECT, REQUESTS
 from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, usage, whole
+from tests.harness.samples import CHAT, MESSAGES, usage, whole
 
 
 def test_a_hit_shows_its_tokens_its_exact_cost_and_its_saving(desk, page):
@@ -97,3 +98,31 @@ def test_the_upstream_filter_keeps_namesakes_apart(desk, page):
     assert set(page.locator("#result_list [data-label=Deployment]").all_inner_texts()) == {"private"}
     choose(page, deployment="")
     expect(page.locator(".errorlist")).to_contain_text("Say which deployment's “A” you mean.")
+
+
+@pytest.mark.parametrize("status", [400, 200])
+def test_a_failure_shows_its_type_and_code_and_no_message_that_may_quote_the_prompt(desk, page, status):
+    error = {"type": "invalid_request_error", "code": "invalid_prompt", "message": "Bad: 'Line 0 about kelp.'"}
+    desk.direct.script("east", Reply(status, body={"error": error}))
+    find_request(page, desk.turn())
+    expect(page.locator("#failure code")).to_have_text(["invalid_request_error", "invalid_prompt"])
+    expect(page.locator(".verdict")).to_contain_text("The request itself was at fault")
+    assert "kelp" not in page.content()
+
+
+def test_a_failure_shows_a_message_that_cannot_hold_the_prompt(desk, page):
+    message = "prompt is too long: 200001 tokens > 200000 maximum"
+    error = {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+    desk.direct.script("east", Reply(400, body=error))
+    find_request(page, desk.turn(MESSAGES))
+    expect(page.locator("#failure q")).to_have_text(message)
+
+
+def test_a_request_leads_to_the_others_of_its_user_and_its_key(desk, page):
+    desk.turn(user="<i>ada</i>")
+    desk.turn(user="grace")
+    find_request(page, desk.turn(user="<i>ada</i>", headers=bearer(OTHER_KEY)))
+    press(page, "<i>ada</i>")
+    expect(page.locator("#result_list [data-label=Project]")).to_have_text(["billing", PROJECT])
+    choose(page, key=page.locator("#id_key option", has_text="billing").get_attribute("value"))
+    expect(page.locator("#result_list [data-label=Project]")).to_have_text(["billing"])
