@@ -9,7 +9,7 @@ from cachecore.store.catalog import HASH_PATTERN, Scope
 from models_config.interfaces import Interface
 from models_config.models import NAME_LENGTH, ClientKey, Deployment, Upstream
 
-INTERFACES = [(interface.value, interface.label) for interface in Interface.conversational()]
+INTERFACES = [(interface.value, interface.label) for interface in Interface]
 
 
 def deployment_names() -> Iterable[str]:

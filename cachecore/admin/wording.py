@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cachecore.routing.entries import Entry, Warmth
-from cachecore.routing.fleet import Health
+from cachecore.routing.fleet import Condition, Health
 from cachecore.routing.placement import MAX_MATCHES_OF_OWN_PREFIX
 from cachecore.store.catalog import Scope
 from models_config.interfaces import Interface
@@ -34,10 +34,16 @@ class State(NamedTuple):
 
 def trouble_of(health: Health, now: float) -> State | None:
     """Says why routing avoids an upstream, if it does."""
-    if health.is_ejected(now):
-        return State("bad", f"Ejected for {duration(health.ejected_until - now)}")
-    if health.is_cooling(now):
-        return State("warning", f"Rate limited for {duration(health.cooling_until - now)}")
+    match health.condition(now):
+        case Condition.BLOCKED:
+            wait = health.blocked_until - now
+            probe = f"One request will try it in {duration(wait)}" if wait > 0 else "The next request may try it"
+            return State("bad", f"Blocked: it {health.reason}. {probe}")
+        case Condition.EJECTED:
+            why = f": it {health.reason}" if health.reason else ""
+            return State("bad", f"Ejected for {duration(health.ejected_until - now)}{why}")
+        case Condition.COOLING:
+            return State("warning", f"Rate limited for {duration(health.cooling_until - now)}")
     return None
 
 

@@ -29,6 +29,7 @@ class Desk:
         self.redis = redis_server.client
         self.direct = Deployment("direct", gateway, provider)
         self.limited = Deployment("limited", gateway, provider)
+        self.marked = Deployment("marked", gateway, provider)
         self.adapted = Deployment("adapted", gateway, provider)
 
     def turn(self, interface=CHAT, number=1, **more):
@@ -59,6 +60,7 @@ def open_desk(folder, provider, database):
             MODEL: deployment_config(provider, "direct", upstreams),
             "adapted": deployment_config(provider, "adapted", adapter=True),
             "limited": deployment_config(provider, "limited"),
+            "marked": deployment_config(provider, "marked", {"only": {}}, cacheMarkers="auto"),
             "private": deployment_config(provider, "private", userRoles=["guest"]),
         },
         "keys": {

@@ -213,7 +213,7 @@ def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
         "two",
         Observation("big", "east", Load(300, now), Health()),
         Observation("big", "west", Load(600, now), Health(failures=3, ejected_until=now + 99, changed_at=now)),
-        Observation("big", "spare", Load(), Health(cooling_until=now + 99)),
+        Observation("big", "spare", Load(), Health(cooling_until=now + 99), waiting=3, reported_at=now),
     )
     record(1)
     record(3, upstream="west")
@@ -229,6 +229,7 @@ def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
     assert rows["east"].state.text == "Healthy"
     assert rows["west"].state.text.startswith("Ejected for")
     assert rows["spare"].state.text.startswith("Rate limited for")
+    assert rows["spare"].room == "3 waiting."
     assert rows["off"].state.text == "No recent answers"
 
 

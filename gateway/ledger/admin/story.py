@@ -45,7 +45,8 @@ _CAUSES: dict[str, Finding] = {
     ),
     Cause.SPREAD: Finding(
         "Not cached: it was moved to even out the load",
-        "The upstream on which its prefix was warm was much busier than this one. The prefix is now warm here too.",
+        "The upstream on which its prefix was warm was much busier than this one, or in a higher tier and no cheaper. "
+        "The prefix is now warm here too.",
         "Nothing needs to change: a busy prefix costs one miss for each upstream that it is copied to.",
     ),
     Cause.CHANGED: Finding(
@@ -97,6 +98,7 @@ _ROUTES: dict[str, str] = {
     RouteKind.PINNED: "It went to {here}, where its prefix was warm or its client session had last been.",
     RouteKind.SPREAD: "Its usual upstream was much busier than the others, so it went to the least loaded, {here}.",
     RouteKind.BOUND: "It names a stored response or encrypted content, which only the account of {here} can read.",
+    RouteKind.RETURNED: "It had spilled to a higher tier, and returned to {here}, which had room and was no dearer.",
     RouteKind.FORCED: "The client chose {here} with the X-UPSTREAM-ID header.",
     RouteKind.FAILOVER: "It went to {first} first, which failed, and ended on {here}.",
 }

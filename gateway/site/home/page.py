@@ -36,7 +36,7 @@ MEANINGS = {
     Cause.FORCED: "The client chose an upstream that did not have the prompt.",
     Cause.UNROUTED: "Pinning is off, Redis was down, or the pin ended too early.",
     Cause.FAILOVER: "Its warm upstream failed, had no room or was out of service.",
-    Cause.SPREAD: "A much-shared prefix was copied to another upstream to even the load.",
+    Cause.SPREAD: "It was moved to even the load, or back to a lower tier.",
     Cause.PROVIDER: "It went to its warm upstream, and the provider missed all the same.",
 }
 

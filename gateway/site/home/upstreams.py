@@ -1,10 +1,10 @@
-"""Each upstream's load against its share, and its health as the workers report it."""
+"""Each upstream's load against its share, and its health and room as the workers report it."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from cachecore.admin.wording import State, trouble_of
-from cachecore.routing.fleet import Fleet, Health
+from cachecore.routing.fleet import Fleet, Health, UpstreamState
 from cachecore.store.catalog import Catalog, StoreError
 from gateway.site.home.traffic import Figures, UpstreamName
 from models_config.models import Deployment, Upstream
@@ -21,6 +21,7 @@ class UpstreamRow:
     input_share: float | None
     figures: Figures
     state: State | None
+    room: str
 
 
 def read_fleet(now: float) -> Fleet | None:
@@ -57,7 +58,8 @@ def upstream_tables(
             state = _state(health, latest.get((deployment.name, name), Figures()), now) if name in configured else None
             share = shares.get(name, 0)
             role = _role(configured.get(name), is_spare=not share)
-            rows.append(UpstreamRow(name, share, role, loads.get(name), inputs.get(name), own, state))
+            room = "" if states is None else _room(states[name], now)
+            rows.append(UpstreamRow(name, share, role, loads.get(name), inputs.get(name), own, state, room))
         tables.append((deployment, rows))
     return tables
 
@@ -85,10 +87,22 @@ def _state(health: Health | None, latest: Figures, now: float) -> State:
     if health and (trouble := trouble_of(health, now)):
         return trouble
     failed, calls = latest.failed_attempts, latest.failed_attempts + latest.answered
+    why = f": it {health.reason}" if health and health.reason else ""
     if failed and failed >= TROUBLING_SHARE * calls:
-        return State("warning" if latest.answered else "bad", f"Failed {failed:,} of {calls:,} recent calls")
+        return State("warning" if latest.answered else "bad", f"Failed {failed:,} of {calls:,} recent calls{why}")
     if health is None:
         return State("unknown", "Unknown")
-    if health.failures:
-        return State("warning", f"Failed {health.failures} in a row" if health.failures > 1 else "Last call failed")
+    if health.failures or health.reason:
+        return State("warning", f"Its last call failed{why}")
     return State("good", "Healthy") if latest.answered else State("unknown", "No recent answers")
+
+
+def _room(state: UpstreamState, now: float) -> str:
+    """Names the quota that has the least room, by the upstream's rate-limit headers, and the line for it."""
+    parts = []
+    if tightest := min(state.room.buckets, key=lambda each: each.level_at(now) / (each.capacity or 1), default=None):
+        free = max(tightest.level_at(now), 0)
+        parts.append(f"Room for {free:,.0f} of {tightest.capacity:,.0f} {tightest.measure}.")
+    if state.waiting:
+        parts.append(f"{state.waiting:,} waiting.")
+    return " ".join(parts)

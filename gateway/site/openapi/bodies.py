@@ -31,8 +31,9 @@ def _marker(description: str) -> Schema:
 _TEXT: Schema = {"type": "string"}
 _TEXT_OR_NULL = _TEXT | {"nullable": True}
 _FLAG = {"type": "boolean", "nullable": True}
-_MODEL = _TEXT | {"description": "The name of a deployment."}
+_MODEL = _TEXT | {"description": "The name of a deployment, or one of its aliases."}
 _SESSION = _TEXT_OR_NULL | {"description": "Names the client's session, which holds a conversation with no own pin."}
+_USER = _TEXT_OR_NULL | {"description": "Names the end user in the ledger, and for limits that are per user."}
 _BREAKPOINT = _marker("Marks a breakpoint here. A `ttl` in it, such as `1h`, can lengthen the pin.")
 _CHAT_MARKERS = {
     "custom_fields": _object(cache_breakpoint=_BREAKPOINT),
@@ -53,6 +54,8 @@ SCHEMAS: dict[str, Schema] = {
         messages=_list(_object(role=_TEXT, **_CHAT_MARKERS)),
         stream=_FLAG,
         prompt_cache_key=_SESSION,
+        user=_USER,
+        safety_identifier=_USER,
     ),
     "ResponsesRequest": _object(
         "model",
@@ -60,9 +63,11 @@ SCHEMAS: dict[str, Schema] = {
         tools=_list(_object()),
         instructions=_TEXT_OR_NULL,
         input=_text_or_list(_object()),
-        previous_response_id=_TEXT_OR_NULL | {"description": "Binds the request to the upstream that made it."},
+        previous_response_id=_TEXT_OR_NULL | {"description": "Binds the request to the account that made it."},
         stream=_FLAG,
         prompt_cache_key=_SESSION,
+        user=_USER,
+        safety_identifier=_USER,
     ),
     "MessagesRequest": _object(
         "model",
@@ -71,6 +76,7 @@ SCHEMAS: dict[str, Schema] = {
         system=_text_or_list(_BLOCK),
         messages=_list(_object(role=_TEXT, content=_text_or_list(_BLOCK))),
         cache_control=_marker("Marks a breakpoint at the last position."),
+        metadata=_object(user_id=_TEXT_OR_NULL | {"description": "Names the user, and in Claude Code the session."}),
         stream=_FLAG,
     ),
     "EmbeddingsRequest": _object(

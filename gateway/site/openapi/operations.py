@@ -37,14 +37,17 @@ WORDS = {
         "Create a message",
         "**Positions**, after `prefix.body.`: `tools[i]`, `system[i]`, then `messages[i].content[j]`.\n\n"
         "**Breakpoints**: `cache_control` on or within a tool or a block. At the top level it marks the last "
-        f"position.\n\n{_CANDIDATES} `thread` is not supported.",
+        "position. With `cacheMarkers: auto` on the deployment, Warmgate marks a request that has none, and `cacheTtl` "
+        f"sets the lifetime of every marker.\n\n{_CANDIDATES} A request that names a container or encrypted content "
+        "goes to the account that made it. `thread` is not supported.",
     ),
     Operation.CREATE_RESPONSE: Words(
         "Create a response",
         "**Positions**, after `prefix.body.`: `tools[i]`, `instructions[0]`, then `input[i]`.\n\n"
         "**Breakpoints**: none, so a pin needs `autoCachingSupported` on the deployment.\n\n"
-        "A request with `previous_response_id`, an `item_reference` or known `encrypted_content` goes to the upstream "
-        "that made it, and never fails over. `conversation` is not supported, and a WebSocket upgrade gets 426.",
+        "A request that names a stored response, an item, a container, a generated image or encrypted content goes to "
+        "an upstream of the account that made it, and to no other. `conversation` is not supported, and a WebSocket "
+        "upgrade gets 426.",
     ),
     Operation.EMBED: Words("Create embeddings", "Balanced, retried, limited and charged, and never pinned."),
     Operation.COMPACT: Words("Compact a conversation", "Routed and charged like a new response."),
@@ -61,17 +64,17 @@ MODEL_LIST = Words(
 ONE_MODEL = Words("Retrieve a deployment", "One that this key may not call gets 404.")
 
 ERRORS = {
-    400: "The request is malformed, or a header has a bad value.",
+    400: "The request is malformed, a header has a bad value, or `previous_response_id` is not known to this project.",
     401: "The client key is missing, unknown, revoked or expired.",
     403: "The key's roles may not call the deployment.",
-    404: "There is no such deployment or stored response, or the deployment does not serve this interface.",
+    404: "There is no such deployment or stored state, or the deployment does not serve this interface.",
     408: "The body arrived too slowly.",
-    409: "The upstream that holds the stored state is gone.",
+    409: "No upstream is left of the account that holds the stored state.",
     413: f"The body has more than {MAX_BODY_BYTES >> 20} MiB, decoded, or more than {MAX_POSITIONS:,} positions.",
     415: "The body's Content-Encoding is not gzip, deflate or zstd.",
-    429: "The project has reached a limit, or the last upstream that was tried has.",
-    502: "The last upstream could not be reached, broke off, or refused the gateway's key.",
-    503: "No upstream is enabled, the gateway is stopping, or stored state cannot be looked up.",
+    429: "A limit of the key's roles is reached, or no upstream had room within the deployment's `maxWaitSeconds`.",
+    502: "No upstream could be reached or gave an answer, or its account has a fault, which the message names.",
+    503: "No upstream is enabled, the gateway is overloaded or stopping, or stored state cannot be looked up.",
     504: "The upstream did not answer in time.",
 }
 
@@ -110,9 +113,11 @@ OF_RELAYED_ANSWER = OF_EVERY_ANSWER | {
     "X-Warmgate-Route": _header(
         "Why it was chosen. `new`: nothing was warm. `pinned`: the prefix or the session was there. "
         "`spread`: the warm upstream was too busy. `bound`: it holds stored state that the request names. "
-        "`forced`: X-UPSTREAM-ID. `failover`: the first choice failed.",
+        "`forced`: X-UPSTREAM-ID. `failover`: the first choice failed or had no room. "
+        "`returned`: a conversation that had spilled to a higher tier went back to a lower one.",
         enum=list(RouteKind),
     ),
     "X-UPSTREAM-ATTEMPTS": _header("The number of upstream calls, from 1.", "integer"),
 }
 RETRY_AFTER = {"Retry-After": _header("When to try again: in seconds, unless an upstream gave a date.")}
+SHOULD_RETRY = {"x-should-retry": _header("`false` if the SDKs should not retry, as for a limit longer than a minute.")}

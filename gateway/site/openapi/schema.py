@@ -12,6 +12,7 @@ from models_config.interfaces import Interface, Operation
 
 JSON = "application/json"
 _STREAMS = {Operation.CHAT, Operation.CREATE_MESSAGE, Operation.CREATE_RESPONSE, Operation.RETRIEVE_RESPONSE}
+_BINDING = {Interface.RESPONSES, Interface.MESSAGES}  # Their requests can name stored state.
 _PAGING = [
     {"name": name, "in": "query", "schema": {"type": kind}}
     for name, kind in (("limit", "integer"), ("after_id", "string"), ("before_id", "string"))
@@ -70,7 +71,7 @@ class ProxySchema(AutoSchema):
         content: Schema = {JSON: {"schema": {"type": "object"}}}
         if operation in _STREAMS:
             content["text/event-stream"] = {"schema": {"type": "string"}}
-        impossible = (set() if has_body else {408, 413, 415}) | (set() if interface is Interface.RESPONSES else {409})
+        impossible = (set() if has_body else {408, 413, 415}) | (set() if interface in _BINDING else {409})
         relayed = {"headers": operations.OF_RELAYED_ANSWER}
         responses = {
             "200": relayed | {"description": "The upstream's answer.", "content": content},
@@ -100,4 +101,5 @@ class ProxySchema(AutoSchema):
         error = {"description": ERRORS[status], "content": {JSON: {"schema": reference(f"{self._provider}Error")}}}
         if status == 401:  # It comes before the request has an id.
             return error
-        return error | {"headers": operations.OF_EVERY_ANSWER | (operations.RETRY_AFTER if status == 429 else {})}
+        advice = {409: operations.SHOULD_RETRY, 429: operations.RETRY_AFTER | operations.SHOULD_RETRY}
+        return error | {"headers": operations.OF_EVERY_ANSWER | advice.get(status, {})}

@@ -37,6 +37,7 @@ def _results(bodies: list[CheckedBody]) -> dict[str, Any]:
     parting = None
     if len(bodies) == 2:
         results["comparison"] = found = comparison.compare(*bodies)
+        results["settings"] = comparison.differing_settings(*bodies)
         results["other_fields"] = comparison.other_differing_fields(*bodies)
         parting = found.parting
     rehearsals: list[Rehearsal | None]

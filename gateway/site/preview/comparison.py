@@ -20,6 +20,12 @@ class Excerpt(NamedTuple):
     after: str
 
 
+class Setting(NamedTuple):
+    name: str
+    first: str
+    second: str
+
+
 class Comparison(NamedTuple):
     headline: str
     detail: str
@@ -38,7 +44,8 @@ def compare(first: CheckedBody, second: CheckedBody) -> Comparison:
     shared = _shared_positions(one, other)
     if shared == len(one) == len(other):
         nodes = ", ".join(f"“{end.node}”" for end in one.node_ends)
-        return Comparison("They have the same prompt", f"The fields that were compared are {nodes}.")
+        but = ", but not the same settings" if differing_settings(first, second) else ""
+        return Comparison(f"They have the same prompt{but}", f"The fields that were compared are {nodes}.")
     if shared in (len(one), len(other)):
         longer, shorter, keys = ("second", "first", other) if shared == len(one) else ("first", "second", one)
         detail = f"It has all of the {shorter} body's prompt, and goes on at {keys.path(shared)}."
@@ -54,11 +61,25 @@ def compare(first: CheckedBody, second: CheckedBody) -> Comparison:
     return Comparison(f"They part at {place}", detail, shared, _excerpts(paths, texts))
 
 
+def differing_settings(first: CheckedBody, second: CheckedBody) -> list[Setting]:
+    """Returns those that split the provider's cache."""
+    one, other = first.demand.prompt.settings, second.demand.prompt.settings
+    names = [name for name in sorted({*one, *other}) if one.get(name) != other.get(name)]
+    return [Setting(name, _setting_in(first, name), _setting_in(second, name)) for name in names]
+
+
 def other_differing_fields(first: CheckedBody, second: CheckedBody) -> list[str]:
     """Returns the top-level fields outside the prompt that differ."""
     nodes = {end.node for end in first.demand.prompt.keys.node_ends}
     names = sorted((first.document.keys() | second.document.keys()) - nodes)
-    return [name[:100] for name in names if first.document.get(name) != second.document.get(name)][:50]
+    return [_visible(name[:100]) for name in names if first.document.get(name) != second.document.get(name)][:50]
+
+
+def _setting_in(body: CheckedBody, dotted_name: str) -> str:
+    value: Any = body.document
+    for name in dotted_name.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return "not given" if value is None else _visible(json.dumps(value, ensure_ascii=False)[:MAX_MARKED_CHARACTERS])
 
 
 def _shared_positions(first: CacheKeys, second: CacheKeys) -> int:

@@ -13,7 +13,7 @@ from gateway.site.preview.pasted import Pasted, read_pasted
 from gateway.site.preview.rehearsal import admit
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
-from models_config.snapshot import Snapshot
+from models_config.snapshot import Snapshot, resolve_alias
 
 RECENT_REQUESTS = 2000
 _INTERFACES = Interface.conversational()
@@ -74,7 +74,8 @@ class PreviewForm(forms.Form):
     def _sender(self, snapshot: Snapshot, pasted: list[Pasted]) -> Sender:
         """Where the bodies do not decide, it goes by the deployment's latest request."""
         data = self.cleaned_data
-        deployment = data["deployment"] or pasted[0].deployment or str(pasted[0].document.get("model"))
+        named = data["deployment"] or pasted[0].deployment or str(pasted[0].document.get("model"))
+        deployment = resolve_alias(snapshot.aliases, named)
         recent = Request.objects.values_list("deployment", "interface", "project")[:RECENT_REQUESTS]
         _, last_interface, last_project = next((row for row in recent if row[0] == deployment), ("", "", ""))
 

@@ -44,15 +44,19 @@ class UpstreamRow(NamedTuple):
 def destination(demand: Demand, rehearsal: Rehearsal) -> Finding:
     (target, kind), longest = rehearsal.placement, rehearsal.pool.longest(rehearsal.matches)
     if kind is RouteKind.BOUND:
-        why = "It names a stored response or encrypted content, which only this upstream can read."
+        why = "It names a stored response or encrypted content, which only this upstream's account can read."
     elif kind is RouteKind.FORCED:
         why = "The deployment's default headers choose this upstream."
     elif kind is RouteKind.NEW:
         why = "No upstream in the best available tier is warm for it. It takes the least loaded; ties go at random."
     elif kind is RouteKind.SPREAD:
         why = "Its usual upstream is much busier than this one, which is the least loaded."
+    elif kind is RouteKind.RETURNED:
+        why = "It had spilled to a higher tier. This upstream is in a lower one, has room, and is no dearer for it."
+    elif kind is RouteKind.FAILOVER:
+        why = "Its first choice is out of service, or has twice left this request unanswered."
     elif longest and not is_shared(longest):
-        why = f"This upstream last served its longest warm prefix, up to {demand.prompt.keys.path(longest.position)}."
+        why = f"This upstream last served its longest warm prefix, up to {longest.entry.path}."
     elif target.id == rehearsal.session_upstream:
         why = "Its client session last went to this upstream."
     else:
@@ -73,18 +77,22 @@ def warnings(demand: Demand, document: Mapping[str, object]) -> list[str]:
         return ["The body has no positions on this interface. Is it meant for another one?"]
     if prompt.last_candidate is None:
         return ["This deployment pins only at cache markers, and the body has none."]
+    if prompt.lacks_needed_marker and prompt.unmarkable is not None:
+        return ["The body has no cache marker. The gateway adds one where it expects the write to be read."]
     return ["The body has no cache marker, and the provider needs one."] if prompt.lacks_needed_marker else []
 
 
 def position_rows(demand: Demand, rehearsal: Rehearsal | None, parting: int | None) -> list[PositionRow]:
     """A long request is cut to its two ends and the positions that have something to show."""
     keys, last = demand.prompt.keys, demand.prompt.last_candidate
-    entries, warm_end = {}, -1
+    entries: dict[int, ShownEntry] = {}
+    warm_end = -1
     if rehearsal:
-        for match in rehearsal.matches[:MAX_MATCHES_SHOWN]:
-            entries[match.position] = ShownEntry.of(keys.hash(match.position), match.entry, rehearsal.pool.now)
+        for match in rehearsal.matches:  # The longest comes first, so a whole position wins over a key inside it.
+            if match.position not in entries and len(entries) < MAX_MATCHES_SHOWN:
+                entries[match.position] = ShownEntry.of(match.hash, match.entry, rehearsal.pool.now)
         if longest := rehearsal.pool.longest(rehearsal.matches):
-            warm_end = longest.position
+            warm_end = longest.position - bool(longest.offset)
     everything = range(len(keys))
     notable: Iterable[int | None] = (*entries, last, keys.last_breakpoint, parting)
     shown = {*everything[:SHOWN_AT_EACH_END], *everything[-SHOWN_AT_EACH_END:]}
@@ -109,8 +117,8 @@ def position_rows(demand: Demand, rehearsal: Rehearsal | None, parting: int | No
 def upstream_rows(demand: Demand, rehearsal: Rehearsal) -> list[UpstreamRow]:
     pool, rows = rehearsal.pool, []
     for target in demand.service.targets:
-        warm = (match.position for match in rehearsal.matches if target.id in match.entry.warm_upstreams(pool.now))
-        warm_up_to = next((str(demand.prompt.keys.path(position)) for position in warm), "")
+        warm = (match.entry.path for match in rehearsal.matches if match.entry.is_warm_on(target.id, pool.now))
+        warm_up_to = next(warm, "")
         load = round(pool.states[target.id].load(pool.now))
         is_chosen = target is rehearsal.placement.target
         rows.append(

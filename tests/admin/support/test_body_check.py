@@ -131,3 +131,20 @@ def test_back_returns_to_the_result(desk, page):
     page.go_back()
     expect(page.locator("#results .verdict h2")).to_have_text(f"It would go to “{EAST}” (pinned)")
     assert "Line 2 about kelp." in page.input_value("#id_body")
+
+
+def test_a_setting_that_splits_the_cache_is_shown_with_both_values(page):
+    paste(page, conversation(MESSAGES), conversation(MESSAGES, tool_choice={"type": "any"}, temperature=0))
+    expect(page.locator("#comparison h2")).to_have_text("They have the same prompt, but not the same settings")
+    expect(page.locator("#settings tbody :is(th, td)")).to_have_text(["tool_choice", "not given", '{"type": "any"}'])
+
+
+def test_a_prefix_inside_a_message_links_to_its_own_entry(desk, page):
+    manual = " ".join(f"Sentence {number} of a manual." for number in range(3000))
+    desk.turn(system=f"{manual} Monday.", force=WEST)
+    paste(page, conversation(CHAT, system=f"{manual} Tuesday."))
+    expect(page.locator(".verdict h2")).to_have_text("It would go to “west” (pinned)")
+    expect(page.locator(".positions tbody tr")).to_contain_text(["Its start", "cold"])
+    with page.expect_navigation():
+        page.locator(".positions a").click()
+    expect(page.locator(".facts dd").first).to_contain_text("prefix.body.messages[0][:")

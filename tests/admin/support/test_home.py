@@ -1,5 +1,7 @@
 """The home page in a browser, and the layout of support's pages. One gateway has all the traffic that they need."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -7,6 +9,7 @@ from tests.admin.conftest import hire_cast
 from tests.admin.support.steps import find_request, off_screen, paste, press
 from tests.admin.support_desk import ENTRIES, REQUESTS
 from tests.harness.gateway import Deployment, Gateway, deployment_config
+from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
 from tests.harness.samples import CHAT, conversation, usage, whole
 
@@ -33,7 +36,7 @@ add(1, 1, "nearly", "A", "new")
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, provider, new_database):
-    models = {name: deployment_config(provider, name) for name in ("busy", "shrunk", "nearly", "failing")}
+    models = {name: deployment_config(provider, name) for name in ("busy", "shrunk", "nearly", "failing", "unpaid")}
     models[LONG] = deployment_config(provider, "long", {"A": {"id": LONG[:60]}})
     with Gateway(tmp_path_factory.mktemp("home"), {"models": models}, **new_database()) as server:
         hire_cast(server)
@@ -83,6 +86,17 @@ def test_an_upstream_that_fails_every_request_is_red_and_shows_its_failures(page
     page.goto(f"/admin/?deployment=failing&period={period}")
     expect(page.locator(".upstream .state.bad")).to_have_text("Failed 4 of 4 recent calls")
     expect(page.locator(".upstream [data-label='Failed calls']")).to_have_text(["4", "0"])
+
+
+def test_a_blocked_upstream_shows_its_reason_and_another_its_room(server, page, provider):
+    unpaid = Deployment("unpaid", server, provider)
+    unpaid.script("A", Reply(429, body={"error": {"code": "insufficient_quota", "message": "Pay up."}}))
+    quota = {"limit": "1000", "remaining": "10", "reset": "9h"}
+    unpaid.script("B", Reply(headers={f"x-ratelimit-{name}-requests": value for name, value in quota.items()}))
+    unpaid.turn(CHAT).raise_for_status()
+    wait_for(lambda: page.goto("/admin/?deployment=unpaid") and page.locator(".room").count())
+    expect(page.locator(".upstream .state.bad")).to_contain_text("Blocked: it is out of credit.")
+    expect(page.locator(".room")).to_have_text(re.compile(r"Room for 1[0-9] of 1,000 requests"))
 
 
 def test_the_dropdown_waits_for_show_and_names_the_figures_after_back(page):

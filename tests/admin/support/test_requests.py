@@ -1,6 +1,7 @@
 """The request list and a request's page in a browser, against a real gateway."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -126,3 +127,13 @@ def test_a_request_leads_to_the_others_of_its_user_and_its_key(desk, page):
     expect(page.locator("#result_list [data-label=Project]")).to_have_text(["billing", PROJECT])
     choose(page, key=page.locator("#id_key option", has_text="billing").get_attribute("value"))
     expect(page.locator("#result_list [data-label=Project]")).to_have_text(["billing"])
+
+
+def test_a_request_says_what_it_waited_for_and_which_markers_were_added(desk, page):
+    system = "A system prompt that is worth caching. " * 1000
+    desk.marked.turn(MESSAGES, 2, system=system)
+    desk.marked.script("only", Reply(429, {"Retry-After": "1"}))
+    find_request(page, desk.marked.turn(MESSAGES, 3, system=system))
+    expect(page.locator("#waits")).to_contain_text(re.compile(r"[0-9,]{3,} ms for room on “only”, where its prefix"))
+    expect(page.locator("#markers")).to_contain_text("prefix.body.messages[4].content[0]")
+    expect(page.locator("#attempts tbody tr")).to_contain_text(["throttled", "answered 200"])
