@@ -99,7 +99,9 @@ class Clients:
     async def _ask(self, interface, body, headers, rng):
         """Returns the outcome, the bytes of the answer and its upstream."""
         try:
-            for _ in range(MAX_SENDS):
+            for repeats in range(MAX_SENDS):
+                if repeats:  # The SDKs pause this long before they send again.
+                    await asyncio.sleep(2**repeats / 4 * rng.uniform(0.75, 1))
                 if response := await self._open(interface, body, headers, rng):
                     async with response:
                         return *await self._read(response, headers), response.headers.get("X-Warmgate-Upstream")

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
+from cachecore.keys import BYTES_PER_TOKEN, MAX_POSITIONS, TooManyPositionsError
 from cachecore.shapes import read_prompt
-from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
+from cachecore.simulation.arrivals import Arrival
 from models_config.interfaces import Interface, Node
 from models_config.snapshot import BodyRules
 

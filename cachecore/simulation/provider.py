@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
+from cachecore.keys import BYTES_PER_TOKEN
+from cachecore.simulation.arrivals import Arrival, Prefixes
 from models_config.interfaces import Interface
 
 
@@ -27,7 +28,6 @@ class Setting:
 class Reply(NamedTuple):
     headers: dict[bytes, bytes]
     retry_after: int | None = None  # It is set if the request was refused.
-    hit_tokens: int = 0
 
 
 class Upstream:
@@ -38,11 +38,10 @@ class Upstream:
         self._next_sweep = 0.0
         self._room, self._refilled_at = float(setting.tokens_per_minute), 0.0
 
-    def admit(self, request: Arrival, hashes: list[str], now: float) -> Reply:
+    def admit(self, request: Arrival, prefixes: Prefixes, now: float) -> Reply:
         """Charges the request, or refuses it. Only on Messages are cache reads free of quota."""
-        expiries, hit_tokens = self._expiries, 0
-        if hit := next((n for n, digest in enumerate(hashes, start=1) if expiries.get(digest, -1) >= now), 0):
-            hit_tokens = request.prompt.keys.sizes[-hit] // BYTES_PER_TOKEN
+        hits = (size for digest, size in zip(*prefixes, strict=True) if self._expiries.get(digest, -1) >= now)
+        hit_tokens = next(hits, 0) // BYTES_PER_TOKEN
         if quota := self._setting.tokens_per_minute:
             needed = request.tokens - (hit_tokens if request.interface is Interface.MESSAGES else 0)
             self._room, self._refilled_at = min(quota, self._room + (now - self._refilled_at) * quota / 60), now
@@ -51,15 +50,15 @@ class Upstream:
             self._room -= needed
         self.input_tokens += request.tokens
         self.hit_tokens += hit_tokens
-        return Reply(self._limit_headers(request.interface, now), hit_tokens=hit_tokens)
+        return Reply(self._limit_headers(request.interface, now))
 
-    def cache(self, request: Arrival, hashes: list[str], now: float) -> None:
+    def cache(self, request: Arrival, prefixes: Prefixes, now: float) -> None:
         """Makes every prefix of an admitted request readable. It is called when the answer begins."""
         if now >= self._next_sweep:
             self._expiries = {digest: expires for digest, expires in self._expiries.items() if expires >= now}
             self._next_sweep = now + self._setting.cache_seconds
         lifetime = max(self._setting.cache_seconds, request.prompt.requested_seconds)
-        self._expiries.update(dict.fromkeys(hashes, now + lifetime))
+        self._expiries.update(dict.fromkeys(prefixes.hashes, now + lifetime))
 
     def _limit_headers(self, interface: Interface, now: float) -> dict[bytes, bytes]:
         quota = self._setting.tokens_per_minute

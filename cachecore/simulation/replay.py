@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cachecore.simulation.arrivals import Arrival
+from cachecore.simulation.arrivals import Arrival, Prefixes
 from cachecore.simulation.provider import Setting
 from cachecore.simulation.stand_ins import VirtualTimeLoop
 from cachecore.simulation.strategies import IdealCache, OnePin, RandomBalancing, Strategy, Warmgate
@@ -43,11 +43,11 @@ class Clients:
     failures: int = 0
     waited: float = 0
 
-    async def send(self, request: Arrival, hashes: list[str]) -> None:
+    async def send(self, request: Arrival, prefixes: Prefixes) -> None:
         strategy = self.strategy
         began = strategy.clock()
         for sends in range(1, MAX_SENDS + 1):
-            wait = await strategy.send(request, hashes)
+            wait = await strategy.send(request, prefixes)
             if wait is None:
                 self.waited -= strategy.setting.first_output_seconds
                 break
@@ -71,10 +71,10 @@ async def _compare(requests: Iterable[Arrival], setting: Setting) -> Comparison:
     async with asyncio.TaskGroup() as sending:
         for count, request in enumerate(requests, start=1):
             start = request.seconds if count == 1 else start
-            elapsed, hashes = request.seconds - start, request.hashes()
+            elapsed, prefixes = request.seconds - start, request.prefixes()
             await asyncio.sleep(elapsed - clock())
             for clients in everyone:
-                sending.create_task(clients.send(request, hashes))
+                sending.create_task(clients.send(request, prefixes))
     (ideal,) = everyone[-1].strategy.upstreams
     if not ideal.input_tokens:
         raise NoInputError

@@ -1,15 +1,17 @@
 """The ways of choosing an upstream that the simulator compares."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from random import Random
 
+from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.router import Router
 from cachecore.routing.demand import Demand
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.verdicts import Failure, Fault, Verdict
-from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
+from cachecore.simulation.arrivals import Arrival, Prefixes
 from cachecore.simulation.provider import Setting, Upstream
 from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.entries import EntryStore
@@ -26,14 +28,14 @@ class Strategy:
         self.upstreams = [Upstream(setting) for _ in range(setting.upstreams)]
         self.rng = Random(setting.seed)
 
-    async def send(self, request: Arrival, hashes: list[str]) -> float | None:
+    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
         """Returns None once the answer begins, or else the Retry-After of the 429 that the client gets."""
         raise NotImplementedError
 
-    async def await_first_output(self, upstream: Upstream, request: Arrival, hashes: list[str]) -> None:
+    async def await_first_output(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
         if self.setting.first_output_seconds:
             await asyncio.sleep(self.setting.first_output_seconds)
-        upstream.cache(request, hashes, self.clock())
+        upstream.cache(request, prefixes, self.clock())
 
     def pin_seconds(self, interface: Interface) -> int:
         return max(self.setting.cache_seconds, interface.default_pin_seconds)
@@ -47,11 +49,16 @@ class Warmgate(Strategy):
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
         super().__init__(setting, clock)
         targets = tuple(Target(str(number)) for number in range(setting.upstreams))
-        self._services = {each: Service("", each, targets, pin_seconds=self.pin_seconds(each)) for each in Interface}
+        self._services = {
+            each: Service(
+                "", each, targets, pin_seconds=self.pin_seconds(each), max_wait_seconds=setting.max_wait_seconds
+            )
+            for each in Interface
+        }
         link = MemoryLink(clock)
         self._router = Router(EntryStore(link), Locks(link), Fleet(), self.rng, clock)
 
-    async def send(self, request: Arrival, hashes: list[str]) -> float | None:
+    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
         service = self._services[request.interface]
         demand = Demand(service, request.tokens * BYTES_PER_TOKEN, request.prompt, CachePolicy.COST)
         route = await self._router.route(demand)
@@ -60,17 +67,18 @@ class Warmgate(Strategy):
             await route.lead_or_follow()
             while step := await route.next_attempt():
                 upstream = self.upstreams[int(step.target.id)]
-                reply = upstream.admit(request, hashes, self.clock())
+                reply = upstream.admit(request, prefixes, self.clock())
                 if reply.retry_after is None:
-                    await self.await_first_output(upstream, request, hashes)
+                    await self.await_first_output(upstream, request, prefixes)
                     plan.heard(reply.headers)
                     plan.succeeded()
                     await route.pin(reply.headers)
+                    plan.completed()
                     return None
                 waits.append(reply.retry_after)
                 plan.heard(reply.headers)
                 plan.failed(Failure(Verdict.THROTTLED, Fault.REFUSED, "is rate-limited", 429, reply.retry_after))
-            return plan.retry_after or min(waits)
+            return math.ceil(plan.retry_after or min(waits))
         finally:
             await route.close()
 
@@ -80,21 +88,21 @@ class RandomBalancing(Strategy):
 
     name = "Random balancing"
 
-    async def send(self, request: Arrival, hashes: list[str]) -> float | None:
+    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
         waits = []
-        for upstream in self._in_turn(self.first_choice(hashes)):
-            wait = upstream.admit(request, hashes, self.clock()).retry_after
+        for upstream in self._in_turn(self.first_choice(prefixes)):
+            wait = upstream.admit(request, prefixes, self.clock()).retry_after
             if wait is None:
-                await self.await_first_output(upstream, request, hashes)
-                self.note_answer(upstream, request, hashes)
+                await self.await_first_output(upstream, request, prefixes)
+                self.note_answer(upstream, request, prefixes)
                 return None
             waits.append(wait)
         return min(waits)
 
-    def first_choice(self, hashes: list[str]) -> Upstream:
+    def first_choice(self, prefixes: Prefixes) -> Upstream:
         return self.rng.choice(self.upstreams)
 
-    def note_answer(self, upstream: Upstream, request: Arrival, hashes: list[str]) -> None:
+    def note_answer(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
         pass
 
     def _in_turn(self, first: Upstream) -> Iterable[Upstream]:
@@ -112,21 +120,21 @@ class OnePin(RandomBalancing):
         self._pins: dict[str, tuple[Upstream, float]] = {}  # Each upstream has the pin's expiry.
         self._next_sweep = 0.0
 
-    def first_choice(self, hashes: list[str]) -> Upstream:
-        now, pins = self.clock(), filter(None, map(self._pins.get, hashes))
-        return next((holder for holder, expires in pins if expires > now), None) or super().first_choice(hashes)
+    def first_choice(self, prefixes: Prefixes) -> Upstream:
+        now, pins = self.clock(), filter(None, map(self._pins.get, prefixes.hashes))
+        return next((holder for holder, expires in pins if expires > now), None) or super().first_choice(prefixes)
 
-    def note_answer(self, upstream: Upstream, request: Arrival, hashes: list[str]) -> None:
+    def note_answer(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
         now, lifetime = self.clock(), self.pin_seconds(request.interface)
         if now >= self._next_sweep:
             self._pins = {digest: pin for digest, pin in self._pins.items() if pin[1] > now}
             self._next_sweep = now + lifetime
-        if hashes:
-            self._pins[hashes[0]] = upstream, now + lifetime
+        if prefixes.hashes:
+            self._pins[prefixes.hashes[0]] = upstream, now + lifetime
 
 
 class IdealCache(RandomBalancing):
-    """One upstream without a quota serves everything, and what it writes is readable at once. No routing hits more."""
+    """One upstream without a quota serves everything, and what it writes is readable at once."""
 
     name = "One ideal cache"
 

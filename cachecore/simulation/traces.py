@@ -13,9 +13,9 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from cachecore.keys import CacheKeys, PrefixPath
+from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, PrefixPath
 from cachecore.shapes import Prompt
-from cachecore.simulation.arrivals import BYTES_PER_TOKEN, Arrival
+from cachecore.simulation.arrivals import Arrival
 from models_config.interfaces import Interface, Node
 
 _serial_numbers = itertools.count()
@@ -79,6 +79,10 @@ class TraceKeys(CacheKeys):
 
     def hashes_downwards(self, positions: range) -> list[str]:
         return self._hashes[positions[-1] : positions[0] + 1][::-1]
+
+    def breakpoints(self) -> list[int]:
+        """A trace shows no markers, so the client is taken to have marked its last four positions."""
+        return list(range(len(self)))[-4:]
 
     def path(self, position: int) -> PrefixPath:
         return PrefixPath(Node.MESSAGES, position, None)
@@ -151,7 +155,9 @@ class BlockTrace:
     def __iter__(self) -> Iterator[Arrival]:
         for seconds, tokens, tip in sorted(self.requests, key=lambda request: request.seconds):
             keys = TraceKeys(tip.positions())
-            yield Arrival(seconds, self._interface, tokens, Prompt(keys, len(keys) - 1 if keys else None))
+            yield Arrival(
+                seconds, self._interface, tokens, Prompt(keys, len(keys) - 1 if keys else None, needs_markers=True)
+            )
 
     def _add_steps(self, conversation: ConversationLine, steps: list[Step], tool_tokens: int, start: float) -> None:
         block_tokens, tools = conversation.block_size, None

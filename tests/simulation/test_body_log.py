@@ -87,3 +87,10 @@ def test_reading_keeps_nothing_of_a_line_in_memory():
     finally:
         tracemalloc.stop()
     assert (len(log), held < 200_000) == (1000, True)
+
+
+@pytest.mark.parametrize(("interface", "hit_rate"), [(CHAT, 0.75), (MESSAGES, 0)])
+def test_a_document_is_found_inside_a_message_where_the_provider_matches_by_token(interface, hit_rate):
+    texts = [f"{prose(10_000)} Question {number}." for number in range(4)]
+    lines = [{"time": n, "body": {"messages": [{"role": "user", "content": text}]}} for n, text in enumerate(texts)]
+    assert scores(lines, interface)[0].hit_rate == pytest.approx(hit_rate, abs=0.03)

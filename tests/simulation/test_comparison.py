@@ -70,3 +70,20 @@ def test_a_full_store_forgets_what_was_written_first(monkeypatch):
     link = MemoryLink(clock=lambda: 0)
     asyncio.run(link.write([("SET", key, b"1", "PX", 1000) for key in "abac"]))
     assert asyncio.run(link.read(("MGET", *"abc"))) == [b"1", None, b"1"]
+
+
+@pytest.mark.parametrize("limit_headers", [True, False])
+def test_warmgate_waits_for_a_large_warm_prompt_unless_it_may_not_wait(limit_headers):
+    lines = [request_line(0, list(range(100))), request_line(1, list(range(101)))]
+    quota = {"interface": Interface.CHAT, "upstreams": 2, "tokens_per_minute": 90_000, "limit_headers": limit_headers}
+    warmgate, _, one_pin, _ = scores(lines, **quota)
+    assert (warmgate.of_ideal_hits, 2 * warmgate.mean_wait) == (1, pytest.approx(7.6, abs=0.5))
+    assert (one_pin.hit_rate, one_pin.mean_wait) == (0, 0)
+    assert scores(lines, max_wait_seconds=0, **quota)[0].hit_rate == 0
+
+
+def test_a_burst_writes_its_cold_prefix_once():
+    lines = [request_line(0, [*range(20), 100 + number]) for number in range(10)]
+    warmgate, scattered, one_pin, _ = scores(lines, first_output_seconds=2)
+    assert (warmgate.of_ideal_hits, scattered.hit_rate, one_pin.hit_rate) == (1, 0, 0)
+    assert warmgate.mean_wait == pytest.approx(0.9 * 2, abs=0.1)
