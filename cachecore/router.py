@@ -85,12 +85,12 @@ class Route:
             name, leader = held
             has_ended = await self._wait_for(name, leader)
             history = await router.look_up(plan.demand)
-            written = next((match.entry for match in history.matches if match.hash == name), None)
-            if written and written.warm[0].used_at >= leader.since - 1:
-                plan.place(history, written.warm[0].upstream)
-                return
-            plan.place(history, None if has_ended else leader.upstream)
-            if not has_ended:
+            written = next((match.entry.warm[0] for match in history.matches if match.hash == name), None)
+            followed = None if has_ended else leader.upstream
+            if written and written.used_at >= leader.since - 1:  # The leader may have ended on another upstream.
+                followed = written.upstream
+            plan.place(history, followed)
+            if plan.target.id == followed or not has_ended:
                 return
 
     async def next_attempt(self) -> Placement | None:

@@ -14,6 +14,7 @@ from models_config.snapshot import Target
 MAX_MATCHES_OF_OWN_PREFIX = 2
 SPREAD_LOAD_RATIO = 1.25
 SPREAD_PREFIX_MULTIPLE = 20
+BURST_PREFIX_MULTIPLE = 100
 TYPICAL_OUTPUT_TOKENS = 500
 
 
@@ -127,6 +128,16 @@ def place(
     if load > SPREAD_LOAD_RATIO * least and load - least > SPREAD_PREFIX_MULTIPLE * at_stake:
         return Placement(idlest, RouteKind.SPREAD)
     return Placement(preferred, RouteKind.PINNED)
+
+
+def follow(pool: Pool, leader: str | None, request_size: int) -> Placement | None:
+    """A burst stays with the upstream that wrote its prefix, unless it is so large that a second copy is cheap."""
+    target = pool.pin_holders.get(leader or "")
+    if target is None:
+        return None
+    least = min(map(pool.load_per_weight, pool.best_tier()))
+    excess = (pool.load_per_weight(target) - SPREAD_LOAD_RATIO * least) * target.weight
+    return Placement(target, RouteKind.PINNED) if excess <= BURST_PREFIX_MULTIPLE * request_size else None
 
 
 def cheaper_targets(pool: Pool, home: Target, tokens: float, warm_sizes: Mapping[str, int]) -> list[Target]:

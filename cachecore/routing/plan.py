@@ -12,7 +12,7 @@ from cachecore.routing.blame import Blame
 from cachecore.routing.demand import Demand
 from cachecore.routing.entries import History
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.placement import Placement, Pool, RouteKind, cheaper_targets, is_shared, place
+from cachecore.routing.placement import Placement, Pool, RouteKind, cheaper_targets, follow, is_shared, place
 from cachecore.routing.room import Receipt
 from cachecore.routing.verdicts import Failure, Fault, Verdict
 from cachecore.routing.waiting import Wait, Waiting, WaitReason
@@ -64,8 +64,8 @@ class Plan:
         self._is_own = bool(self.longest and not is_shared(self.longest, rivals))
         if demand.fixed:
             self._first = demand.fixed
-        elif leader and leader in pool.pin_holders:
-            self._first = Placement(pool.pin_holders[leader], RouteKind.PINNED)
+        elif behind_leader := follow(pool, leader, demand.size):
+            self._first = behind_leader
         else:
             session, opening = history.session.upstream if history.session else None, demand.prompt.opening_size
             self._first = place(pool, history.matches, demand.size, self._rng, session, rivals, opening)

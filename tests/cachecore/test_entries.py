@@ -12,9 +12,8 @@ def test_the_ladder_doubles_from_each_end():
 def test_the_latest_upstream_comes_first_and_a_pin_is_never_shortened():
     entry = EMPTY.pinned(Warmth("A", 900), 0, Use()).pinned(Warmth("B", 100), 1, Use(is_match=True))
     assert entry.warm_upstreams(50) == ["B", "A"]
-    assert entry.pinned(Warmth("A", 200), 150, Use(is_match=True)) == Entry(
-        "model", "interface", "project", "path", 2, (Warmth("A", 900),)
-    )
+    renewed = entry.pinned(Warmth("A", 200), 150, Use(is_match=True))
+    assert (renewed.matches, renewed.warm) == (2, (Warmth("A", 900),))
 
 
 def test_a_renewal_does_not_extend_metadata_and_a_confirmation_replaces_it():

@@ -5,8 +5,9 @@ import copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachecore.shapes import SHAPES
+from cachecore.shapes import SHAPES, read_prompt
 from models_config.interfaces import Interface
+from models_config.snapshot import BodyRules
 from tests.harness.samples import MARKER, RESPONSES
 
 texts = st.text(st.characters() | st.sampled_from('"\\\ud800]['), max_size=8)
@@ -28,7 +29,7 @@ messages = st.fixed_dictionaries(
     {"role": st.sampled_from(["user", "assistant"]), "content": st.lists(parts, min_size=1, max_size=3)}
 )
 histories = st.lists(messages, min_size=1, max_size=4)
-interfaces = st.sampled_from(Interface)
+interfaces = st.sampled_from(Interface.conversational())
 
 
 def keys_of(interface, history):
@@ -87,3 +88,16 @@ def test_a_real_change_changes_its_key_and_every_later_one(interface, history, c
 def test_every_path_leads_back_to_its_position(interface, history):
     keys = keys_of(interface, history)
     assert [keys.position_of(key.path) for key in keys] == list(range(len(keys)))
+
+
+@given(st.integers(2000, 300_000), st.integers(0, 20_000), st.integers(0, 20_000))
+def test_texts_share_an_inner_key_near_where_they_part_and_none_beyond(common, one_ending, other_ending):
+    def inner_keys(ending):
+        body = {"messages": [{"role": "user", "content": "c" * common + ending}]}
+        rules = BodyRules(node_order=Interface.CHAT.node_order)
+        return read_prompt(body, Interface.CHAT, rules, b"secret", "model", "project").inner
+
+    one, other = inner_keys("a" * one_ending), inner_keys("b" * other_ending)
+    longest = max(prefix.offset for prefix in one if prefix.hash in {each.hash for each in other})
+    assert 0.8 * common - 1024 <= longest <= common
+    assert len(one) <= 40

@@ -1,4 +1,5 @@
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,28 +8,35 @@ from cachecore.routing.entries import Entry, History, Match, Warmth
 from cachecore.routing.fleet import Fleet, Health
 from cachecore.routing.placement import Placement, RouteKind
 from cachecore.routing.plan import Plan
-from cachecore.routing.verdicts import Failure, Fault
+from cachecore.routing.verdicts import Failure, Fault, judge
 from cachecore.routing.waiting import Wait
 from models_config.interfaces import Interface
 from models_config.snapshot import CachePolicy, Service, Target, Timeouts
 
+
+def refusal(status, retry_after=None):
+    return judge(status, {}, {"error": {"message": "No."}}, 0)._replace(retry_after=retry_after)
+
+
 TARGETS = (Target("A"), Target("B", tier=1), Target("C", tier=2), Target("off", weight=0))
-BUSY, DROP = Failure(Fault.STATUS, 503), Failure(Fault.DROPPED)
+BUSY, DROP = refusal(503), Failure.of(Fault.DROPPED, "")
 
 
 def route_from_a(
     kind=RouteKind.PINNED, policy=CachePolicy.AVAILABILITY, targets=TARGETS, attempts=5, matches=(), deadline=600
 ):
     service = Service("model", Interface.CHAT, targets, max_attempts=attempts, timeouts=Timeouts(headers=deadline))
-    demand = Demand(service, 1, policy=policy, fixed=Placement(targets[0], kind))
-    return Plan(demand, History(list(matches)), Fleet(), lambda: 0, Random(1))
+    demand, clock = Demand(service, 1, policy=policy, fixed=Placement(targets[0], kind)), SimpleNamespace(now=0)
+    return Plan(demand, History(list(matches)), Fleet(), lambda: clock.now, Random(1)), clock
 
 
-def trail(plan, failure):
+def trail(route, failure):
     """Where a request goes if every attempt fails alike."""
-    visited = ""
+    (plan, clock), visited = route, ""
     while step := plan.next():
-        if not isinstance(step, Wait):
+        if isinstance(step, Wait):
+            clock.now += step.seconds
+        else:
             visited += step.target.id
             plan.failed(failure)
     return visited
@@ -44,7 +52,7 @@ def test_warm_upstreams_are_tried_first():
 
 
 @pytest.mark.parametrize(
-    ("failure", "expected"), [(DROP, "AB"), (Failure(Fault.STATUS, 504), "AB"), (Failure(Fault.TIMEOUT), "A")]
+    ("failure", "expected"), [(DROP, "AB"), (refusal(504), "AB"), (Failure.of(Fault.TIMEOUT, ""), "A")]
 )
 def test_what_may_have_been_billed_is_sent_again_at_most_once(failure, expected):
     assert trail(route_from_a(), failure) == expected
@@ -58,18 +66,18 @@ def test_a_lone_upstream_is_tried_again_only_after_a_drop():
     ("retry_after", "expected"), [(None, "AAAAA"), (0, "AAAAA"), (4, "AAA"), (10, "AA"), (11, "A")]
 )
 def test_cache_priority_waits_ten_seconds_in_all(retry_after, expected):
-    assert trail(route_from_a(policy=CachePolicy.CACHE), Failure(Fault.STATUS, 429, retry_after)) == expected
+    assert trail(route_from_a(policy=CachePolicy.CACHE), refusal(429, retry_after)) == expected
 
 
 def test_no_wait_outlasts_the_deadline():
-    assert trail(route_from_a(policy=CachePolicy.CACHE, deadline=3), Failure(Fault.STATUS, 429, 4)) == "A"
+    assert trail(route_from_a(policy=CachePolicy.CACHE, deadline=3), refusal(429, 4)) == "A"
 
 
 @pytest.mark.parametrize(
     ("kind", "expected"), [(RouteKind.NEW, "ABC"), (RouteKind.FORCED, "A"), (RouteKind.BOUND, "AAAAA")]
 )
 def test_the_policy_matters_only_with_a_pin(kind, expected):
-    assert [trail(route_from_a(kind, policy), BUSY) for policy in CachePolicy] == [expected] * 2
+    assert [trail(route_from_a(kind, policy), BUSY) for policy in CachePolicy] == [expected] * 3
 
 
 def test_three_failures_eject_and_each_relapse_doubles_the_time():
@@ -89,3 +97,22 @@ def test_only_an_answer_begun_after_the_ejection_lifts_it():
 def test_a_429_cools_and_is_no_failure():
     assert Health().after_rate_limit(None, 0) == Health(cooling_until=30)
     assert Health().after_rate_limit(7, 0).after_rate_limit(1, 0) == Health(cooling_until=7)
+
+
+@pytest.mark.parametrize(("status", "expected"), [(500, "AB"), (403, "AB"), (502, "ABC"), (401, "ABC"), (400, "A")])
+def test_a_failure_that_the_request_may_cause_is_taken_to_two_upstreams_only(status, expected):
+    assert trail(route_from_a(), refusal(status)) == expected
+
+
+def test_a_stale_connection_is_tried_again_in_place_before_the_one_replay():
+    assert trail(route_from_a(), Failure.of(Fault.STALE, "")) == "AAB"
+
+
+def test_a_block_is_probed_at_growing_intervals_up_to_a_quarter_of_an_hour():
+    health, intervals = Health().after_account_fault("is out of credit", 0, at_once=True), [10]
+    for _ in range(8):
+        due = health.blocked_until
+        health = health.after_probe(due).after_probe(due + 1)
+        intervals.append(health.blocked_until - due)
+    assert intervals == [10, 20, 40, 80, 160, 320, 640, 900, 900]
+    assert health.after_success(began=9000, now=9001) == Health(changed_at=9001)

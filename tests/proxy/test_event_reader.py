@@ -13,7 +13,7 @@ from gateway.interfaces.sse import Framer, parse_event
 from models_config.interfaces import Interface, Operation
 from tests.harness.samples import CHAT, RESPONSES, events, sse, usage
 
-interfaces = st.sampled_from(Interface)
+interfaces = st.sampled_from(Interface.conversational())
 line_ends = st.sampled_from([b"\n", b"\r\n", b"\r"])
 cuts = st.lists(st.integers(0, 3000), max_size=30) | st.just(range(3000))
 words = st.lists(

@@ -153,7 +153,7 @@ def test_token_counting_neither_follows_nor_leaves_a_pin(deployment):
     assert deployment.trail == "BABA"
 
 
-@pytest.mark.deployment(features={"cacheSupported": True})
+@pytest.mark.deployment(features={"autoCachingSupported": False})
 def test_a_moving_marker_finds_the_previous_turn_and_an_unmarked_request_does_not(deployment):
     first = [{"role": "user", "content": [block("a", **MARKER)]}]
     history = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]

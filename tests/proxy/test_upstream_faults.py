@@ -28,7 +28,6 @@ def stream_error(interface, code):
     "reply",
     [
         *(Reply(status) for status in (401, 403, 408, 429, 500, 502, 503, 504, 529)),
-        Reply(drop=True),
         Reply(headers={"Content-Type": "application/json"}, stream=[b'{"id":'], drop=True),
         Reply(headers={"Content-Encoding": "gzip"}, body=b"plain"),
         Reply(stream=[]),
@@ -109,10 +108,18 @@ def test_a_stale_connection_to_a_lone_upstream_is_tried_once_more(deployment):
     assert deployment.trail == "AAAAA"
 
 
+def test_a_drop_moves_on_at_once_only_if_the_connection_was_new(own_gateway):
+    deployment = own_gateway()
+    deployment.script("A", Reply(drop=True))
+    deployment.script("B", Reply(), Reply(drop=True))
+    assert [deployment.turn(CHAT, number).status_code for number in (1, 2)] == [200, 200]
+    assert deployment.trail == "ABBB"
+
+
 def test_the_client_hears_the_last_upstream(deployment):
     deployment.script("A", Reply(500))
     deployment.script("B", Reply(429, {"Retry-After": "7"}))
-    answer = deployment.turn(CHAT)
+    answer = deployment.turn(CHAT, headers={"X-DIAL-CACHE-POLICY": "availability-priority"})
     assert (answer.status_code, answer.headers["Retry-After"], answer.json()["error"]["message"]) == (
         429,
         "7",
@@ -127,8 +134,8 @@ def test_an_error_never_shows_the_upstreams_key(deployment, status, relayed):
     assert (answer.status_code, KEY_PREFIX in answer.text) == (relayed, False)
 
 
-@pytest.mark.parametrize(("status", "trail"), [(500, "ABABABB"), (403, "ABABABA"), (429, "ABBBB")])
-def test_three_failures_eject_and_one_429_cools(deployment, status, trail):
+@pytest.mark.parametrize(("status", "trail"), [(500, "ABABABB"), (403, "ABBBB"), (429, "ABBBB")])
+def test_three_failures_eject_and_one_refusal_blocks_or_cools(deployment, status, trail):
     deployment.script("A", *[Reply(status)] * 3)
     for number in range(4):
         deployment.turn(CHAT, system=f"Prompt {number}")

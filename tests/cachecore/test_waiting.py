@@ -1,0 +1,163 @@
+"""Room, the queue and the price of a wait, on a clock that the test moves."""
+
+from decimal import Decimal
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cachecore.routing import room
+from cachecore.routing.demand import Demand
+from cachecore.routing.entries import Entry, History, Match, Warmth
+from cachecore.routing.fleet import Fleet
+from cachecore.routing.plan import Plan
+from cachecore.routing.verdicts import judge
+from cachecore.routing.waiting import Wait
+from models_config.interfaces import Interface
+from models_config.prices import FREE, Prices
+from models_config.snapshot import CachePolicy, Service, Target
+
+A, B = Target("A"), Target("B")
+PRICES = Prices(*map(Decimal, ["3", "15", "0.3", "3.75", "6"]))
+
+
+class World:
+    def __init__(self, *targets, **fields):
+        self.now, self.fleet = 1000.0, Fleet()
+        self.service = Service("model", Interface.CHAT, targets or (A, B), **fields)
+
+    def plan(self, tokens, warm_on=None, project="search"):
+        entry = Entry("", "", "", "", 0, (Warmth(warm_on, 9999),))
+        history = History([Match(0, 4 * tokens, entry)] if warm_on else [])
+        demand = Demand(self.service, 4 * tokens, policy=CachePolicy.COST, project=project)
+        return Plan(demand, history, self.fleet, lambda: self.now, Random(1))
+
+    def hear(self, upstream, headers):
+        state = self.fleet.states("model")[upstream].room
+        encoded = {name.encode(): str(value).encode() for name, value in headers.items()}
+        state.learn(encoded, state.take(room.Need(), self.now), self.now)
+
+    def send_all(self, plans):
+        """The plans in the order in which they are sent."""
+        order = []
+        while len(order) < len(plans):
+            order += [plan for plan in plans if plan not in order and not isinstance(plan.next(), Wait)]
+            self.now += 0.01
+        return order
+
+
+def openai(remaining, reset, limit=60_000):
+    return {f"x-ratelimit-{name}-tokens": value for name, value in locals().items()}
+
+
+def throttled(seconds):
+    return judge(429, {b"retry-after": b"%d" % seconds}, None, 0)
+
+
+@pytest.mark.parametrize(("tokens", "seconds", "waits"), [(10_000, 4, True), (10_000, 6, False), (50, 0, False)])
+def test_a_warm_request_waits_a_second_for_each_2000_tokens(tokens, seconds, waits):
+    plan = World().plan(tokens, "A")
+    plan.next()
+    plan.failed(throttled(seconds))
+    assert plan.next() == ((seconds, "warm", "A") if waits else (B, "failover"))
+
+
+def test_all_waits_together_stay_under_the_limit():
+    world = World(A, max_wait_seconds=10)
+    plan = world.plan(100)
+    while (step := plan.next()) is not None:
+        if isinstance(step, Wait):
+            world.now += step.seconds
+        else:
+            plan.failed(throttled(4))
+    assert (plan.attempts, plan.waiting.waited, plan.retry_after) == (3, {("room", "A"): 8}, 4)
+    assert not world.fleet.queue
+
+
+def test_nothing_is_sent_that_the_headers_say_would_be_refused():
+    world = World()
+    world.hear("A", openai(1000, "59s"))
+    assert world.plan(20_000, "A").next() == (B, "failover")
+    assert world.plan(2000, "A").next() == (1, "warm", "A")
+
+
+def test_where_reads_are_free_a_warm_request_needs_little_room():
+    world, values = World(A), {"limit": 60_000, "remaining": 1000, "reset": "1970-01-01T00:17:39Z"}
+    world.hear("A", {f"anthropic-ratelimit-input-tokens-{name}": value for name, value in values.items()})
+    assert world.plan(20_000, "A").next() == (A, "pinned")
+    assert world.plan(20_000).next() == (19, "room", "A")
+
+
+def test_a_late_answers_headers_are_reckoned_from_its_start():
+    world = World(A)
+    slow = world.plan(1000)
+    slow.next()
+    world.plan(30_000).next()
+    world.now += 5
+    slow.heard({name.encode(): str(value).encode() for name, value in openai(40_000, "20s").items()})
+    assert world.plan(25_000).next().seconds == 10
+
+
+@pytest.mark.parametrize("with_headers", [True, False])
+def test_a_project_is_served_beside_anothers_flood_and_not_after_it(with_headers):
+    world = World(A)
+    flood = [world.plan(500) for _ in range(40)]
+    if with_headers:
+        world.hear("A", openai(0, "1m"))
+    else:
+        flood[0].next()
+        flood[0].failed(throttled(2))
+    assert all(isinstance(plan.next(), Wait) for plan in flood)
+    other = world.plan(500, project="billing")
+    order = world.send_all([*flood, other])
+    assert (order.index(other), [plan for plan in order if plan is not other]) == (1, flood)
+
+
+def test_the_queue_is_bounded_and_one_project_cannot_fill_it(monkeypatch):
+    monkeypatch.setattr(room, "MAX_WAITING_REQUESTS", 8)
+    monkeypatch.setattr(room, "MAX_WAITING_BYTES", 4000)
+    world = World(A)
+    world.hear("A", openai(0, "1m"))
+    assert [bool(world.plan(10).next()) for _ in range(6)] == [True] * 4 + [False] * 2
+    assert [bool(world.plan(tokens, project="billing").next()) for tokens in (1000, 10)] == [False, True]
+
+
+def test_another_requests_429_does_not_move_a_conversation():
+    world = World()
+    refused = world.plan(100_000, "A")
+    refused.next()
+    refused.failed(throttled(20))
+    assert isinstance(refused.next(), Wait)
+    assert world.plan(30_000, "A").next() == (A, "pinned")
+
+
+@pytest.mark.parametrize(
+    ("lower_prices", "has_room", "expected"),
+    [
+        (FREE, True, "low returned"),
+        (FREE, False, "high pinned"),
+        (PRICES, True, "high pinned"),
+        (None, True, "high pinned"),
+    ],
+)
+def test_a_spilled_conversation_returns_to_a_lower_tier_that_has_room_and_is_no_dearer(
+    lower_prices, has_room, expected
+):
+    world = World(Target("low", prices=lower_prices), Target("high", tier=1, prices=PRICES))
+    world.hear("low", openai(60_000 * has_room, "0s" if has_room else "1m"))
+    target, kind = world.plan(20_000, "high").next()
+    assert f"{target.id} {kind}" == expected
+
+
+odd_values = st.sampled_from(
+    ["", "0", "-1", "7", "1e999", "nan", "6m0s", "1.2.3s", "9" * 400 + "h", "T", "2027-01-01T00:00:00Z"]
+)
+
+
+@given(odd_values, odd_values, odd_values)
+def test_any_headers_leave_a_finite_wait(remaining, reset, limit):
+    world = World(A)
+    world.hear("A", openai(remaining, reset, limit))
+    plan = world.plan(5)
+    assert plan.next() or 0 < plan.retry_after < 1e12
