@@ -69,9 +69,9 @@ def _steps_from(prompt: Prompt, least: int) -> list[Prefix]:
     # The steps do not depend on a request's length, so requests with different endings choose the same prefixes.
     exponent = keys.sizes[-1].bit_length() * STEPS_PER_DOUBLING
     steps = [2 ** ((exponent - back) / STEPS_PER_DOUBLING) for back in range(2 * STEPS_PER_DOUBLING + 1)]
-    chosen: set[Prefix] = set()
+    # The steps can miss a prefix that only a short question follows, so the ends of the last positions count too.
+    positions = {len(keys) - 2, len(keys) - 3, *(bisect.bisect_right(keys.sizes, step) - 1 for step in steps)}
+    chosen = {keys.prefix(position) for position in positions if position >= 0}
     for step in steps:
-        inner = [prefix for prefix in prompt.inner if prefix.size <= step]
-        position = bisect.bisect_right(keys.sizes, step) - 1
-        chosen.update(inner[-1:], [keys.prefix(position)] if position >= 0 else [])
+        chosen.update([prefix for prefix in prompt.inner if prefix.size <= step][-1:])
     return sorted(prefix for prefix in chosen if prefix.size >= least)

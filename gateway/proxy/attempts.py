@@ -168,7 +168,8 @@ class Attempts:
             raise shutting_down("The gateway is stopping, and cannot wait for an upstream to have room.")
         best = min(self._setbacks, key=_Setback.unhelpfulness, default=None)
         # An upstream that was never asked may have room sooner than any that refused.
-        if plan.retry_after is not None and (best is None or best.wait > plan.retry_after + 1):
+        is_unasked = all(setback.upstream != plan.target.id for setback in self._setbacks)
+        if plan.retry_after is not None and is_unasked and (best is None or best.wait > plan.retry_after + 1):
             message = f"No upstream of {quoted(deployment)} has room for this request in time."
             raise rate_limited("rate_limit_exceeded", message, math.ceil(plan.retry_after))
         assert best

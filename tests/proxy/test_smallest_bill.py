@@ -43,10 +43,11 @@ def test_a_long_conversation_waits_and_its_row_says_for_what(deployment):
 
 @pytest.mark.deployment(upstreams={"A": {}}, maxWaitSeconds=0)
 @pytest.mark.parametrize("policy", ["cost-priority", "cache-priority"])
-def test_a_limit_of_zero_never_waits(deployment, policy):
-    deployment.script("A", Reply(), throttled(1))
+@pytest.mark.parametrize("refusal", [throttled(1), Reply(429)])
+def test_a_limit_of_zero_never_waits(deployment, policy, refusal):
+    deployment.script("A", Reply(), refusal)
     answers = [deployment.turn(CHAT, number, {"X-DIAL-CACHE-POLICY": policy}, system=DOCUMENT) for number in (1, 2)]
-    assert (answers[1].status_code, deployment.trail) == (429, "AA")
+    assert (answers[1].json()["error"]["message"], deployment.trail) == ("429 from A", "AA")
 
 
 @pytest.mark.deployment(upstreams={"A": {}, "B": {}})
