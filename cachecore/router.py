@@ -41,9 +41,9 @@ class Router:
         return Route(self, Plan(demand, await self.look_up(demand), self.fleet, self.clock, self.rng))
 
     async def look_up(self, demand: Demand) -> History:
-        prompt, service, now = demand.prompt, demand.service, self.clock()
-        if prompt.last_candidate is None:
-            return History([], await self.store.session(demand.session_key) if demand.session_key else None)
+        service, now = demand.service, self.clock()
+        if not demand.runs_model:
+            return History([])
 
         def suffices(match: Match) -> bool:
             pool = Pool(service.targets, self.fleet.states(service.deployment), now)
@@ -52,7 +52,7 @@ class Router:
                 return any(match.entry.confirmation(upstream, now) for upstream in wanted)
             return not wanted.isdisjoint(match.entry.warm_upstreams(now))
 
-        return await self.store.look_up(prompt.keys, prompt.last_candidate, demand.session_key, suffices, prompt.inner)
+        return await self.store.look_up(demand, suffices)
 
 
 class Route:
@@ -120,9 +120,15 @@ class Route:
             values.append((demand.session_key, session, lifetime + LINGER_SECONDS))
         if values:
             await self._router.store.write(values)
-        await self.close()
+        await self._release()
 
     async def close(self) -> None:
+        plan = self.plan
+        await self._release()
+        if plan.unanswered != plan.history.unanswered:  # The client's next try may come to another worker.
+            await self._router.store.write_unanswered(plan.demand.fingerprint, plan.unanswered)
+
+    async def _release(self) -> None:
         """Nobody waits for this request any longer. A second call does nothing."""
         self.plan.release()
         if self._locks:

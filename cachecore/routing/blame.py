@@ -4,12 +4,12 @@ A failure counts against an upstream only if another then answers the same reque
 A request that fails everywhere therefore harms nobody else.
 """
 
+from collections.abc import Iterable
+
 from cachecore.routing.demand import Demand
 from cachecore.routing.fleet import Fleet, Health
 from cachecore.routing.verdicts import Failure, Fault, Verdict
 from models_config.snapshot import Target
-
-TIMES_TO_GIVE_UP = 2
 
 _SILENCE = Failure.of(Fault.TIMEOUT, "left a request unanswered twice")
 
@@ -18,19 +18,12 @@ class Blame:
     def __init__(self, fleet: Fleet, demand: Demand) -> None:
         deployment = demand.service.deployment
         self._fleet, self._deployment, self._states = fleet, deployment, fleet.states(deployment)
-        self._fingerprint, self._is_active = demand.fingerprint, demand.runs_model
+        self._is_active = demand.runs_model
         self._suspects: dict[str, Failure] = {}
         self._blamed: set[str] = set()
 
-    def is_silent(self, target: Target, now: float) -> bool:
-        return self._states[target.id].times_unanswered(self._fingerprint, now) >= TIMES_TO_GIVE_UP
-
-    def suspect_of_silence(self, target: Target) -> None:
-        self._suspects[target.id] = _SILENCE
-
-    def note_unanswered(self, target: Target, now: float) -> None:
-        if self._is_active and self._fingerprint:
-            self._states[target.id].note_unanswered(self._fingerprint, now)
+    def suspect_of_silence(self, targets: Iterable[Target]) -> None:
+        self._suspects.update((target.id, _SILENCE) for target in targets)
 
     def note_attempt(self, target: Target, now: float) -> None:
         state = self._states[target.id]
@@ -59,7 +52,7 @@ class Blame:
         if not self._is_active:
             return
         state = self._states[target.id]
-        state.doubts, state.answered_at = 0, now
+        state.doubts, state.give_ups, state.answered_at = 0, 0, now
         if state.health.blocks:
             self._update(target.id, state.health.after_success(began, now), now)
         for upstream, failure in self._suspects.items():
@@ -70,8 +63,6 @@ class Blame:
         """Only this clears failures, since an upstream can begin every answer and finish none."""
         if self._is_active:
             self._update(target.id, self._states[target.id].health.after_success(began, now), now)
-            for upstream in (target.id, *self._suspects):
-                self._states[upstream].forget_unanswered(self._fingerprint)
 
     def _blame(self, upstream: str, failure: Failure, now: float) -> None:
         if upstream in self._blamed:

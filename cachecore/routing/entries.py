@@ -118,6 +118,7 @@ class History(NamedTuple):
     matches: list[Match]  # The longest comes first.
     session: Session | None = None
     is_known: bool = True  # Redis answered.
+    unanswered: tuple[str, ...] = ()  # An upstream for each time that this same request was left without an answer.
 
     def warm_sizes(self, now: float) -> dict[str, int]:
         """The bytes of the request that are warm, by upstream."""

@@ -1,6 +1,6 @@
 """Each upstream's health, load and room, as this worker saw them and as the others report them. Pure."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,8 +18,7 @@ MAX_COOLING_SECONDS = 3600
 FIRST_BLOCK_SECONDS = 10
 MAX_BLOCK_SECONDS = 900
 ANSWERING_SECONDS = 300  # An upstream that has answered within this time is known to work.
-MAX_UNANSWERED_KEPT = 64
-UNANSWERED_SECONDS = 1500  # The SDKs give up after ten minutes, and then try twice more.
+HUNG_SECONDS = 60
 LINE_SECONDS = 5
 HALF_LIFE_SECONDS = 120
 FORGOTTEN_AFTER_SECONDS = 15 * HALF_LIFE_SECONDS
@@ -121,8 +120,8 @@ class UpstreamState:
     room: Room = field(default_factory=Room)
     answered_at: float = -ANSWERING_SECONDS
     doubts: int = 0  # Failures since its last answer, whoever was at fault.
-    own_unanswered: list[tuple[str, float]] = field(default_factory=list)  # Requests' fingerprints, and when.
-    peer_unanswered: Counter[str] = field(default_factory=Counter)
+    give_ups: int = 0  # Requests that it has left without an answer since its last one.
+    gave_up_at: float = 0
     peer_waiting: int = 0
 
     @property
@@ -133,15 +132,11 @@ class UpstreamState:
     def is_answering(self, now: float) -> bool:
         return now - self.answered_at < ANSWERING_SECONDS
 
-    def times_unanswered(self, fingerprint: str, now: float) -> int:
-        own = sum(each == fingerprint and now - at < UNANSWERED_SECONDS for each, at in self.own_unanswered)
-        return own + self.peer_unanswered[fingerprint]
+    def note_unanswered(self, now: float) -> None:
+        self.give_ups, self.gave_up_at = self.give_ups + 1, now
 
-    def note_unanswered(self, fingerprint: str, now: float) -> None:
-        self.own_unanswered = [*self.own_unanswered[1 - MAX_UNANSWERED_KEPT :], (fingerprint, now)]
-
-    def forget_unanswered(self, fingerprint: str) -> None:
-        self.own_unanswered = [each for each in self.own_unanswered if each[0] != fingerprint]
+    def seems_hung(self, now: float) -> bool:
+        return self.give_ups >= FAILURES_TO_EJECT and now - self.gave_up_at < HUNG_SECONDS
 
     def load(self, now: float) -> float:
         return self.own_load.value(now) + self.peer_load.value(now)
@@ -160,7 +155,6 @@ class Observation(msgspec.Struct, frozen=True, array_like=True):
     buckets: list[Bucket] = []
     learnt_at: float = 0
     waiting: int = 0
-    unanswered: list[tuple[str, float]] = []
     answered_at: float = 0
     reported_at: float = 0  # Given while requests wait, so that the line of a worker that has died is forgotten.
 
@@ -202,7 +196,7 @@ class Fleet:
             Observation(
                 *(deployment, upstream, state.own_load, state.health),
                 *(state.room.buckets, state.room.learnt_at, len(state.room.line)),
-                *(state.own_unanswered, state.answered_at, now if state.room.line else 0),
+                *(state.answered_at, now if state.room.line else 0),
             )
             for deployment, states in self._deployments.items()
             for upstream, state in states.items()
@@ -213,13 +207,11 @@ class Fleet:
         for states in self._deployments.values():
             for state in states.values():
                 state.peer_load, state.peer_waiting = Load(), 0
-                state.peer_unanswered.clear()
         for seen in from_all_peers:
             state = self._deployments[seen.deployment][seen.upstream]
             state.peer_load = state.peer_load.plus(seen.load.value(now), now)
             state.health = state.health.merged(seen.health)
             state.room.adopt(seen.buckets, seen.learnt_at)
             state.answered_at = max(state.answered_at, seen.answered_at)
-            state.peer_unanswered.update(each for each, at in seen.unanswered if now - at < UNANSWERED_SECONDS)
             if now - seen.reported_at < LINE_SECONDS:
                 state.peer_waiting += seen.waiting

@@ -71,7 +71,9 @@ class Pool:
     def best_tier(self) -> list[Target]:
         ranks = {target: (self.reluctance(target), target.tier) for target in self.enabled}
         best = min(ranks.values())
-        return [target for target, rank in ranks.items() if rank == best]
+        tier = [target for target, rank in ranks.items() if rank == best]
+        # A hung upstream gets little load from its stalled clients, and would otherwise attract every new one.
+        return [target for target in tier if not self.states[target.id].seems_hung(self.now)] or tier
 
 
 def is_shared(match: Match, rivals: int = 0) -> bool:

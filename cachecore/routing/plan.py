@@ -20,6 +20,8 @@ from models_config.snapshot import CachePolicy, Target
 
 MAX_RETRY_WAIT_SECONDS = 10
 MAX_BURST_WAIT_SECONDS = 10
+TIMES_TO_GIVE_UP = 2
+MAX_UNANSWERED_KEPT = 16
 FIRST_BACKOFF_SECONDS = 0.25
 FIRST_ROOM_BACKOFF_SECONDS = 1
 MIN_ROOM_WAIT_SECONDS = 0.05  # Even a Retry-After of 0 is a wait, which a small prompt does not take.
@@ -72,9 +74,15 @@ class Plan:
             if self._first.target.tier and self._is_own and demand.goes_by_price:
                 self._first = self._return_from_spill(pool) or self._first
         self.target, self.kind = self._first
-        if self._blame.is_silent(self.target, pool.now) and (other := self._best_other({self.target})):
-            self._blame.suspect_of_silence(self.target)
-            self._spent.add(self.target)
+        self.unanswered = history.unanswered
+        silent = {each for each in pool.enabled if history.unanswered.count(each.id) >= TIMES_TO_GIVE_UP}
+        if (
+            silent
+            and not demand.is_forced
+            and (other := self._best_other(silent) if self.target in silent else self.target)
+        ):
+            self._blame.suspect_of_silence(silent)
+            self._spent |= silent
             self._move(other)
         elif self.kind is RouteKind.BOUND and self.target.id not in pool.pin_holders:
             self._move(self._best_other(set()) or self.target)
@@ -131,6 +139,7 @@ class Plan:
         self._blame.note_answer(self.target, self.began, self._clock())
 
     def completed(self) -> None:
+        self.unanswered = ()
         self._blame.note_whole_answer(self.target, self.began, self._clock())
 
     def failed(self, failure: Failure) -> None:
@@ -144,7 +153,9 @@ class Plan:
 
     def went_unanswered(self) -> None:
         """The client gave up on the upstream, or got its failure when it was too late to move."""
-        self._blame.note_unanswered(self.target, self._clock())
+        if self.demand.runs_model:
+            self.unanswered = (*self.unanswered, self.target.id)[-MAX_UNANSWERED_KEPT:]
+            self._states[self.target.id].note_unanswered(self._clock())
 
     def release(self) -> None:
         """The request no longer waits or counts as unanswered. A second call does nothing."""

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic
+from typing import Any, Generic
 
 import msgspec
 from msgspec.structs import replace
 
-from cachecore.keys import CacheKeys, Prefix
+from cachecore.keys import CacheKeys
+from cachecore.routing.demand import Demand
 from cachecore.routing.entries import Entry, History, Match, Session, Warmth
 from cachecore.store.layout import CACHE_ALIAS as CACHE_ALIAS
 from cachecore.store.layout import (
@@ -16,6 +17,7 @@ from cachecore.store.layout import (
     OWNER_PREFIX,
     SESSION_PREFIX,
     STORED_APART,
+    UNANSWERED_PREFIX,
     T,
     decode_stored,
     metadata_key,
@@ -23,11 +25,13 @@ from cachecore.store.layout import (
 from cachecore.store.link import Command, Link
 
 OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
+UNANSWERED_SECONDS = 1500  # The SDKs give up after ten minutes, and then try twice more.
 FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversation costs one round trip.
 LATER_BATCH = 2048
 
 _entry_decoder = msgspec.json.Decoder(Entry)
 _session_decoder = msgspec.json.Decoder(Session)
+_names_decoder = msgspec.json.Decoder(tuple[str, ...])
 
 
 class EntryStore:
@@ -35,50 +39,39 @@ class EntryStore:
         self._link = link
         self._entries = link.key_prefix + ENTRY_PREFIX
         self._sessions = link.key_prefix + SESSION_PREFIX
+        self._unanswered = link.key_prefix + UNANSWERED_PREFIX
 
-    async def look_up(
-        self,
-        keys: CacheKeys,
-        last: int,
-        session_key: str | None,
-        suffices: Callable[[Match], bool],
-        inner: Sequence[Prefix] = (),
-    ) -> History:
-        """The entries from position `last` down, as far as the batch in which one suffices, and those of `inner`."""
-        matches: list[Match] = []
-        session, is_known = None, True
-        extra = [self._entries + prefix.hash for prefix in inner]
-        extra += [self._sessions + session_key] if session_key else []
-        positions, batch_size = range(last, -1, -1), FIRST_BATCH
-        while positions:
-            batch, positions, batch_size = positions[:batch_size], positions[batch_size:], LATER_BATCH
+    async def look_up(self, demand: Demand, suffices: Callable[[Match], bool]) -> History:
+        """Reads entries from the last candidate down, as far as the batch in which one suffices."""
+        keys, inner, last = demand.prompt.keys, demand.prompt.inner, demand.prompt.last_candidate
+        positions = range(-1 if last is None else last, -1, -1)
+        batch, positions = positions[:FIRST_BATCH], positions[FIRST_BATCH:]
+        hashes = keys.hashes_downwards(batch) if batch else []
+        names = [self._entries + digest for digest in (*hashes, *(prefix.hash for prefix in inner))]
+        others = self._sessions + (demand.session_key or ""), self._unanswered + demand.fingerprint
+        stored = await self._link.read(("MGET", *names, *others))
+        if stored is None:
+            return History([], is_known=False)
+        session, unanswered = decode_stored(_session_decoder, stored[-2]), decode_stored(_names_decoder, stored[-1])
+        matches = found = await self._matches_in(keys, batch, hashes, stored)
+        inner_matches = [
+            Match(prefix.position, prefix.size, entry, prefix.hash, prefix.offset)
+            for prefix, value in zip(inner, stored[len(batch) :], strict=False)
+            if value and (entry := decode_stored(_entry_decoder, value))
+        ]
+        while positions and stored is not None and not any(map(suffices, found)):
+            batch, positions = positions[:LATER_BATCH], positions[LATER_BATCH:]
             hashes = keys.hashes_downwards(batch)
-            stored = await self._link.read(("MGET", *[self._entries + digest for digest in hashes], *extra))
-            if stored is None:
-                is_known = False
-                break
-            if extra:
-                session, extra = decode_stored(_session_decoder, stored.pop()) if session_key else None, []
-                matches += [
-                    Match(prefix.position, prefix.size, entry, prefix.hash, prefix.offset)
-                    for prefix, value in zip(inner, stored[len(batch) :], strict=True)
-                    if value and (entry := decode_stored(_entry_decoder, value))
-                ]
-            found = [
-                Match(at, keys.sizes[at], entry, digest)
-                for at, digest, value in zip(batch, hashes, stored, strict=False)
-                if value and (entry := decode_stored(_entry_decoder, value))
-            ]
-            found = await self._with_metadata(found, keys)
-            matches += found
-            if positions and any(map(suffices, found)):
-                break
-        if inner:
-            matches.sort(key=lambda match: -match.size)
-        return History(matches, session, is_known)
+            stored = await self._link.read(("MGET", *[self._entries + digest for digest in hashes]))
+            found = await self._matches_in(keys, batch, hashes, stored or [])
+            matches = matches + found
+        if inner_matches:
+            matches = sorted(matches + inner_matches, key=lambda match: -match.size)
+        return History(matches, session, stored is not None, unanswered or ())
 
-    async def session(self, key: str) -> Session | None:
-        return decode_stored(_session_decoder, await self._link.read(("GET", self._sessions + key)))
+    async def write_unanswered(self, fingerprint: str, upstreams: Sequence[str]) -> None:
+        key, value = self._unanswered + fingerprint, msgspec.json.encode(upstreams)
+        await self._link.write([_set(key, value, UNANSWERED_SECONDS) if upstreams else ("DEL", key)])
 
     async def read(self, hashes: list[str]) -> list[Entry | None] | None:
         stored = await self._link.read(("MGET", *[self._entries + each for each in hashes]))
@@ -99,6 +92,14 @@ class EntryStore:
                 value = replace(value, warm=warm)
             commands.append(_set(key, msgspec.json.encode(value), seconds))
         await self._link.write(commands)
+
+    async def _matches_in(self, keys: CacheKeys, batch: range, hashes: list[str], stored: list[Any]) -> list[Match]:
+        found = [
+            Match(at, keys.sizes[at], entry, digest)
+            for at, digest, value in zip(batch, hashes, stored, strict=False)
+            if value and (entry := decode_stored(_entry_decoder, value))
+        ]
+        return await self._with_metadata(found, keys)
 
     async def _with_metadata(self, matches: list[Match], keys: CacheKeys) -> list[Match]:
         """A confirmation whose metadata is gone counts as an ordinary pin."""

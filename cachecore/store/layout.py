@@ -4,6 +4,7 @@ warmgate:VERSION:prefix:HASH               an Entry
 warmgate:VERSION:metadata:HASH:UPSTREAM    an adapter's metadata for that entry, which expires by itself
 warmgate:VERSION:session:HASH              a Session
 warmgate:VERSION:lock:HASH                 the request that is writing this prefix to a provider's cache
+warmgate:VERSION:unanswered:FINGERPRINT    the upstreams that have left this request without an answer
 warmgate:VERSION:owner:DIGEST              the owner of some stored state
 warmgate:VERSION:reserved:HASH   a hash with what each worker has under way towards one payer's limits
 warmgate:VERSION:fleet                     a hash with each worker's report on the upstreams
@@ -20,6 +21,7 @@ KEY_PREFIX = f"{NAMESPACE}:{VERSION}:"  # Django's cache framework builds the sa
 
 ENTRY_PREFIX = "prefix:"
 SESSION_PREFIX = "session:"
+UNANSWERED_PREFIX = "unanswered:"
 LOCK_PREFIX = "lock:"
 OWNER_PREFIX = "owner:"
 RESERVED_PREFIX = "reserved:"

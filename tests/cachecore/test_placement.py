@@ -87,3 +87,12 @@ def test_workers_add_their_loads_which_halve_in_two_minutes():
         other.absorb(one.report(5120), 5120)
     assert other.states("model")["A"].load(5240) == pytest.approx(250)
     assert one.report(9000) == []
+
+
+def test_an_upstream_that_seems_hung_gets_no_new_conversations_while_its_tier_has_another():
+    states = Fleet().states("model")
+    states["B"].add_load(10**9, 0)
+    for _ in range(3):
+        states["A"].note_unanswered(0)
+    pools = (Pool((A, B), states, 1), Pool((A, SPARE), states, 1), Pool((A, B), states, 61))
+    assert [place(pool, [], 10, Random(1)).target.id for pool in pools] == ["B", "A", "A"]
