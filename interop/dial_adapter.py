@@ -3,15 +3,17 @@
 import contextlib
 import itertools
 import os
+import re
 
 import httpx
+import yaml
 
 from interop import sandbox
 from interop.verdicts import Verdicts
 from tests.harness.gateway import Deployment, Gateway
 from tests.harness.processes import Process, unused_port
 from tests.harness.provider import KEY_PREFIX, Provider, Reply
-from tests.harness.samples import CHAT, MARKER, MESSAGES, block, conversation
+from tests.harness.samples import CHAT, MARKER, MESSAGES, block, conversation, prose
 
 PACKAGES = ("aidial-adapter-anthropic==0.20.0", "aidial-sdk==0.46.0", "uvicorn")
 MODEL = "claude-sonnet-4-5"
@@ -37,7 +39,30 @@ def config(adapter, provider):
         for tier, name in enumerate("AB")
     ]
     model = {"baseUrl": adapter.url, "overrideName": MODEL, "interfaces": {CHAT: {}, MESSAGES: {}}}
-    return {"models": {"sonnet": model | {"features": {"cacheSupported": True}, "upstreams": upstreams}}}
+    model |= {"features": {"cacheSupported": True}, "upstreams": upstreams}
+    return {"models": {"sonnet": model, "chat-only": recipe(adapter, provider)}}
+
+
+def recipe(adapter, provider):
+    """The model of docs/providers.md for a chat-only application, with only its hosts and keys changed."""
+    text = re.findall(r"```yaml\n(.*?)```", (sandbox.ROOT / "docs/providers.md").read_text(), re.S)[-1]
+    model = yaml.safe_load(text)["models"]["sonnet"] | {"baseUrl": adapter.url}
+    for upstream in model["upstreams"]:
+        name = upstream["id"]
+        upstream |= {"endpoint": f"{provider.url}/chat-only/{name}/v1/messages", "key": KEY_PREFIX + name}
+    return model
+
+
+def check_recipe(verdicts, deployment):
+    deployment.follow_rules()
+    for stream in (False, True):
+        title = f"A chat-only application that marks nothing, {'streamed' if stream else 'whole'}"
+        answers = [deployment.turn(CHAT, n, system=prose(3000, title), stream=stream) for n in (1, 2, 3, 4)]
+        home = answers[0].headers["x-warmgate-upstream"]
+        verdicts.expect(f"{title}: is pinned", ways(answers), [(200, home, "new"), *[(200, home, "pinned")] * 3])
+        rows = [deployment.gateway.row_of(answer) for answer in answers]
+        is_cached = [(row["cache_read_tokens"] or 0) > 0.9 * row["input_tokens"] for row in rows]
+        verdicts.expect(f"{title}: later turns are read from the cache", is_cached, [False, True, True, True])
 
 
 def turn(deployment, route, number, subject, *, marked=True, force=None, **fields):
@@ -90,6 +115,7 @@ def main():
     verdicts = Verdicts()
     with Provider() as provider, Adapter(folder) as adapter, Gateway(folder, config(adapter, provider)) as gateway:
         check(verdicts, Deployment("sonnet", gateway, provider))
+        check_recipe(verdicts, Deployment("chat-only", gateway, provider))
     verdicts.exit()
 
 

@@ -50,6 +50,10 @@ class AnswerReader:
         """Once output has begun, only these are parsed."""
         return self.notable.search(events) is not None
 
+    def parse_answer(self, body: bytes) -> Any:
+        """Raises ValueError."""
+        return json_text.loads(body)
+
     def read_answer(self, answer: dict[str, Any]) -> None:
         """Takes a whole, unstreamed answer."""
         raise NotImplementedError

@@ -1,17 +1,29 @@
 """How an attempt is addressed, signed and framed: straight to a provider, or through a DIAL adapter."""
 
+import asyncio
+import contextlib
 import json
 import secrets
 from collections.abc import Mapping
-from typing import NamedTuple
-from urllib.parse import quote, quote_from_bytes, unquote_plus
+from functools import partial
+from typing import ClassVar, NamedTuple
+from urllib.parse import quote, quote_from_bytes, unquote_plus, urlsplit
 
+from cachecore.routing.verdicts import Fault
 from gateway.interfaces.parsing import ParsedRequest
-from gateway.providers.headers import Headers
-from gateway.providers.http import HttpCall, UpstreamClient, UpstreamResponse
+from gateway.providers.credentials import EXTRAS, shared_keeper
+from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.headers import BETA_HEADER, Headers, joined_betas
+from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
+from gateway.providers.translation import counted, reshaped_error
+from models_config.credentials import may_get_machine_identity
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Adapter, Service, Target
+from models_config.snapshot import Adapter, AuthType, Format, Service, Target
 
+MAX_INLINE_BYTES = 1 << 20  # A larger body is edited and hashed in a thread.
+
+_TOKEN_TYPES = (AuthType.GOOGLE, AuthType.ENTRA)
+_CLOUD_DOMAINS = (".amazonaws.com", ".api.aws", ".googleapis.com", ".azure.com")
 _CREDENTIAL_PARAMETERS = frozenset({"api-key", "api_key", "apikey", "x-api-key", "key", "access_token"})
 
 
@@ -40,34 +52,101 @@ class Outgoing(NamedTuple):
 class Provider:
     """Calls one upstream directly, in the interface's own format. A subclass overrides the steps that differ."""
 
+    key_header: ClassVar[str | None] = None  # Where the key goes, if that does not depend on the interface.
+
     def __init__(self, service: Service, target: Target) -> None:
         self.service, self.target = service, target
+        self.keeper = None if target.auth.type is AuthType.KEY else shared_keeper(target.auth, target.key)
+
+    @property
+    def model(self) -> str:
+        """The upstream's name for the model."""
+        return self.target.override_name or self.service.override_name or self.service.deployment
 
     async def send(self, client: UpstreamClient, outgoing: Outgoing, offer: Headers) -> UpstreamResponse:
         """The answer is in the interface's own format. `offer` has an adapter's cache headers. Raises UpstreamError."""
-        return await client.send(self.build(outgoing, offer), self.service.timeouts.connect)
+        address = outgoing.address
+        if len(outgoing.request.body.data) > MAX_INLINE_BYTES:
+            call = await asyncio.to_thread(self.build, outgoing, offer)
+        else:
+            call = self.build(outgoing, offer)
+        response = await self.call(client, call)
+        if response.status >= 400 and self._has_own_errors(response):
+            response = reshaped_error(response, self.service.interface)
+        if address.operation.counts_tokens and response.status in (200, 400) and not self.service.adapter:
+            return await counted(response, self.service.interface)
+        return response
+
+    async def call(self, client: UpstreamClient, call: HttpCall) -> UpstreamResponse:
+        """Adds the credential. One that was fetched is fetched once more if the upstream refuses it."""
+        if self.keeper is None:
+            return await client.send(
+                call.with_headers(self.credentials(self.target.key)), self.service.timeouts.connect
+            )
+        auth = self.target.auth
+        try:
+            if auth.type in EXTRAS and not self.target.key and not may_get_machine_identity(auth.type, call.url):
+                raise CredentialError("has no key, and this machine's identity goes only to the cloud's own service")
+            response = await self._call_with(lease := await self.keeper.get(), client, call)
+            if response.status == 401 or response.headers.get(b"x-amzn-errortype", b"").startswith(b"ExpiredToken"):
+                with contextlib.ExitStack() as unless_kept:
+                    unless_kept.callback(response.close)
+                    renewed = await self.keeper.replace(lease)
+                    if renewed.secret != lease.secret or auth.type in _TOKEN_TYPES:
+                        return await self._call_with(renewed, client, call)
+                    unless_kept.pop_all()
+        except CredentialError as error:
+            raise UpstreamError(Fault.CREDENTIAL, str(error)) from None
+        return response
 
     def build(self, outgoing: Outgoing, offer: Headers) -> HttpCall:
+        """The call without its credential."""
         address = outgoing.address
         url = _with_query(self.url(address), address.query) if address.query else self.url(address)
-        own = {b"accept-encoding": b"identity", **dict(offer), **self.credentials()}
-        headers = [header for header in outgoing.headers if header[0] not in own] + list(own.items())
-        return HttpCall(address.method, url, headers, self.body(outgoing))
+        return HttpCall(address.method, url, self.headers(outgoing, offer), self.body(outgoing))
 
     def url(self, address: Address) -> str:
-        return _extended(self.target.url, address.tail)
+        return extended(self.target.url, address.tail)
+
+    def headers(self, outgoing: Outgoing, offer: Headers) -> Headers:
+        passed, own = outgoing.headers, {**self.target.headers, b"accept-encoding": b"identity", **dict(offer)}
+        if BETA_HEADER in own:
+            own[BETA_HEADER] = joined_betas(own[BETA_HEADER], *(value for name, value in passed if name == BETA_HEADER))
+        return [header for header in passed if header[0] not in own] + list(own.items())
 
     def body(self, outgoing: Outgoing) -> bytes:
-        request, deployment = outgoing.request, self.service.deployment
-        is_alias = (outgoing.address.deployment or request.model) != deployment
-        model = self.service.body_rules.model or (deployment if is_alias else None)
-        is_renamed = request.body.data and model is not None and model != request.model
-        return request.body.edited({"model": json.dumps(model).encode()} if is_renamed else {})
+        request, asked = outgoing.request, outgoing.address.deployment or outgoing.request.model
+        # An adapter gets the body's `model` as it came, unless it is an alias or the operator gave another name.
+        is_ours = self.target.override_name or self.service.body_rules.model or asked != self.service.deployment
+        is_renamed = request.body.data and is_ours and self.model != request.model
+        return request.body.edited({"model": json.dumps(self.model).encode()} if is_renamed else {})
 
-    def credentials(self) -> Mapping[bytes, bytes]:
-        key, is_anthropic = self.target.key, self.service.interface is Interface.MESSAGES
-        name = self.target.auth_header or ("x-api-key" if is_anthropic else "authorization")
+    def credentials(self, key: str) -> Mapping[bytes, bytes]:
+        usual = self.key_header or ("x-api-key" if self.service.interface is Interface.MESSAGES else "authorization")
+        name = "authorization" if self.target.auth.type in _TOKEN_TYPES else self.target.auth_header or usual
         return {name.encode(): (f"Bearer {key}" if name == "authorization" else key).encode()} if key else {}
+
+    async def _call_with(self, lease: Lease, client: UpstreamClient, call: HttpCall) -> UpstreamResponse:
+        if self.target.auth.type is AuthType.AWS:
+            from gateway.providers.credentials.aws import signed  # The lease's fetch has imported it, in its thread.
+
+            sign = partial(signed, call, lease, self.target.auth.region)
+            call = await asyncio.to_thread(sign) if len(call.body) > MAX_INLINE_BYTES else sign()
+        else:
+            call = call.with_headers(self.credentials(lease.secret))
+        response = await client.send(call, self.service.timeouts.connect)
+        response.secrets = tuple(filter(None, (lease.secret, lease.session_token)))
+        return response
+
+    def _has_own_errors(self, response: UpstreamResponse) -> bool:
+        """Whether this is a cloud, whose front door words errors in its own way whatever the interface."""
+        target = self.target
+        return not self.service.adapter and (
+            target.format is not Format.STANDARD
+            or target.auth.type in EXTRAS
+            or b"x-amzn-errortype" in response.headers
+            or (urlsplit(target.url).hostname or "").endswith(_CLOUD_DOMAINS)
+        )
 
 
 class DialProvider(Provider):
@@ -80,8 +159,8 @@ class DialProvider(Provider):
     def url(self, address: Address) -> str:
         adapter, service = self._adapter, self.service
         if adapter.endpoint:
-            return _extended(adapter.endpoint, address.tail)
-        model = quote(service.override_name or service.deployment, safe="")
+            return extended(adapter.endpoint, address.tail)
+        model = quote(self.model, safe="")
         if override := adapter.override_paths.get(address.operation):
             identifier = quote(address.response_id or service.deployment, safe="")
             path = override.replace("{id}", identifier).replace("{overrideName}", model)
@@ -89,26 +168,22 @@ class DialProvider(Provider):
             path = f"/openai/deployments/{model}{service.interface.route.removeprefix('/v1')}"
         else:
             path = service.interface.prefixed_route + address.tail
-        return _extended(adapter.base_url, path)
+        return extended(adapter.base_url, path)
 
-    def credentials(self) -> Mapping[bytes, bytes]:
+    def credentials(self, key: str) -> Mapping[bytes, bytes]:
         service, target = self.service, self.target
         named = {
             b"api-key": secrets.token_hex(16),  # Adapters insist on one. It grants nothing.
             b"x-dial-deployment-id": service.deployment,
-            b"x-dial-override-name": service.override_name,
+            b"x-dial-override-name": target.override_name or service.override_name,
             b"x-upstream-endpoint": target.url,  # Adapters cut its known end off to get a base URL, on every route.
-            b"x-upstream-key": target.key,
+            b"x-upstream-key": key,
             b"x-upstream-extra-data": target.extra_data,
         }
         return {name: value.encode() for name, value in named.items() if value}
 
 
-def provider_for(service: Service, target: Target) -> Provider:
-    return DialProvider(service, target, service.adapter) if service.adapter else Provider(service, target)
-
-
-def _extended(url: str, path: str) -> str:
+def extended(url: str, path: str) -> str:
     if not path:
         return url
     base, _, query = url.partition("?")
@@ -124,6 +199,8 @@ def _with_query(url: str, client_query: bytes) -> str:
     base, _, configured = url.partition("?")
     pairs = configured.split("&") if configured else []
     taken = _CREDENTIAL_PARAMETERS.union(map(name, pairs))
+    if "/v1/" in base:  # Azure's v1 API refuses the date that a client of its older API sends.
+        taken |= {"api-version"}
     from_client = quote_from_bytes(client_query, safe="%&=+/:?@!$'()*,;[]").split("&")
     pairs += [pair for pair in from_client if name(pair) not in taken]
     return f"{base}?{'&'.join(pairs)}" if pairs else base

@@ -1,7 +1,6 @@
 """The HTTP client. Only this module knows httpx, and aiohttp beneath it."""
 
-import ssl
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,15 +8,17 @@ from weakref import WeakSet
 
 import aiohttp
 import httpx
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from httpx_aiohttp.transport import AiohttpTransport
 
 from cachecore.routing.verdicts import Failure, Fault
-from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
+from gateway.providers.compression import CorruptDataError, Layers, answer_decompressor
 from gateway.providers.headers import Headers
+from gateway.providers.network import MetadataAddressError, goes_through_proxy, open_socket, outbound_proxy, tls_context
 
 KEEP_ALIVE_SECONDS = 4  # Under the 5 s of vLLM and llama-server, so that they seldom close a connection first.
+# aiohttp's own limits, 8 KB and 128, would throw away answers that the provider has billed.
+MAX_HEADER_BYTES = 256 << 10
+MAX_HEADERS = 1024
 
 _TRANSPORT_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _BAD_URL_ERRORS = (httpx.UnsupportedProtocol, httpx.InvalidURL)
@@ -40,6 +41,11 @@ class HttpCall(NamedTuple):
     headers: Headers
     body: bytes = b""
 
+    def with_headers(self, own: Mapping[bytes, bytes]) -> "HttpCall":
+        """They replace any others of their names."""
+        headers = [header for header in self.headers if header[0] not in own] + list(own.items())
+        return HttpCall(self.method, self.url, headers, self.body)
+
 
 class _Response(aiohttp.ClientResponse):
     """Makes itself known to the calling task. httpx's stream costs more for each event, and a timeout would end it."""
@@ -47,6 +53,11 @@ class _Response(aiohttp.ClientResponse):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         _latest_response.set(self)
+
+    async def start(self, connection: aiohttp.connector.Connection) -> "_Response":
+        await super().start(connection)
+        self.reason = None  # httpx-aiohttp fails on a reason phrase that is not UTF-8.
+        return self
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -68,27 +79,40 @@ class UpstreamResponse:
 
     secrets: tuple[str, ...] = ()  # Those that were fetched for this call, and which its errors might quote.
 
+    def __init__(self, status: int, raw_headers: Headers) -> None:
+        self.status, self.raw_headers, self.headers = status, raw_headers, dict(raw_headers)
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether reading can no longer wait for the upstream."""
+        raise NotImplementedError
+
+    def read(self) -> Awaitable[bytes]:
+        """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends the call. The connection is reused only if the answer was read to its end."""
+        raise NotImplementedError
+
+
+class _WireResponse(UpstreamResponse):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self.status = response.status
-        self.raw_headers: Headers = [(name.lower(), value) for name, value in response.raw_headers]
-        self.headers = dict(self.raw_headers)
+        super().__init__(response.status, [(name.lower(), value) for name, value in response.raw_headers])
         self._response, self._content = response, response.content
-        self._coding = self.headers.get(b"content-encoding", b"")
-        self._decompressor: Decompressor | None = None
+        codings = [value for name, value in self.raw_headers if name == b"content-encoding"]
+        self._decompressor = answer_decompressor(b",".join(codings)) if codings else None
         self._has_body = False
         self._pieces: Iterator[bytes] = iter(())
 
     @property
     def has_arrived(self) -> bool:
-        """Whether reading can no longer wait for the upstream."""
         return self._content.is_eof()
 
     def read(self) -> Awaitable[bytes]:
-        """The next part of the decoded body, or nothing at its end. Cancelling loses none. Raises UpstreamError."""
-        return self._read_decoded() if self._coding else self._read_raw()
+        return self._read_decoded(self._decompressor) if self._decompressor else self._read_raw()
 
     def close(self) -> None:
-        """Ends the call. The connection is reused only if the answer was read to its end."""
         self._response.release()
 
     async def _read_raw(self) -> bytes:
@@ -101,16 +125,13 @@ class UpstreamResponse:
                 return unread
             raise UpstreamError(Fault.DROPPED, "broke off its answer") from None
 
-    async def _read_decoded(self) -> bytes:
+    async def _read_decoded(self, decompressor: Layers) -> bytes:
         try:
-            decompressor = self._decompressor = self._decompressor or Decompressor.for_header(self._coding)
-            if decompressor is None:
-                return await self._read_raw()
             while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
                 self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True
             if self._has_body and not piece:
                 decompressor.finish()
-        except (UnknownCodingError, CorruptDataError):
+        except CorruptDataError:
             raise UpstreamError(Fault.DROPPED, "sent an answer that cannot be decoded") from None
         return piece
 
@@ -119,29 +140,38 @@ class UpstreamClient:
     """Calls the transport directly, because `httpx.AsyncClient` would add a cookie jar that all callers share."""
 
     def __init__(self) -> None:
-        self._tls = _tls_context()
-        self._transport = AiohttpTransport(verify=self._tls, proxy=_proxy(), client=self._new_session)
+        self._tls = tls_context()
+        self._direct = AiohttpTransport(verify=self._tls, client=self._new_session)
+        self._proxied = AiohttpTransport(verify=self._tls, proxy=outbound_proxy(), client=self._new_session)
 
     async def send(self, call: HttpCall, connect_seconds: float) -> UpstreamResponse:
         extensions = {"timeout": {"connect": connect_seconds}}
         try:
             url = _parse_url(call.url)
             request = httpx.Request(call.method, url, headers=call.headers, content=call.body, extensions=extensions)
-            await self._transport.handle_async_request(request)
+            await (self._proxied if goes_through_proxy(call.url) else self._direct).handle_async_request(request)
         except (*_TRANSPORT_ERRORS, httpx.InvalidURL) as error:
             raise _described(error) from None
-        response = UpstreamResponse(_latest_response.get())
+        response = _WireResponse(_latest_response.get())
         if not 200 <= response.status <= 599:
             response.close()
             raise UpstreamError(Fault.DROPPED, "sent an invalid status")
         return response
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._direct.aclose()
+        await self._proxied.aclose()
 
     def _new_session(self) -> aiohttp.ClientSession:
-        connector = _Connector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._tls)
-        return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), response_class=_Response)
+        connector = _Connector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._tls, socket_factory=open_socket)
+        return aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=_Response,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
+        )
 
 
 def _described(error: Exception) -> UpstreamError:
@@ -149,7 +179,9 @@ def _described(error: Exception) -> UpstreamError:
     cause = error.__cause__
     if isinstance(cause, aiohttp.ClientSSLError):
         return UpstreamError(Fault.UNREACHABLE, "failed the TLS handshake or its certificate is not trusted")
-    if isinstance(error, httpx.ProxyError):
+    if isinstance(getattr(cause, "os_error", None), MetadataAddressError):
+        return UpstreamError(Fault.UNREACHABLE, "is at a cloud's metadata address, which Warmgate never calls")
+    if isinstance(error, httpx.ProxyError) or isinstance(cause, aiohttp.ClientProxyConnectionError):
         return UpstreamError(Fault.UNREACHABLE, "could not be reached through the outbound proxy")
     if isinstance(error, httpx.ConnectTimeout):
         return UpstreamError(Fault.UNREACHABLE, "did not accept a connection in time")
@@ -157,19 +189,3 @@ def _described(error: Exception) -> UpstreamError:
         return UpstreamError(Fault.UNREACHABLE, "could not be reached")
     is_stale = _is_reused.get(False) and isinstance(cause, aiohttp.ClientConnectionError)
     return UpstreamError(Fault.STALE if is_stale else Fault.DROPPED, "closed the connection without a valid answer")
-
-
-def _tls_context() -> ssl.SSLContext:
-    context = httpx.create_ssl_context()
-    if settings.UPSTREAM_CA_FILE:
-        try:
-            context.load_verify_locations(settings.UPSTREAM_CA_FILE)
-        except OSError as error:
-            raise ImproperlyConfigured(f"WARMGATE_UPSTREAM_CA_FILE holds no usable certificate: {error}") from None
-    return context
-
-
-def _proxy() -> httpx.Proxy | None:
-    if settings.UPSTREAM_PROXY and not settings.UPSTREAM_PROXY.startswith(("http://", "https://")):
-        raise ImproperlyConfigured("WARMGATE_UPSTREAM_PROXY must start with http:// or https://.")
-    return httpx.Proxy(settings.UPSTREAM_PROXY) if settings.UPSTREAM_PROXY else None

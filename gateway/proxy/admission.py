@@ -2,12 +2,14 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from cachecore.keys import scope_seed
 from cachecore.routing.demand import Demand
 from cachecore.routing.placement import Placement, RouteKind
 from gateway.interfaces.errors import ProxyError, malformed, quoted
 from gateway.interfaces.parsing import ParsedRequest
+from gateway.providers import can_count
 from gateway.providers.headers import AGENT_HEADER, POLICY_HEADER, SESSION_HEADERS, UPSTREAM_ID_HEADER
 from models_config.interfaces import Interface, Operation
 from models_config.snapshot import CachePolicy, Caller, Service, Snapshot, Target
@@ -37,6 +39,8 @@ def demand_of(
     headers = {**service.default_headers, **client_headers}
     policy, fixed = _cache_policy(service, headers), _fixed_placement(service, headers, owner)
     is_forced = bool(headers.get(UPSTREAM_ID_HEADER))
+    if operation.counts_tokens:
+        service = _narrowed_to_counting(service, fixed)
     if not operation.runs_model:
         return Demand(service, 0, policy=policy, fixed=fixed, project=project, runs_model=False, is_forced=is_forced)
     session = (request.session_id or "").encode(errors="surrogatepass")
@@ -57,6 +61,15 @@ def demand_of(
         fingerprint=keys.hash(len(keys) - 1)[:16] if keys else f"{zlib.crc32(project.encode(), request.checksum):x}",
         max_output_tokens=request.max_output_tokens,
     )
+
+
+def _narrowed_to_counting(service: Service, fixed: Placement | None) -> Service:
+    able = tuple(target for target in service.targets if can_count(service, target))
+    if not (fixed.target in able if fixed else any(target.enabled for target in able)):
+        which = "that this request may use " if fixed else ""
+        message = f"No upstream of {quoted(service.deployment)} {which}can count tokens."
+        raise ProxyError(404, "counting_unsupported", message)
+    return replace(service, targets=able)
 
 
 def _cache_policy(service: Service, headers: Mapping[bytes, bytes]) -> CachePolicy:

@@ -14,7 +14,8 @@ from cachecore.routing.verdicts import Failure, Fault, Verdict, judge
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.errors import LONG_WAIT_SECONDS, ProxyError, quoted, rate_limited, shutting_down
 from gateway.ledger.rows import Attempt
-from gateway.providers.base import Outgoing, provider_for
+from gateway.providers import provider_for
+from gateway.providers.base import Outgoing
 from gateway.providers.http import UpstreamClient, UpstreamError, UpstreamResponse
 from gateway.proxy.relay import Answer, open_answer
 from models_config.interfaces import Operation

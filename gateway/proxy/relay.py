@@ -161,7 +161,7 @@ class WholeAnswer(Answer):
     def _read_document(self) -> None:
         document, runs_model = None, self.reader.operation.runs_model
         with contextlib.suppress(ValueError):
-            document = json_text.loads(self._held[0].removeprefix(b"\xef\xbb\xbf"))
+            document = self.reader.parse_answer(self._held[0].removeprefix(b"\xef\xbb\xbf"))
         fields = document if isinstance(document, dict) else {}
         self.reader.read_answer(fields)
         if runs_model and fields.get("error"):

@@ -14,6 +14,7 @@ from tests.harness.provider import KEY_PREFIX, Provider, Reply
 
 KEY = f"{KEY_PREFIX}A"
 CHAT, MESSAGES = {"openaiChatCompletions": {}}, {"anthropicMessages": {}}
+LISTING = Reply(body={"data": []})
 
 
 @pytest.fixture
@@ -58,12 +59,13 @@ def test_opening_the_page_calls_nobody(bench):
 
 def test_an_upstream_is_asked_for_its_model_list_with_its_key(bench):
     found = bench.test(Reply(body={"data": [{"id": bench.name}]}))
-    assert found == "A Chat completions Works Connected, and the key was accepted."
+    claim = "The server gave its model list to a call with the key. No interface was called."
+    assert found == f"A Chat completions Connected {claim} GET {bench.root}/A/v1/models"
     assert (bench.calls, bench.visits[0].headers["authorization"]) == (["GET /v1/models"], f"Bearer {KEY}")
 
 
-def test_messages_gets_anthropics_headers(bench):
-    assert "Works" in bench.test(interfaces=MESSAGES)
+def test_messages_is_asked_for_a_count_with_anthropics_headers(bench):
+    assert "Connected The server gave a token count" in bench.test(interfaces=MESSAGES)
     assert bench.visits[0].headers.items() >= {"x-api-key": KEY, "anthropic-version": "2023-06-01"}.items()
 
 
@@ -75,12 +77,12 @@ def test_messages_gets_anthropics_headers(bench):
     ],
 )
 def test_azure_is_asked_at_its_own_model_list(bench, path, listing):
-    assert "Works" in bench.test(upstream={"endpoint": f"{bench.root}/A{path}", "authHeader": "api-key"})
+    assert listing in bench.test(LISTING, upstream={"endpoint": f"{bench.root}/A{path}", "authHeader": "api-key"})
     assert (bench.calls, bench.visits[0].headers["api-key"]) == ([f"GET {listing}"], KEY)
 
 
 def test_a_server_without_a_key_gets_no_credential(bench):
-    assert "Works Connected, without a key." in bench.test(upstream={"key": ""})
+    assert "model list to a call without a key." in bench.test(LISTING, upstream={"key": ""})
     assert "authorization" not in bench.visits[0].headers
 
 
@@ -95,7 +97,9 @@ def test_a_server_without_a_key_gets_no_credential(bench):
         ([Reply(429)], "rate-limited or out of credit"),
         ([Reply(503)], "reached, but failed (503)"),
         ([Reply(body=f"<html>{KEY}</html>".encode())], "not with JSON"),
-        ([Reply(body={"data": [{"id": KEY}]})], "Works Connected, and the key was accepted. Its model list lacks"),
+        ([Reply(body={"data": [{"id": KEY}]})], "No interface was called. The list lacks"),
+        ([Reply(body={"status": "ok"})], "Unsure The server answers with JSON, but not"),
+        ([Reply(body={"error": KEY})], "Fails The server answered with an error"),
         ([Reply(drop=True), Reply(drop=True)], "closed the connection"),
     ],
 )
@@ -118,14 +122,16 @@ def test_a_silent_server_is_given_up_on(bench):
 
 
 def test_an_adapter_counts_tokens_with_the_upstreams_key(bench):
-    assert "Works" in bench.test(interfaces=MESSAGES, baseUrl=f"{bench.root}/adapter")
+    assert "Connected" in bench.test(interfaces=MESSAGES, baseUrl=f"{bench.root}/adapter")
     assert bench.calls == ["POST /anthropic/v1/messages/count_tokens"]
     assert bench.visits[0].headers["x-upstream-key"] == KEY
 
 
 def test_a_chat_adapter_needs_a_real_request_to_prove_the_key(bench):
     assert "Unsure The adapter answers" in bench.test(Reply(400), baseUrl=f"{bench.root}/adapter")
-    assert "The model answered" in bench.test(baseUrl=f"{bench.root}/adapter", overrideName="gpt", press={"real": 1})
+    assert "Works The model gave an answer" in bench.test(
+        baseUrl=f"{bench.root}/adapter", overrideName="gpt", press={"real": 1}
+    )
     assert [sorted(visit.json()) for visit in bench.visits] == [
         ["model"],
         ["max_completion_tokens", "messages", "model"],
@@ -147,12 +153,12 @@ def test_a_private_certificate_is_trusted_only_with_the_ca_file(operator, settin
         bench = Bench(operator, provider)
         assert "certificate is not trusted" in bench.test()
         settings.UPSTREAM_CA_FILE = str(tmp_path / "ca.pem")
-        assert "Works" in bench.test()
+        assert "Connected" in bench.test(LISTING)
 
 
 def test_the_call_goes_through_the_outbound_proxy(bench, settings):
     settings.UPSTREAM_PROXY = bench.provider.url
-    assert "Works" in bench.test(upstream={"baseUrl": f"http://127.0.0.1:{unused_port()}/{bench.name}/A"})
+    assert "Connected" in bench.test(LISTING, upstream={"baseUrl": f"http://127.0.0.1:{unused_port()}/{bench.name}/A"})
 
 
 def test_an_upstream_that_lacks_one_interface_gets_a_hint(bench):

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gateway.site.connection_test.probes import Verdict, check_all
+from gateway.site.connection_test.probes import check_all
+from gateway.site.connection_test.verdicts import Verdict
 from models_config.snapshot import Service
 
 _NO_URL = Verdict("fails", "It has no URL for any of the deployment's interfaces.")

@@ -1,174 +1,120 @@
-"""The calls that test an upstream, and what their answers mean. The words are ours, since theirs may quote a key."""
+"""The calls that test an upstream. They go through its provider, with a credential that is fetched anew."""
 
 import asyncio
 import json
 import re
-from collections.abc import Sequence
-from enum import Enum, auto
-from typing import Any, Literal, NamedTuple
-from urllib.parse import urlsplit, urlunsplit
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit, urlunsplit
 
 from cachecore.routing.verdicts import Fault
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.base import SAY_OK
+from gateway.interfaces.errors import SHORTEST_SECRET
 from gateway.interfaces.json_text import Body, members
 from gateway.interfaces.parsing import LOCATED, ParsedRequest
-from gateway.providers.base import Address, Outgoing, Provider, provider_for
+from gateway.providers import can_count, provider_for
+from gateway.providers.base import Address, Outgoing, Provider
+from gateway.providers.cloud_errors import json_or_none
+from gateway.providers.credentials import new_keeper
 from gateway.providers.headers import forwardable
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
+from gateway.site.connection_test.verdicts import Kind, Verdict, judge, judge_failure, subject
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Service, Target
-
-# Azure's dated API lists models at /openai/models, not under a deployment.
-_ROUTE = re.compile(r"((?<=/openai)/deployments/[^/]+)?/(chat/completions|responses|messages)/?$")
-
-
-class Kind(Enum):
-    MODEL_LIST = auto()
-    TOKEN_COUNT = auto()
-    NO_PROMPT = auto()  # Every server refuses it, but how it does tells of the URL and the key.
-    REAL = auto()
-
-
-def free_probes(provider: Provider) -> list[tuple[Kind, HttpCall]]:
-    """The most telling first. The next is for a server that does not have it."""
-    interface, parts = provider.service.interface, urlsplit(provider.target.url)
-    empty = _post(provider, interface.main_operation, {})
-    probes = []
-    if provider.service.adapter is None and _ROUTE.search(parts.path):
-        url = urlunsplit(parts._replace(path=_ROUTE.sub("/models", parts.path)))
-        headers = [header for header in empty.headers if header[0] != b"content-type"]
-        probes.append((Kind.MODEL_LIST, HttpCall("GET", url, headers)))
-    if interface is Interface.MESSAGES:
-        probes.append((Kind.TOKEN_COUNT, _post(provider, Operation.COUNT_TOKENS, {"messages": SAY_OK})))
-    return [*probes, (Kind.NO_PROMPT, empty)]
-
-
-def real_probe(provider: Provider) -> tuple[Kind, HttpCall]:
-    interface = provider.service.interface
-    return Kind.REAL, _post(provider, interface.main_operation, DIALECTS[interface].short_request)
-
-
-def model_name(service: Service) -> str:
-    return service.override_name or service.deployment
-
-
-def _post(provider: Provider, operation: Operation, fields: dict[str, Any]) -> HttpCall:
-    service = provider.service
-    data = json.dumps({"model": model_name(service), **fields}).encode()
-    request = ParsedRequest(service.deployment, Body.locating(LOCATED, data, members(data)), model_name(service))
-    version = {b"anthropic-version": b"2023-06-01"} if service.interface is Interface.MESSAGES else {}
-    headers = forwardable([], {**version, **service.default_headers}, has_body=True)
-    return provider.build(Outgoing(Address(operation), headers, request), [])
-
-
-class Verdict(NamedTuple):
-    state: Literal["works", "unsure", "fails"]
-    text: str
-
-
-def judge(kind: Kind, status: int, answer: Any, service: Service, target: Target) -> Verdict:
-    """`answer` is the body as JSON, or None if it is none."""
-    who = subject(service)
-    if status < 300:
-        if not isinstance(answer, dict | list):
-            return Verdict("fails", f"{who} answered, but not with JSON. Is the URL that of a web page?")
-        return _judge_success(kind, answer, service, target)
-    if status < 400:
-        return Verdict("fails", f"{who} redirects ({status}), which Warmgate never follows. Enter the final URL.")
-    if status == 401:
-        return Verdict("fails", _refused_key(service, target))
-    if status in (402, 429):
-        return Verdict("fails", f"The account is rate-limited or out of credit ({status}).")
-    if status == 403:
-        return Verdict("fails", "Access was denied (403). Check the key, what it may do, and the provider's IP rules.")
-    if status in (404, 405):
-        advice = f"Check the URL, and that the provider has this interface and the model “{model_name(service)}”."
-        return Verdict("fails", f"{who} has nothing at this address ({status}). {advice}")
-    if status >= 500:
-        return Verdict("fails", f"{who} was reached, but failed ({status}). Try again later.")
-    if kind is Kind.REAL:
-        advice = f"Check the key, and that the provider knows the model “{model_name(service)}”."
-        return Verdict("fails", f"{who} refused the request ({status}). {advice}")
-    return Verdict("unsure", f"{who} answers, but no free call could check it further. Send a real request to be sure.")
-
-
-def subject(service: Service) -> str:
-    return "The adapter" if service.adapter else "The server"
-
-
-def _judge_success(kind: Kind, answer: Any, service: Service, target: Target) -> Verdict:
-    connected = "Connected, and the key was accepted." if target.key else "Connected, without a key."
-    if kind is Kind.REAL:
-        return Verdict("works", f"{connected} The model answered.")
-    if kind is Kind.MODEL_LIST and _lacks(answer, model_name(service)):
-        note = f"Its model list lacks “{model_name(service)}”, which is fine for an alias or an Azure deployment."
-        return Verdict("works", f"{connected} {note}")
-    return Verdict("works", connected)
-
-
-def _lacks(listing: Any, model: str) -> bool:
-    models = listing.get("data") if isinstance(listing, dict) and not listing.get("has_more") else None
-    return isinstance(models, list) and not any(isinstance(each, dict) and each.get("id") == model for each in models)
-
-
-def _refused_key(service: Service, target: Target) -> str:
-    if not target.key:
-        return "A key is needed (401), and none is stored."
-    if service.adapter or target.auth_header:
-        return "The key was refused (401). Enter it again."
-    return "The key was refused (401). Enter it again, or check the key header: Azure needs api-key."
-
+from models_config.snapshot import Format, Service, Target
 
 FREE_SECONDS = 15
 REAL_SECONDS = 45
 MAX_ANSWER_BYTES = 8 << 20
 
-_TRY_THE_NEXT = (403, 404, 405, 501)  # A key may be allowed to call a model and not to list them.
+_TRY_THE_NEXT = (403, 404, 405, 501)  # A key may be allowed to call a model and not to list or count.
+# Azure's dated API lists models at /openai/models, not under a deployment.
+_ROUTE = re.compile(r"((?<=/openai)/deployments/[^/]+)?/(chat/completions|responses|messages|embeddings)/?$")
+
+
+class Probe(NamedTuple):
+    kind: Kind
+    call: HttpCall
+    send: Callable[[UpstreamClient], Awaitable[UpstreamResponse]]
 
 
 async def check_all(pairs: Sequence[tuple[Service, Target]], *, real: bool) -> list[Verdict]:
-    client = UpstreamClient()
+    client, keeper_for = UpstreamClient(), cache(new_keeper)
+    providers = [provider_for(service, target) for service, target in pairs]
+    for provider in providers:  # A token that the proxy still holds would say nothing of a key that was since revoked.
+        provider.keeper = keeper_for(provider.target.auth, provider.target.key)
     try:
-        return await asyncio.gather(*(_check(client, service, target, real) for service, target in pairs))
+        return await asyncio.gather(*(_check(client, provider, real) for provider in providers))
     finally:
         await client.close()
 
 
-async def _check(client: UpstreamClient, service: Service, target: Target, real: bool) -> Verdict:
-    provider = provider_for(service, target)
-    probes = [real_probe(provider)] if real else free_probes(provider)
+async def _check(client: UpstreamClient, provider: Provider, real: bool) -> Verdict:
+    service = provider.service
+    probes = [_real_probe(provider)] if real else _free_probes(provider)
     seconds = min(REAL_SECONDS if real else FREE_SECONDS, service.timeouts.headers)
     try:
         async with asyncio.timeout(seconds):
-            for kind, call in probes:  # noqa: B007
-                status, answer = await _send(client, call, service)
+            for probe in probes:
+                status, answer = await _status_and_json(await probe.send(client))
                 if status not in _TRY_THE_NEXT:
                     break
+        verdict = judge(probe.kind, status, answer, provider)
     except TimeoutError:
-        return Verdict("fails", f"{subject(service)} did not answer in {seconds:g} seconds.")
+        verdict = Verdict("fails", f"{subject(service)} did not answer in {seconds:g} seconds.")
     except UpstreamError as error:
-        is_unreachable = error.failure.fault is Fault.UNREACHABLE
-        advice = "Check the URL's scheme, host and port." if is_unreachable else "Does it expect https?"
-        return Verdict("fails", f"{subject(service)} {error.reason}. {advice}")
-    return judge(kind, status, answer, service, target)
+        verdict = judge_failure(error, service)
+        if error.failure.fault is Fault.CREDENTIAL:
+            return verdict
+    return verdict._replace(call=f"{probe.call.method} {_masked(probe.call.url, provider.target)}")
 
 
-async def _send(client: UpstreamClient, call: HttpCall, service: Service) -> tuple[int, Any]:
-    response = await client.send(call, service.timeouts.connect)
+def _free_probes(provider: Provider) -> list[Probe]:
+    """The most telling first. The next is for a server that does not have it."""
+    service, target = provider.service, provider.target
+    empty = _post(Kind.NO_PROMPT, provider, service.interface.main_operation, {})
+    parts, probes = urlsplit(target.url), []
+    can_be_asked = can_count(service, target)  # A host that cannot count has no model list either.
+    if service.interface is Interface.MESSAGES and can_be_asked:
+        probes.append(_post(Kind.TOKEN_COUNT, provider, Operation.COUNT_TOKENS, {"messages": SAY_OK}))
+    if not service.adapter and target.format is Format.STANDARD and can_be_asked and _ROUTE.search(parts.path):
+        url = urlunsplit(parts._replace(path=_ROUTE.sub("/models", parts.path)))
+        call = HttpCall("GET", url, [header for header in empty.call.headers if header[0] != b"content-type"])
+        probes.append(Probe(Kind.MODEL_LIST, call, partial(provider.call, call=call)))
+    return [*probes, empty]
+
+
+def _real_probe(provider: Provider) -> Probe:
+    interface = provider.service.interface
+    return _post(Kind.REAL, provider, interface.main_operation, DIALECTS[interface].short_request)
+
+
+def _post(kind: Kind, provider: Provider, operation: Operation, fields: dict[str, Any]) -> Probe:
+    service = provider.service
+    data = json.dumps({"model": provider.model, **fields}).encode()
+    request = ParsedRequest(service.deployment, Body.locating(LOCATED, data, members(data)), provider.model)
+    version = {b"anthropic-version": b"2023-06-01"} if service.interface is Interface.MESSAGES else {}
+    outgoing = Outgoing(
+        Address(operation), forwardable([], {**version, **service.default_headers}, has_body=True), request
+    )
+    return Probe(kind, provider.build(outgoing, []), partial(provider.send, outgoing=outgoing, offer=[]))
+
+
+async def _status_and_json(response: UpstreamResponse) -> tuple[int, Any]:
+    body = bytearray()
     try:
-        return response.status, await _json_of(response) if response.status < 300 else None
+        while response.status < 300 and len(body) <= MAX_ANSWER_BYTES and (chunk := await response.read()):
+            body += chunk
     finally:
         response.close()
+    return response.status, json_or_none(bytes(body))
 
 
-async def _json_of(response: UpstreamResponse) -> Any:
-    body = bytearray()
-    while chunk := await response.read():
-        body += chunk
-        if len(body) > MAX_ANSWER_BYTES:
-            return None
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        return None
+def _masked(url: str, target: Target) -> str:
+    """Of a query it shows only `api-version`, since any other value might be a secret."""
+    for secret in target.secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            url = url.replace(secret, "[key]").replace(quote(secret, safe=""), "[key]")
+    base, mark, query = re.sub(r"(?<=://)[^/?]*@", "", url, count=1).partition("?")
+    return base + mark + re.sub(r"(?<![^&])(?!api-version=)([^&=]*=)?[^&]+", r"\1[hidden]", query)

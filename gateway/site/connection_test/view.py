@@ -16,7 +16,7 @@ def connection_test(request: HttpRequest, pk: int) -> HttpResponse:
     deployment = get_object_or_404(Deployment.objects.prefetch_related("upstreams"), pk=pk)
     only, real = request.POST.get("upstream", ""), "real" in request.POST
     findings = _findings(deployment, only, real) if request.method == "POST" else None
-    working = {each.upstream for each in findings or () if each.verdict.state == "works"}
+    working = {each.upstream for each in findings or () if each.verdict.state in ("works", "connected")}
     failing = {each.upstream for each in findings or () if each.verdict.state == "fails"}
     context = admin.site.each_context(request) | {
         "title": "Test upstreams",

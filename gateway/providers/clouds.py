@@ -1,0 +1,122 @@
+"""The two formats that carry Messages in another way: Vertex's rawPredict and Bedrock's InvokeModel.
+
+The edits are those of Anthropic's own clients for these clouds.
+"""
+
+import asyncio
+import base64
+import json
+import re
+from typing import Any
+from urllib.parse import quote
+
+from cachecore.routing.verdicts import Fault
+from gateway.interfaces.json_text import Body
+from gateway.interfaces.usage import count
+from gateway.providers import cloud_errors
+from gateway.providers.base import Outgoing, Provider, extended
+from gateway.providers.credentials import missing_extra
+from gateway.providers.headers import Headers
+from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
+from gateway.providers.translation import JSON, BedrockEvents, VertexEvents
+from models_config.interfaces import Operation
+from models_config.snapshot import AuthType
+
+MAX_SETTING_BYTES = 64 << 10
+MIN_MAX_TOKENS = 1024
+BASE64_PIECE_BYTES = 3 << 18
+
+_FIRST_VERSION = b"2023-06-01"
+
+
+class VertexProvider(Provider):
+    key_header = "authorization"
+
+    async def send(self, client: UpstreamClient, outgoing: Outgoing, offer: Headers) -> UpstreamResponse:
+        response = await super().send(client, outgoing, offer)
+        return VertexEvents(response) if response.status == 200 and _is_streamed(outgoing) else response
+
+    def build(self, outgoing: Outgoing, offer: Headers) -> HttpCall:
+        body, headers = outgoing.request.body, self.headers(outgoing, offer)
+        edits = _version(body, headers, "vertex-2023-10-16")
+        if outgoing.address.operation is Operation.COUNT_TOKENS:
+            method, edits["model"] = "count-tokens:rawPredict", json.dumps(self.model).encode()
+        else:
+            verb = "streamRawPredict" if _is_streamed(outgoing) else "rawPredict"
+            method, edits["model"] = f"{quote(self.model, safe='@:')}:{verb}", None
+        url = extended(self.target.url, f"/publishers/anthropic/models/{method}")
+        return HttpCall("POST", url, _without(headers, b"anthropic-version"), body.edited(edits))
+
+
+class BedrockProvider(Provider):
+    key_header = "authorization"
+
+    async def send(self, client: UpstreamClient, outgoing: Outgoing, offer: Headers) -> UpstreamResponse:
+        if not _is_streamed(outgoing):
+            return await super().send(client, outgoing, offer)
+        frames = await asyncio.to_thread(_new_frame_buffer)
+        response = await super().send(client, outgoing, offer)
+        return BedrockEvents(response, frames) if response.status == 200 else response
+
+    def build(self, outgoing: Outgoing, offer: Headers) -> HttpCall:
+        body, headers = outgoing.request.body, self.headers(outgoing, offer)
+        edits = {"model": None, "stream": None} | _version(body, headers, "bedrock-2023-05-31") | _betas(body, headers)
+        if outgoing.address.operation is Operation.COUNT_TOKENS:
+            verb, data = "count-tokens", _count_request(body, edits)
+        else:
+            if (profile := dict(headers).get(b"anthropic-user-profile-id")) and not body.value("user_profile_id"):
+                edits["user_profile_id"] = json.dumps(profile.decode(errors="replace")).encode()
+            verb, data = "invoke-with-response-stream" if _is_streamed(outgoing) else "invoke", body.edited(edits)
+        url = extended(self.target.url, f"/model/{quote(self.model, safe=':;')}/{verb}")
+        headers = _without(headers, b"anthropic-version", b"anthropic-beta", b"anthropic-user-profile-id")
+        return HttpCall("POST", url, headers, data).with_headers({b"accept": JSON, b"content-type": JSON})
+
+
+def _is_streamed(outgoing: Outgoing) -> bool:
+    return outgoing.address.operation.runs_model and outgoing.request.body.value("stream") == b"true"
+
+
+def _without(headers: Headers, *names: bytes) -> Headers:
+    return [header for header in headers if header[0] not in names]
+
+
+def _version(body: Body, headers: Headers, clouds_first_version: str) -> dict[str, bytes | None]:
+    """Each cloud has its own name for the API's first version, and takes Anthropic's dates for the later ones."""
+    if body.value("anthropic_version"):
+        return {}
+    asked = dict(headers).get(b"anthropic-version", b"")
+    is_later = re.fullmatch(rb"\d{4}-\d\d-\d\d", asked) and asked > _FIRST_VERSION
+    return {"anthropic_version": json.dumps(asked.decode() if is_later else clouds_first_version).encode()}
+
+
+def _betas(body: Body, headers: Headers) -> dict[str, bytes | None]:
+    named = b",".join(value for name, value in headers if name == b"anthropic-beta").decode(errors="replace")
+    listed = _setting(body, "anthropic_beta") if body.value("anthropic_beta") else []
+    if not (isinstance(listed, list) and all(isinstance(beta, str) for beta in listed)):
+        return {}  # Bedrock will say what is wrong with it.
+    betas = [*dict.fromkeys([*listed, *filter(None, map(str.strip, named.split(",")))])]
+    return {} if betas == listed else {"anthropic_beta": json.dumps(betas).encode()}
+
+
+def _count_request(body: Body, edits: dict[str, bytes | None]) -> bytes:
+    """Bedrock counts only a body that it could run: one with `max_tokens`, above any thinking budget."""
+    budget = count(_setting(body, "thinking"), "budget_tokens") or 0
+    limit = body.value("max_tokens") or b"%d" % max(MIN_MAX_TOKENS, budget + 1)
+    inner = memoryview(body.edited(edits | {"max_tokens": limit}))
+    # In pieces, since encoding holds the GIL.
+    pieces = (base64.b64encode(inner[at : at + BASE64_PIECE_BYTES]) for at in range(0, len(inner), BASE64_PIECE_BYTES))
+    return b"".join([b'{"input":{"invokeModel":{"body":"', *pieces, b'"}}}'])
+
+
+def _setting(body: Body, name: str) -> Any:
+    """None if it is missing, or too large to be a real setting."""
+    value = body.value(name)
+    return cloud_errors.json_or_none(value) if value and len(value) <= MAX_SETTING_BYTES else None
+
+
+def _new_frame_buffer() -> Any:
+    try:
+        from botocore.eventstream import EventStreamBuffer
+    except ImportError:
+        raise UpstreamError(Fault.CREDENTIAL, missing_extra(AuthType.AWS)) from None
+    return EventStreamBuffer()

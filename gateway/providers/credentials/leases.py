@@ -1,0 +1,85 @@
+"""Credentials that expire: fetched in a thread, once for all who wait, and renewed before they are needed."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+FETCH_SECONDS = 10
+RENEWAL_SECONDS = 300  # How long before its end a token is renewed. The vendors' own clients take about as long.
+LAST_SECONDS = 10  # A token with less time left may have expired when it arrives.
+RETRY_SECONDS = 1
+NO_TOKEN = "got an answer from its token service that holds no token"
+
+
+class CredentialError(Exception):
+    """The message follows an upstream's name. It is in our own words, since a library's may quote a secret."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    secret: str = field(repr=False)
+    renew_at: float
+    expires_at: float
+    access_key_id: str = ""  # AWS's credentials have these two more parts.
+    session_token: str = field(default="", repr=False)
+
+    @classmethod
+    def of_token(cls, token: object, expires_at: float) -> "Lease":
+        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
+            raise CredentialError(NO_TOKEN)
+        lifetime = max(expires_at - time.time(), 0)
+        renew_at = expires_at - min(RENEWAL_SECONDS, lifetime / 2)
+        return cls(token, renew_at, expires_at - min(LAST_SECONDS, lifetime / 10))
+
+
+class LeaseKeeper:
+    """For the requests of one event loop."""
+
+    def __init__(self, fetch: Callable[[], Lease]) -> None:
+        self._fetch = fetch
+        self._lease: Lease | None = None
+        self._refused: Lease | None = None
+        self._fetching: Future[Lease | str] | None = None  # The latest fetch, which ends in a lease or a reason.
+        self._retry_at = 0.0
+
+    async def get(self) -> Lease:
+        """Waits only if no lease is still good. Raises CredentialError."""
+        lease, now = self._lease, time.time()
+        if lease and lease is not self._refused and now < lease.expires_at:
+            if now >= lease.renew_at:
+                self._begin_fetch()
+            return lease
+        try:
+            result = await asyncio.wait_for(asyncio.wrap_future(self._begin_fetch()), FETCH_SECONDS)
+        except TimeoutError:
+            raise CredentialError(f"got no credential within {FETCH_SECONDS} s") from None
+        if isinstance(result, str):
+            raise CredentialError(result)
+        return result
+
+    async def replace(self, refused: Lease) -> Lease:
+        """Requests that were refused with the same lease share one new fetch."""
+        if refused is self._lease:
+            self._refused = refused
+        return await self.get()
+
+    def _begin_fetch(self) -> "Future[Lease | str]":
+        if self._fetching is None or (self._fetching.done() and time.monotonic() >= self._retry_at):
+            self._fetching = Future()
+            self._fetching.set_running_or_notify_cancel()  # From now on a request that leaves cannot cancel it.
+            # Not a pool's thread: a token service that hangs must hold up neither other upstreams nor the exit.
+            threading.Thread(target=self._run, args=[self._fetching], name="credential", daemon=True).start()
+        return self._fetching
+
+    def _run(self, fetching: "Future[Lease | str]") -> None:
+        try:
+            self._lease = lease = self._fetch()
+        except Exception as error:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            is_ours = isinstance(error, CredentialError)
+            fetching.set_result(str(error) if is_ours else f"could not get its credential ({type(error).__name__})")
+        else:
+            fetching.set_result(lease)

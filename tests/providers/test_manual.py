@@ -1,0 +1,77 @@
+"""Every configuration in docs/providers.md is imported and called, with only its hosts changed to a mock's."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from models_config.interfaces import Interface
+from tests.harness.gateway import Deployment, Gateway
+from tests.harness.provider import Reply
+from tests.harness.samples import whole
+from tests.providers.clouds import service_account, token
+
+PAGE = Path(__file__).parents[2] / "docs/providers.md"
+EXAMPLES = re.findall(r"^## ([^\n]+)\n(?:(?!^## ).)*?^```yaml\n(.*?)^```", PAGE.read_text(), re.M | re.S)
+MESSAGES, CHAT, RESPONSES = "/v1/messages", "/v1/chat/completions", "/v1/responses"
+VERTEX = "/v1/projects/my-project/locations/us-east5/publishers/anthropic/models/claude-sonnet-4-5@20250929:rawPredict"
+CALLS = {
+    "Anthropic": {(MESSAGES, "claude-sonnet-5", "x-api-key")},
+    "OpenAI": {
+        *((path, "gpt-5.5", "Bearer") for path in (CHAT, RESPONSES)),
+        ("/v1/embeddings", "text-embedding-3-small", "Bearer"),
+    },
+    "Azure": {
+        (f"/openai{path}", *upstream)
+        for path in (CHAT, RESPONSES)
+        for upstream in (("gpt-ptu", "api-key"), ("gpt-standard", "Bearer"))
+    },
+    "Bedrock": {
+        (f"/anthropic{MESSAGES}", "us.anthropic.claude-sonnet-5", "x-api-key"),
+        ("/model/eu.anthropic.claude-sonnet-4-5-20250929-v1:0/invoke", None, "AWS4-HMAC-SHA256"),
+    },
+    "Vertex": {(VERTEX, None, "Bearer")},
+    "vLLM": {(CHAT, "Qwen/Qwen3-32B", None)},
+    "Claude for a chat-only application": {(f"/openai{CHAT}", "claude-sonnet-4-5", "api-key")},
+}
+
+
+@pytest.fixture(scope="module")
+def manual(tmp_path_factory, provider, token_service, new_database):
+    """The gateway, and for each heading its models by their names there."""
+    sections = {}
+    for number, (heading, text) in enumerate(EXAMPLES):
+        local = re.sub(r"https?://[\w.:-]+", f"{provider.url}/manual-{number}/A", text)
+        sections[heading] = {f"{name}-{number}": model for name, model in yaml.safe_load(local)["models"].items()}
+    variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", PAGE.read_text()), "DUMMY0123456789VALUE") | {
+        "TENANT_ID": "manual",
+        "SERVICE_ACCOUNT_JSON": service_account(token_uri=f"{token_service.url}/tokens/manual/token"),
+        "AZURE_AUTHORITY_HOST": f"{token_service.url}/tokens",
+        "WARMGATE_UPSTREAM_CA_FILE": token_service.ca_file,
+    }
+    token_service.scripts["tokens", "manual"].extend([token("dummy-token")] * 2)
+    config = {"models": {name: model for models in sections.values() for name, model in models.items()}}
+    with Gateway(tmp_path_factory.mktemp("manual"), config, **variables, **new_database()) as gateway:
+        yield gateway, sections
+
+
+def credential(headers):
+    named = next((name for name in ("api-key", "x-api-key") if name in headers), None)
+    return named or headers.get("authorization", "").partition(" ")[0] or None
+
+
+@pytest.mark.parametrize(("number", "heading"), list(enumerate(heading for heading, _ in EXAMPLES)))
+def test_each_upstream_of_an_example_is_called_as_its_provider_expects(manual, provider, number, heading):
+    gateway, sections = manual
+    for name, model in sections[heading].items():
+        for interface in map(Interface, model.get("interfaces", [Interface.EMBEDDINGS])):
+            for upstream in model["upstreams"]:
+                provider.scripts[f"manual-{number}", "A"].append(Reply(body=whole(interface)))
+                Deployment(name, gateway, provider).turn(interface, force=upstream["id"]).raise_for_status()
+    visits = provider.visits[f"manual-{number}"]
+    assert {(visit.path, visit.json().get("model"), credential(visit.headers)) for visit in visits} == CALLS[heading]
+
+
+def test_no_example_is_overlooked():
+    assert [heading for heading, _ in EXAMPLES] == list(CALLS)
