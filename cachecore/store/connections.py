@@ -113,7 +113,7 @@ class ServerConnection:
         self._connection = _new_connection(url)
 
     async def open(self) -> None:
-        await self._connection.connect()
+        await self._connection.connect()  # type: ignore[no-untyped-call]
 
     async def execute(self, commands: list[Command]) -> list[Any]:
         replies = []

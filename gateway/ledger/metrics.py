@@ -16,12 +16,12 @@ from gateway.ledger.rows import Row
 from models_config.snapshot import Snapshot
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-_registry = CollectorRegistry()
+registry = CollectorRegistry()
 
 
 def _counter(name: str, description: str, *labels: str) -> Callable[..., Counter]:
     """Finds the counter for the labels' values. The library's own look-up checks them each time."""
-    return cache(Counter(f"warmgate_{name}", description, ["deployment", *labels], registry=_registry).labels)
+    return cache(Counter(f"warmgate_{name}", description, ["deployment", *labels], registry=registry).labels)
 
 
 _requests = _counter("requests", "Authenticated requests.", "interface", "upstream", "status", "route", "cause")
@@ -38,7 +38,7 @@ _first_byte_histogram = Histogram(
     "From a request's arrival to the start of its answer.",
     ["deployment"],
     buckets=(0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300),
-    registry=_registry,
+    registry=registry,
 )
 _first_byte = cache(_first_byte_histogram.labels)
 
@@ -94,7 +94,7 @@ class _Page(Collector):
 
     def collect(self) -> Iterable[Metric]:
         has_peers = "PROMETHEUS_MULTIPROC_DIR" in os.environ
-        counters = MultiProcessCollector(None) if has_peers else _registry  # type: ignore[no-untyped-call]
+        counters = MultiProcessCollector(None) if has_peers else registry  # type: ignore[no-untyped-call]
         return [*counters.collect(), *self._gauges]
 
 

@@ -49,7 +49,7 @@ COUNT_SECONDS = 1
 LAST_ROWS_SECONDS = 3  # Requests that the end of the grace period cancelled get this long to write their rows.
 PRUNE_SECONDS = 600
 
-_dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics._registry)
+_dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics.registry)
 
 
 class LiveConfig:

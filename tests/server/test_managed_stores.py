@@ -71,11 +71,12 @@ def test_pins_and_the_admin_follow_a_sentinel_failover(own_gateway, tmp_path, fa
         assert "Redis is down" in deployment.gateway.http.get(ENTRIES).text
         replica.kill()
         assert not pins_hold(deployment)
-    restarted = deployment.gateway
-    restarted.stop()
-    restarted.start()
-    assert ("No master found" in restarted.log, "hidden" in restarted.log) == (True, False)
-    assert "Traceback" not in restarted.log
+    gateway = deployment.gateway
+    gateway.stop()
+    gateway.start()
+    wait_for(lambda: "No master found" in gateway.log)
+    assert "hidden" not in gateway.log
+    assert "Traceback" not in gateway.log
 
 
 def test_pins_and_the_admin_leave_a_demoted_primary(own_gateway, tmp_path):
