@@ -31,6 +31,12 @@ from models_config.snapshot import AuthType, CachePolicy, Format
 _BY_INTERFACE = named(Interface)
 
 
+def _refuse_null(value: object) -> object:
+    if value is None:
+        raise ValueError("expected an object, not an empty value.")
+    return value
+
+
 def _refuse_addresses(_: object) -> NoReturn:
     raise ValueError("Warmgate does not check addresses. Remove this, and use a firewall.")
 
@@ -146,7 +152,7 @@ class ModelSection(Section):
     max_retry_attempts: Integer | None = None
     retriable_error_codes: list[Integer] | None = None
     timeouts: Timeouts = Field(default_factory=Timeouts)
-    upstreams: list[UpstreamSection] | None = None
+    upstreams: list[Annotated[UpstreamSection, BeforeValidator(_refuse_null)]] | None = None
 
     def columns(self) -> dict[str, Any]:
         """The type has no column of its own: an embedding model is stored as one that lists that interface."""

@@ -18,6 +18,7 @@ MIN_KEY_LENGTH = 8  # Of a client key.
 
 _UNLIMITED_COUNT = 2**63 - 1  # DIAL writes "no limit" as Java's Long.MAX_VALUE.
 _UNLIMITED_COST = 10**9
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _THOUSANDS_DOT = re.compile(r"[0-9]{1,3}\.[0-9]{3}")
 _FOREIGN_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|%\w+%|\$\(\w+\)|(\$env:|os\.environ/)\w+")
 
@@ -66,7 +67,9 @@ def run_validator(validator: Callable[[Any], object], value: Any) -> Any:
 def read_text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise ValueError(f"expected text, not {kind_of(value)}.")
-    return str(value).strip()
+    if _SURROGATE.search(text := str(value).strip()):
+        raise ValueError("text cannot hold half of a surrogate pair.")
+    return text
 
 
 def read_key(value: object) -> str:
@@ -87,7 +90,8 @@ def read_number(value: object) -> Decimal:
 
 
 def _provider_key(value: object) -> str:
-    return json.dumps(_json(value)) if isinstance(value, dict) else validators.on_one_line(read_key(value))
+    is_service_account = isinstance(value, dict) and "private_key" in value
+    return json.dumps(_json(value)) if is_service_account else validators.on_one_line(read_key(value))
 
 
 def _integer(value: object) -> int:
