@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from models_config.errors import Problem, Problems, child_place
@@ -15,7 +16,7 @@ from models_config.file.litellm_providers import CHAT, MESSAGES, RESPONSES, Dest
 from models_config.file.parsing import Variables, escape
 from models_config.interfaces import Interface
 from models_config.report import Report
-from models_config.schema.values import MIN_KEY_LENGTH, read_number, read_text
+from models_config.schema.values import MIN_KEY_LENGTH, Number, read_number, read_text
 
 _SECTIONS = {"model_list", "litellm_settings", "router_settings", "general_settings", "include"}
 _OTHER_KINDS = re.compile(r"whisper|tts|transcribe|dall-e|imagen|gpt-image|rerank|moderation|realtime|sora|veo-")
@@ -27,9 +28,18 @@ _RATES = {
     "cacheWrite": "cache_creation_input_token_cost",
     "cacheWriteLong": "cache_creation_input_token_cost_above_1hr",
 }
+_NUMERIC_PARAMETERS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "n"),
+    *("presence_penalty", "frequency_penalty"),
+)
 _CHAT_PARAMETERS = (
-    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "stop", "seed", "n", "response_format"),
-    *("presence_penalty", "frequency_penalty", "reasoning_effort", "service_tier", "store", "thinking"),
+    *_NUMERIC_PARAMETERS,
+    "stop",
+    "response_format",
+    "reasoning_effort",
+    "service_tier",
+    "store",
+    "thinking",
 )
 # The names of those parameters on the other interfaces, where their values mean the same.
 _BODY_NAMES = {
@@ -259,9 +269,16 @@ def _defaults(entries: list[_Entry], interface: Interface) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, body_name in (_BODY_NAMES[interface] | ({} if interface is RESPONSES else {"extra_body": ""})).items():
         if name in speakers[0].raw and all(params.raw.get(name) == speakers[0].raw[name] for params in speakers):
-            value = [params.get(name, (lambda each: each) if body_name else _object) for params in speakers][-1]
+            value = [params.get(name, partial(_body_value, name)) for params in speakers][-1]
             found |= {body_name: value} if body_name else value or {}
     return found
+
+
+def _body_value(name: str, value: object) -> Any:
+    """A number that was quoted, or that came from a variable, must reach the provider as a number."""
+    if name in _NUMERIC_PARAMETERS:
+        return Number(read_number(value))
+    return _object(value) if name == "extra_body" else value
 
 
 def _object(value: object) -> dict[str, Any]:

@@ -45,7 +45,7 @@ model_list:
     litellm_params: &claude
       model: anthropic/claude-x
       api_key: os.environ/EAST_KEY
-      temperature: 0.2
+      temperature: "0.2"
       input_cost_per_token: 3e-6
       output_cost_per_token: 0.000015
       cache_control_injection_points: [{location: message, role: system}]
