@@ -24,7 +24,7 @@ from gateway.ledger.reservations import Reservations
 from gateway.ledger.rows import Estimate, Result, guessed_usage, row_of
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from models_config.prices import Prices
-from models_config.snapshot import Caller, Measure, Service, Snapshot
+from models_config.snapshot import Caller, Measure, Per, Service, Snapshot
 
 SHARE_SECONDS = 0.4
 COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
@@ -50,7 +50,7 @@ class Accounts:
         self._journal = journal
         self._database = database
         self._revision: int | None = None
-        self._limited_projects: set[str] = set()
+        self._limited: set[tuple[str, Per]] = set()
         self._read_since = 0.0
         self._long_outputs: dict[tuple[str, str], int] = {}  # By project and deployment; the longest of late.
 
@@ -108,12 +108,12 @@ class Accounts:
 
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:
-            limited = {each.project for each in snapshot.callers.values() if each.limited_per}
-            if not limited <= self._limited_projects:
+            limited = {(each.project, per) for each in snapshot.callers.values() for per in each.limited_per}
+            if not limited <= self._limited:
                 self._read_since = 0
-            self._revision, self._limited_projects = snapshot.revision, limited
-        if self._limited_projects:
-            query = partial(load_buckets, self._limited_projects, self._read_since, self.tally.worker)
+            self._revision, self._limited = snapshot.revision, limited
+        if self._limited:
+            query = partial(load_buckets, self._limited, self._read_since, self.tally.worker)
             with contextlib.suppress(DatabaseUnavailableError):
                 buckets, asked_at = await self._database.run(query, QUERY_SECONDS)
                 self.tally.absorb(buckets)

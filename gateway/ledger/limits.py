@@ -54,6 +54,10 @@ class Meter(msgspec.Struct, frozen=True, order=True, gc=False):
     span: int  # The seconds that one bucket covers.
     holder: str = ""
 
+    @property
+    def per(self) -> str:
+        return self.holder.partition(":")[0] or "project"
+
 
 class Bucket(msgspec.Struct, frozen=True, order=True, gc=False):
     meter: Meter

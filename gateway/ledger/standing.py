@@ -41,7 +41,7 @@ def limits_in_effect(key: ClientKey) -> list[LimitInEffect]:
     buckets = list(buckets_in(Spend.objects.filter(holders, project=key.project, expires_at__gt=timezone.now())))
     tally, now = Tally(worker=""), time.time()
     tally.absorb(buckets)
-    users = {bucket.meter.holder for bucket in buckets if bucket.meter.holder.startswith("user:")}
+    users = {bucket.meter.holder for bucket in buckets if bucket.meter.per == "user"}
     holders_per = {"project": {""}, "key": {f"key:{key.pk}"}, "user": users or {"user:"}}
     found = []
     for deployment, limit in limits:

@@ -20,6 +20,7 @@ from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
 from gateway.ledger.money import money_addition
 from gateway.ledger.rows import Estimate, Row
 from models_config.interfaces import Operation
+from models_config.snapshot import Per
 
 IDS_PER_QUERY = 900
 # A total has the sum of each of these columns of its rows.
@@ -59,11 +60,15 @@ def store_buckets(buckets: Iterable[Bucket]) -> None:
     )
 
 
-def load_buckets(projects: Collection[str], written_since: float, own_worker: str) -> tuple[list[Bucket], float]:
-    """The other workers' buckets, and the time from which to ask next."""
+def load_buckets(
+    limited: Collection[tuple[str, Per]], written_since: float, own_worker: str
+) -> tuple[list[Bucket], float]:
+    """The other workers' buckets that limits per project, key or user need, and the time from which to ask next."""
     asked_at = _database_time()
     rows = Spend.objects.filter(written_at__gte=written_since, expires_at__gt=timezone.now()).exclude(worker=own_worker)
-    return [bucket for bucket in buckets_in(rows) if bucket.meter.project in projects], asked_at
+    if all(per == "project" for _, per in limited):
+        rows = rows.filter(holder="")
+    return [bucket for bucket in buckets_in(rows) if (bucket.meter.project, bucket.meter.per) in limited], asked_at
 
 
 def buckets_in(spends: QuerySet[Spend]) -> Iterator[Bucket]:

@@ -10,6 +10,7 @@ from gateway.ledger import further_models
 from gateway.ledger.accounts import Accounts, Forecast
 from gateway.ledger.refusals import over_limit
 from gateway.ledger.rows import Estimate, Result, user_name
+from models_config.encryption import digest_client_key
 from models_config.snapshot import Caller, Service, Snapshot
 
 
@@ -22,6 +23,8 @@ class Metering:
 
     def read(self, request: ParsedRequest) -> None:
         self.user, self._continues_stored = self.user or user_name(request.user), request.continues_stored
+        if self.user and digest_client_key(self._snapshot.pepper, self.user) in self._snapshot.callers:
+            self.user = "[key]"  # Some applications name their user by the key, which must not be stored.
 
     def check_further_models(self, request: ParsedRequest, service: Service) -> None:
         """Raises ProxyError if the request names another model, which the key could not call by itself just now."""
@@ -55,7 +58,7 @@ class Metering:
                 found = further_models.services_by_model(self._snapshot, self._caller, plan.demand.service, models)
                 charge = replace(charge, further=found)
             own = usage.first_step
-            if own.input is not None and own.cache_read is not None:
+            if own.input is not None and own.cache_read is not None and result.interface.node_order:
                 reading = Reading(own.input, own.cache_read, own.cache_write, usage.changed)
                 cause, changed_node = explain(plan, reading, self._continues_stored)
                 return replace(

@@ -154,10 +154,10 @@ def test_a_response_that_fails_before_any_output_is_charged_what_it_reports(depl
 
 
 def test_a_row_names_its_key_and_keeps_any_user_as_short_text(deployment):
-    names = ["ann", "a\0b\ud800\n", "x" * 10_000]
+    names = ["ann", "a\0b\ud800\n", "x" * 10_000, deployment.key]
     rows = [deployment.gateway.row_of(deployment.turn(CHAT, user=name)) for name in names]
     assert [row["user"] for row in rows[:2]] == ["ann", "a\ufffdb\ufffd\ufffd"]
-    assert (len(rows[2]["user"]), rows[0]["key_id"] > 0) == (200, True)
+    assert (len(rows[2]["user"]), rows[3]["user"], rows[0]["key_id"] > 0) == (200, "[key]", True)
 
 
 def test_the_user_header_beats_the_body_and_stays_at_the_gateway(own_gateway):

@@ -14,8 +14,10 @@ from django.core.management import CommandError, call_command
 from gateway.bindings.owners import OWNERS, OwnedState, load_owners
 from gateway.bindings.ownership import Owner
 from gateway.db.spool import Spool, store
+from gateway.ledger import reports
 from gateway.ledger.limits import Bucket, Meter, Payer, Tally
-from gateway.ledger.rows import Estimate, Row
+from gateway.ledger.models import HourlyTotal
+from gateway.ledger.rows import Attempt, Estimate, Row
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from gateway.server.worker import SECTIONS
 
@@ -56,6 +58,46 @@ def test_a_batch_too_large_for_one_statement_is_stored_whole():
         assert {each["project"]: each["input_tokens"] for each in stored} == {f"p{n}": n for n in range(200)}
 
 
+def test_totals_are_by_any_groups_with_estimates_beside_them():
+    estimate = {"estimated": True, "estimated_cost": Decimal(5), "unconfirmed_cost": Decimal(3)}
+    ann, bob = ({"user": user, "key_id": 7, "key_label": "CI", "upstream": "east"} for user in ("ann", "bob"))
+    store({ROWS: [row(cost=Decimal(1), **ann), row("2027-01-31T23:59Z", cost=Decimal(2), **bob, **estimate)]})
+    store({ROWS: [row("2027-02-01T00:00Z", cost=Decimal(4), **ann), row(cost=Decimal(8), upstream="west")]})
+
+    def lines(by, *columns):
+        return [tuple(line[name] for name in columns) for line in usage(f"--by={by}")]
+
+    assert lines("month,key", "month", "key_id", "key_label", "requests", "cost") == [
+        ("2027-01", None, "", 1, "8"),
+        ("2027-01", 7, "CI", 2, "3"),
+        ("2027-02", 7, "CI", 1, "4"),
+    ]
+    estimates = ("cost", "estimated_requests", "unconfirmed_cost")
+    assert lines("user", "user", *estimates) == [("", "8", 0, "0"), ("ann", "5", 0, "0"), ("bob", "2", 1, "3")]
+    assert lines("upstream", "upstream", *estimates) == [("east", "7", 1, "3"), ("west", "8", 0, "0")]
+    assert usage("--by=key,user,month", "--key=7", "--user=bob")[0]["cost"] == "2"
+
+
+def test_totals_by_user_say_when_rows_are_gone():
+    store({ROWS: [row("2001-01-01T00:00Z")]})
+    call_command("usage", "--by=user", stdout=io.StringIO(), stderr=(warnings := io.StringIO()))
+    assert "kept for 90 days" in warnings.getvalue()
+
+
+def test_a_failed_attempt_counts_for_the_upstream_that_failed():
+    store({ROWS: [row(upstream="west", attempt_log=[Attempt("east", 503), Attempt("west", 200)])]})
+    totals = HourlyTotal.objects.values_list("upstream", "requests", "failed_attempts")
+    assert sorted(totals) == [("east", 0, 1), ("west", 1, 0)]
+
+
+def test_rows_of_one_moment_are_each_printed_once_across_pages(monkeypatch):
+    monkeypatch.setattr(reports, "ROWS_PER_QUERY", 3)
+    rows = [row(f"2027-01-05T10:3{number // 4}Z") for number in range(9)]
+    store({ROWS: rows})
+    in_order = sorted(rows, key=lambda each: (each.time, each.request_id))
+    assert [each["request_id"] for each in usage()] == [each.request_id for each in in_order]
+
+
 def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
     batch, spool = {ROWS: [row(cost=Decimal(1))]}, Spool(tmp_path, SECTIONS)
     store(batch)
@@ -70,7 +112,7 @@ def test_a_late_count_does_not_undo_a_newer_one():
     earlier, later = (tally.add(Payer("search"), "model", "tokens", 5, 4e9) for _ in range(2))
     store({BUCKETS: later})
     store({BUCKETS: earlier})
-    assert sorted(load_buckets({"search"}, 0, "other")[0]) == sorted(later)
+    assert sorted(load_buckets({("search", "project")}, 0, "other")[0]) == sorted(later)
 
 
 def test_rows_are_selected_by_time_project_and_deployment():
@@ -90,7 +132,7 @@ def test_a_selection_that_cannot_be_answered_is_refused(options):
         usage(*options)
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)"])
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t1"])
 def test_a_name_stays_text_in_a_spreadsheet_and_a_number_a_number(name):
     store({ROWS: [row(project=name, deployment='a,"b"', saved=Decimal("-0.5"))]})
     (line,) = usage("--format", "csv")
@@ -133,7 +175,10 @@ def test_a_spool_file_is_stored_whole_and_a_settled_estimate_does_not_return(tmp
             spool.put({ROWS: [kept], OWNERS: [OwnedState("digest", OWNER)], ESTIMATES: [ESTIMATE], BUCKETS: [BUCKET]})
         spool.store(*spool.waiting())
         assert [(each["request_id"], each["cost"]) for each in usage()] == [("id", "0.25")]
-        assert (load_owners(["digest"]), load_buckets({"search"}, 0, "other")[0]) == ({"digest": OWNER}, [BUCKET])
+        assert (load_owners(["digest"]), load_buckets({("search", "project")}, 0, "other")[0]) == (
+            {"digest": OWNER},
+            [BUCKET],
+        )
         assert (claim_unsettled("digest"), list(tmp_path.iterdir())) == (unsettled, [])
 
 

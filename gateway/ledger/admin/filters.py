@@ -65,15 +65,11 @@ class TimeField(forms.Field):
         return min(max(moment, _EARLIEST), _LATEST)
 
 
-class RequestFilterForm(FilterForm):
-    cause = forms.ChoiceField(
-        required=False, choices=[("", "All"), (ANY_MISS, "any miss"), *((each.value, each.value) for each in Cause)]
-    )
-    outcome = forms.ChoiceField(required=False, choices=[("", "All"), *((each.value, each.value) for each in Outcome)])
+class LedgerFilterForm(FilterForm):
+    """Adds who asked to the filters that cache entries have too."""
+
     key = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1, widget=forms.Select)
     user = forms.CharField(required=False, max_length=MAX_USER_LENGTH)
-    since = TimeField(label="Since (UTC)", required=False)
-    before = TimeField(label="Before (UTC)", required=False)
 
     def __init__(self, query: Mapping[str, Any]) -> None:
         super().__init__(query)
@@ -85,6 +81,15 @@ class RequestFilterForm(FilterForm):
         if chosen := self.cleaned_data.get("key"):
             labels.setdefault(chosen, f"Number {chosen}")
         self.fields["key"].widget.choices = [("", "All"), *labels.items()]
+
+
+class RequestFilterForm(LedgerFilterForm):
+    cause = forms.ChoiceField(
+        required=False, choices=[("", "All"), (ANY_MISS, "any miss"), *((each.value, each.value) for each in Cause)]
+    )
+    outcome = forms.ChoiceField(required=False, choices=[("", "All"), *((each.value, each.value) for each in Outcome)])
+    since = TimeField(label="Since (UTC)", required=False)
+    before = TimeField(label="Before (UTC)", required=False)
 
     def clean(self) -> None:
         super().clean()

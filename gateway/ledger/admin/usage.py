@@ -10,10 +10,9 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from cachecore.admin.forms import FilterForm
 from cachecore.admin.pages import PagesAdmin
 from gateway.ledger import reports
-from models_config.models import NAME_LENGTH
+from gateway.ledger.admin.filters import LedgerFilterForm
 
 MAX_LINES_SHOWN = 500
 USUAL_GROUPS = ["month", "project"]
@@ -25,10 +24,8 @@ def _day_field(label: str) -> forms.DateField:
     return forms.DateField(label=label, required=False, validators=bounds, widget=forms.DateInput({"type": "date"}))
 
 
-class UsageForm(FilterForm):
+class UsageForm(LedgerFilterForm):
     interface = None  # type: ignore[assignment]
-    key_id = forms.IntegerField(label="Key id", required=False, min_value=1, max_value=2**62, widget=forms.TextInput)
-    user = forms.CharField(required=False, max_length=NAME_LENGTH, strip=False)
     first = _day_field("First day (UTC)")
     last = _day_field("Last day (UTC)")
     by = forms.MultipleChoiceField(
@@ -49,7 +46,7 @@ class UsageForm(FilterForm):
         for day, bound, days_later in (("first", "since", 0), ("last", "until", 1)):
             if day in wanted:
                 wanted[bound] = datetime.combine(wanted.pop(day), time(), UTC) + timedelta(days=days_later)
-        return reports.Selection(**wanted)
+        return reports.Selection(key_id=wanted.pop("key", None), **wanted)
 
     def chosen_groups(self) -> list[str]:
         return [group for group in reports.GROUPS if group in self.cleaned_data["by"]]
@@ -62,14 +59,12 @@ class UsageAdmin(PagesAdmin):
         return [self.route("", self.totals_view, "changelist")]
 
     def totals_view(self, request: HttpRequest) -> HttpResponse:
-        query = request.GET.copy()
-        query.setlistdefault("by", USUAL_GROUPS)
-        form = UsageForm(query)
+        form = UsageForm({**request.GET.dict(), "by": request.GET.getlist("by") or USUAL_GROUPS})
         context: dict[str, Any] = {"title": "Usage", "form": form}
         if not form.is_valid():
             return self.show(request, "usage", context, status=400)
         selection, groups = form.selection(), form.chosen_groups()
-        if query.get("format") == "csv":
+        if request.GET.get("format") == "csv":
             return _csv(selection, groups)
         lines = reports.totals(selection, groups, MAX_LINES_SHOWN + 1)
         is_cut = len(lines) > MAX_LINES_SHOWN
@@ -77,7 +72,7 @@ class UsageAdmin(PagesAdmin):
         lacks_rows = reports.needs_rows(selection, groups) and reports.lacks_rows(selection)
         context |= {
             "groups": groups,
-            "lines": [([_name(line, group) for group in groups], line) for line in lines[:MAX_LINES_SHOWN]],
+            "lines": [([(group, _name(line, group)) for group in groups], line) for line in lines[:MAX_LINES_SHOWN]],
             "overall": overall,
             "is_cut": is_cut,
             "kept_days": settings.LEDGER_RETENTION_DAYS if lacks_rows else None,
@@ -102,4 +97,4 @@ def _name(line: reports.Line, group: str) -> str:
         return str(line[group])
     if line["key_id"] is None:
         return ""
-    return f"{line['key_label']} (key {line['key_id']})" if line["key_label"] else f"key {line['key_id']}"
+    return f"{line['key_label'] or 'no label'} (number {line['key_id']})"
