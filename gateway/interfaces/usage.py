@@ -56,6 +56,7 @@ _COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output")
 # Providers' own names for a count, which stand either in the input's details or beside them.
 _READ_NAMES = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 _WRITE_NAMES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_RESPONSE_FIELDS = frozenset({"output", "tool_usage", "prompt_cache_diagnostics"})
 _BILLED_ITEMS = {
     "file_search_call": "file search",
     "code_interpreter_call": "code interpreter",
@@ -90,25 +91,14 @@ def openai_usage(answer: dict[str, Any], input_name: str, output_name: str) -> U
     if given is not None:
         reasoning = _largest(("reasoning_tokens",), output_details, usage) or 0
         given, output = _reconciled(given, output, count(usage, "total_tokens"), reasoning, read or 0, written or 0)
-    long_written = count(details, "cache_write_tokens_details", "ttl_12h_tokens")
-    items = [item for item in _listed(answer.get("output")) if dig(item, "status") != "failed"]
-    extras = {_BILLED_ITEMS[kind] for item in items if (kind := str(dig(item, "type"))) in _BILLED_ITEMS}
-    if count(answer, "tool_usage", "image_gen", "total_tokens"):
-        extras.add("image generation")
-    if count(details, "audio_tokens") or count(output_details, "audio_tokens"):
-        extras.add("audio")
-    return Usage(
-        input=given,
-        cache_read=read,
-        cache_write=written,
-        cache_write_long=long_written or count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
-        output=output,
-        service_tier=answer.get("service_tier"),
-        reported=usage,
-        web_searches=_web_searches(answer, usage, items),
-        extras=(*sorted(extras), *_other_server_tools(usage)),
-        changed=_DIAGNOSES.get(str(dig(answer, "prompt_cache_diagnostics", "reason")), ""),
-    )
+    long_written = None
+    if written:
+        long_written = count(details, "cache_write_tokens_details", "ttl_12h_tokens")
+        long_written = long_written or count(usage, "cache_creation", "ephemeral_1h_input_tokens")
+    extras = ("audio",) if count(details, "audio_tokens") or count(output_details, "audio_tokens") else ()
+    found = Usage(given, read, written, long_written, output, answer.get("service_tier"), usage, extras=extras)
+    is_plain = "server_tool_use" not in usage and _RESPONSE_FIELDS.isdisjoint(answer)
+    return found if is_plain else _with_tools_and_diagnosis(found, answer)
 
 
 def anthropic_usage(holder: object, earlier: Usage | None) -> Usage | None:
@@ -153,7 +143,20 @@ def _reconciled(
     return given, output
 
 
-def _web_searches(answer: dict[str, Any], usage: dict[str, Any], items: list[Any]) -> int:
+def _with_tools_and_diagnosis(usage: Usage, answer: dict[str, Any]) -> Usage:
+    items = [item for item in _listed(answer.get("output")) if dig(item, "status") != "failed"]
+    tools = {_BILLED_ITEMS[kind] for item in items if (kind := str(dig(item, "type"))) in _BILLED_ITEMS}
+    if count(answer, "tool_usage", "image_gen", "total_tokens"):
+        tools.add("image generation")
+    return replace(
+        usage,
+        web_searches=_web_searches(answer, usage.reported, items),
+        extras=(*usage.extras, *sorted(tools), *_other_server_tools(usage.reported)),
+        changed=_DIAGNOSES.get(str(dig(answer, "prompt_cache_diagnostics", "reason")), ""),
+    )
+
+
+def _web_searches(answer: dict[str, Any], usage: Mapping[str, Any], items: list[Any]) -> int:
     reported = count(answer, "tool_usage", "web_search", "num_requests")
     if reported is None:
         reported = count(usage, "server_tool_use", "web_search_requests")
@@ -164,7 +167,7 @@ def _web_searches(answer: dict[str, Any], usage: dict[str, Any], items: list[Any
     return sum(dig(call, "action", "type") in ("search", None) for call in calls)
 
 
-def _other_server_tools(usage: dict[str, Any]) -> tuple[str, ...]:
+def _other_server_tools(usage: Mapping[str, Any]) -> tuple[str, ...]:
     tools = usage.get("server_tool_use")
     if not isinstance(tools, dict):
         return ()
@@ -211,8 +214,13 @@ def _with_iterations(own: Usage, usage: dict[str, Any]) -> Usage:
 
 def _largest(names: Sequence[str], *holders: object) -> int | None:
     """A relay may fill in OpenAI's field with zero, beside the provider's own."""
-    counts = [count(each, name) for each in holders if isinstance(each, dict) for name in names if name in each]
-    return max((number for number in counts if number is not None), default=None)
+    largest = None
+    for holder in holders:
+        if isinstance(holder, dict):
+            for name in names:
+                if name in holder and (number := count(holder, name)) is not None:
+                    largest = max(number, largest or 0)
+    return largest
 
 
 def _sum(counts: Iterable[int | None]) -> int | None:

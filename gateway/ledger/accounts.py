@@ -27,10 +27,13 @@ from models_config.prices import Prices
 from models_config.snapshot import Caller, Measure, Per, Service, Snapshot
 
 SHARE_SECONDS = 0.4
+GATHER_SECONDS = 0.1
 COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
 QUERY_SECONDS = 30
 USUAL_MAX_OUTPUT = 4096  # It stands in for a request that sets no maximum, until longer answers have been seen.
 MAX_ESTIMATED_OUTPUT = 128_000
+
+_Amounts = Mapping[Measure, Amount]
 
 
 class Forecast(NamedTuple):
@@ -52,6 +55,7 @@ class Accounts:
         self._revision: int | None = None
         self._limited: set[tuple[str, Per]] = set()
         self._read_since = 0.0
+        self._gathered: dict[tuple[tuple[Payer, ...], str, int], dict[Measure, Amount]] = {}
         self._long_outputs: dict[tuple[str, str], int] = {}  # By project and deployment; the longest of late.
 
     def excess(self, caller: Caller, user: str, deployment: str) -> Excess | None:
@@ -65,6 +69,7 @@ class Accounts:
         """An admitted request counts by an estimate until it is closed, or its task ends in any other way."""
         payers, deployment = self.tally.payers(caller, user), forecast.service.deployment
         if allowances := caller.allowances_on(deployment):
+            self.enter_gathered()
             applicant, estimate = Applicant(payers, deployment, allowances), self._estimate(caller, forecast)
             if excess := await self.reservations.reserve(request_id, applicant, estimate):
                 return excess
@@ -106,6 +111,13 @@ class Accounts:
         if settings.REQUEST_LOG:
             logs.stdout.write(msgspec.json.encode(row) + b"\n")
 
+    def enter_gathered(self) -> None:
+        """What keys without limits use is summed and entered a moment later, which spares each request the work."""
+        if self._gathered:
+            gathered, self._gathered = self._gathered, {}
+            for (payers, deployment, second), amounts in gathered.items():
+                self._enter(payers, deployment, amounts, second)
+
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:
             limited = {(each.project, per) for each in snapshot.callers.values() for per in each.limited_per}
@@ -133,12 +145,22 @@ class Accounts:
             tokens, self._long_outputs.get((project, deployment), 0) * 49 // 50
         )
 
-    def _count(
-        self, caller: Caller, payers: Iterable[Payer], deployment: str, amounts: Mapping[Measure, Amount], at: float
+    def _count(self, caller: Caller, payers: Iterable[Payer], deployment: str, amounts: _Amounts, at: float) -> None:
+        """Every project and key is counted, so that a new limit finds what the month has already used."""
+        if caller.limited_per:
+            self._enter(payers, deployment, amounts, at, limited_per_key="key" in caller.limited_per)
+            return
+        if not self._gathered:
+            asyncio.get_running_loop().call_later(GATHER_SECONDS, self.enter_gathered)
+        sums = self._gathered.setdefault((tuple(payers), deployment, int(at)), {})
+        for measure, amount in amounts.items():
+            sums[measure] = sums.get(measure, 0) + amount
+
+    def _enter(
+        self, payers: Iterable[Payer], deployment: str, amounts: _Amounts, at: float, *, limited_per_key: bool = False
     ) -> None:
-        """Days are counted for every project and key, so that a new limit finds what the month has already used."""
         for payer in payers:
-            rolls = "key" in caller.limited_per or not payer.holder.startswith("key:")
+            rolls = limited_per_key or not payer.holder.startswith("key:")
             for measure, amount in amounts.items():
                 if amount:
                     self._journal.add(BUCKETS, *self.tally.add(payer, deployment, measure, amount, at, rolls=rolls))

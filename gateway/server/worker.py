@@ -128,6 +128,7 @@ class Worker:
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
+        self.accounts.enter_gathered()
         await self._journal.close()
         await self.resources.upstreams.close()
         self.resources.parser.close()

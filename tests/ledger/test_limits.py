@@ -138,3 +138,11 @@ def test_a_further_model_needs_the_keys_roles_and_has_its_own_prices_and_limits(
     row = node.gateway.row_of(advised("large-1"))
     assert (Decimal(row["cost"]), row["estimated"]) == (Decimal("1.00027"), False)
     assert [advised("large-1").status_code, node.turn(MESSAGES).status_code] == [429, 200]
+
+
+def test_a_new_limit_finds_what_a_key_used_without_one(own_gateway):
+    node = own_gateway()
+    node.turn(CHAT)
+    node.gateway.stop()
+    roles = {"engineer": {"per": "key", "costLimit": {"month": "0.0002"}}}
+    assert own_gateway(config={"roles": roles}).turn(CHAT).status_code == 429
