@@ -15,6 +15,7 @@ for name, group in {cast!r}.items():
     user.groups.set(Group.objects.filter(name=group))
 """
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_COOKIES = {}  # A login is kept for the next test, because checking a password is slow by design.
 
 
 def hire_cast(gateway):
@@ -43,11 +44,14 @@ def log_in(browser):
         page.on("pageerror", troubles.append)
         page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith((gateway.url, "data:")) or troubles.append(sent.url))
-        page.goto("/admin/login/?next=/admin/")
-        page.fill("#id_username", user)
-        page.fill("#id_password", ADMIN_PASSWORD)
-        page.click("[type=submit]")
-        page.wait_for_url("**/admin/")
+        page.context.add_cookies(_COOKIES.get((gateway.url, user), []))
+        page.goto("/admin/")
+        if "/login/" in page.url:
+            page.fill("#id_username", user)
+            page.fill("#id_password", ADMIN_PASSWORD)
+            page.click("[type=submit]")
+            page.wait_for_url(f"{gateway.url}/admin/")
+            _COOKIES[gateway.url, user] = page.context.cookies()
         return page
 
     yield open_page

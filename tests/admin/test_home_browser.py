@@ -64,7 +64,7 @@ def test_it_leads_from_an_empty_install_to_the_charts(empty_gateway, provider, l
 
     support = log_in(empty_gateway, "support")
     expect(support.locator("#upstreams")).to_have_count(0)
-    support.locator("#misses").get_by_role("link", name="new").click()
+    support.locator("#misses").get_by_role("link", name="short").click()
     expect(support.locator("#content a[href*='/ledger/request/'][href$='/change/']")).to_have_count(1)
 
     outsider = log_in(empty_gateway, "outsider")

@@ -38,7 +38,7 @@ def test_a_pasted_body_follows_its_session_and_its_stored_response(desk, page):
     wait_for(lambda: paste(page, body, interface=RESPONSES) or page.locator("#report-1").count())
     expect(page.locator(".verdict h2")).to_have_text("It would go to “west” (bound)")
     paste(page, body, interface=RESPONSES, project="billing")
-    expect(page.locator(".errorlist")).to_contain_text("was not found for this project")
+    expect(page.locator(".errorlist")).to_contain_text("400: Previous response with id")
 
 
 def test_a_pasted_body_avoids_an_upstream_that_is_rate_limited(desk, page):

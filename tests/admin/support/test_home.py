@@ -25,7 +25,7 @@ def add(count, hours_ago, deployment, upstream, cause):
         row.operation, row.outcome, row.input_tokens, row.cache_read_tokens = "chat", "answered", 100, 0
         row.deployment, row.upstream, row.cause = deployment, upstream, cause
     store_rows(rows)
-add(27, 2, "busy", "A", "new")
+add(27, 2, "busy", "A", "short")
 add(23, 23.9, "shrunk", "A", "hit")
 add(77, 3, "shrunk", "gone", "hit")
 add(5, 24.01, "shrunk", "A", "hit")
@@ -65,7 +65,7 @@ def test_a_cause_links_to_the_requests_that_it_counted(page):
         page.goto(f"/admin/?deployment=busy&period={period}")
         expect(page.locator("#misses td.number")).to_have_text(str(count))
         with page.expect_navigation():
-            page.locator("#misses").get_by_role("link", name="new").click()
+            page.locator("#misses").get_by_role("link", name="short").click()
         expect(page.locator("#result_list tbody tr")).to_have_count(count)
 
 
