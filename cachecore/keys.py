@@ -190,9 +190,11 @@ class KeyBuilder:
         keys = self.keys
         if len(keys.sizes) == MAX_POSITIONS:
             raise TooManyPositionsError
-        self.absorb(node, value)
+        frame, digest = frame_of((node, value)), self._digest
+        digest.update(frame)
+        self._size += len(frame)
         keys.sizes.append(self._size)
-        keys._digests += self._digest.digest()
+        keys._digests += digest.digest()
         keys._breakpoints.append(marked)
         keys._indices.append(element)
         keys._indices.append(_NO_BLOCK if block is None else block)

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import operator
 import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -145,18 +144,19 @@ class RequestShape:
         sizes = self.builder.keys.sizes
         if not sizes or sizes[-1] < MIN_SPLIT_BYTES:
             return []
-        lengths = map(operator.sub, sizes, itertools.chain([0], sizes))
-        long = [at for at, length in enumerate(lengths) if length >= MIN_SPLIT_BYTES and self._is_written(at)]
         found = []
-        for position in sorted({*long[:SPLIT_AT_EACH_END], *long[-SPLIT_AT_EACH_END:]}):
+        ends = (filter(self._may_split, order) for order in (range(len(sizes)), reversed(range(len(sizes)))))
+        for position in sorted({at for end in ends for at in itertools.islice(end, SPLIT_AT_EACH_END)}):
             value = self.values[position]
             head = dict(value) if type(value) is dict else {"role": "user", "content": value}
             parts = [_part_bytes(part) for part in as_list(head.pop("content", None))]
             found += self.builder.inner_prefixes(position, head, parts)
         return found
 
-    def _is_written(self, position: int) -> bool:
-        value = self.values[position]
+    def _may_split(self, position: int) -> bool:
+        sizes, value = self.builder.keys.sizes, self.values[position]
+        if sizes[position] - (sizes[position - 1] if position else 0) < MIN_SPLIT_BYTES:
+            return False
         return type(value) is str or (type(value) is dict and value.get("role") in ("user", "system", "developer"))
 
     def _canonical_parts(self, value: object) -> Any:

@@ -1,5 +1,6 @@
 import asyncio
 from types import TracebackType
+from typing import cast
 
 TICKS = 5
 
@@ -13,13 +14,14 @@ class SilenceTimeout:
     def __init__(self, seconds: float) -> None:
         self._tick_seconds = seconds / TICKS
         self._silent_ticks = 0
-        self._timeout = asyncio.timeout(None)
+        self._has_expired = False
 
     def heard(self) -> None:
         self._silent_ticks = 0
 
     async def __aenter__(self) -> "SilenceTimeout":
-        await self._timeout.__aenter__()
+        self._task = cast("asyncio.Task[object]", asyncio.current_task())
+        self._cancelling = self._task.cancelling()
         self._tick()
         return self
 
@@ -27,11 +29,13 @@ class SilenceTimeout:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._timer.cancel()
-        await self._timeout.__aexit__(kind, error, traceback)
+        if self._has_expired and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError:
+            raise TimeoutError from error
 
     def _tick(self) -> None:
         self._silent_ticks += 1
         if self._silent_ticks > TICKS:
-            self._timeout.reschedule(0)
+            self._has_expired = True
+            self._task.cancel()
         else:
-            self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
+            self._timer = self._task.get_loop().call_later(self._tick_seconds, self._tick)

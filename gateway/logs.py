@@ -8,7 +8,7 @@ import time
 from collections import deque
 
 MAX_QUEUED_BYTES = 4 << 20
-GATHER_SECONDS = 0.01  # Waking the thread for every line would cost more than the write.
+GATHER_SECONDS = 0.05  # Waking the thread for every line would cost more than the write.
 FLUSH_SECONDS = 1
 
 

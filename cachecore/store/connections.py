@@ -18,13 +18,13 @@ import redis.asyncio
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import SimpleLazyObject
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import AbstractConnection, parse_url
+from redis.asyncio.connection import AbstractConnection, DefaultParser, parse_url
 from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError, ResponseError
+from redis.exceptions import InvalidResponse, RedisClusterException, RedisError, ResponseError
 from redis.retry import Retry
 
-from cachecore.silence import SilenceTimeout
+from cachecore.silence import TICKS
 from cachecore.store.layout import NAMESPACE, VERSION, decode_stored
 
 TIMEOUT_SECONDS = 2
@@ -106,29 +106,63 @@ class Connection(Protocol):
     async def close(self) -> None: ...
 
 
-class ServerConnection:
-    """redis-py's pipeline takes several times as long as this use of its connection."""
+class ServerConnection(asyncio.Protocol):
+    """redis-py connects and signs in. Replies then go straight to hiredis, which takes a fraction of the CPU."""
 
     def __init__(self, url: str) -> None:
         self._connection = _new_connection(url)
+        self._reader = hiredis.Reader(protocolError=InvalidResponse, replyError=DefaultParser.parse_error)
+        self._replies: list[Any] = []
+        self._expected = self._silent_ticks = 0
+        self._done: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
         await self._connection.connect()  # type: ignore[no-untyped-call]
+        self._transport = cast("asyncio.StreamWriter", self._connection._writer).transport
+        self._transport.set_protocol(self)
 
     async def execute(self, commands: list[Command]) -> list[Any]:
-        replies = []
-        async with SilenceTimeout(SILENCE_SECONDS) as silence:
-            await self._connection.send_packed_command(b"".join(map(_pack, commands)), check_health=False)
-            for _ in commands:
-                try:
-                    replies.append(await self._connection.read_response())
-                except ResponseError as refusal:
-                    replies.append(refusal)
-                silence.heard()
+        if self._transport.is_closing():
+            raise redis.ConnectionError("Connection closed by server.")
+        loop, replies = asyncio.get_running_loop(), list[Any]()
+        self._replies, self._expected, self._silent_ticks, self._done = replies, len(commands), 0, loop.create_future()
+        self._timer = self._timer or loop.call_later(SILENCE_SECONDS / TICKS, self._tick)
+        self._transport.write(b"".join(map(_pack, commands)))
+        if commands:
+            await self._done
         return replies
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_ticks = 0
+        self._reader.feed(data)
+        while (reply := self._reader.gets()) is not False:
+            if isinstance(reply, RedisError) and not isinstance(reply, ResponseError):  # It is still loading, say.
+                self._finish(reply)
+            self._replies.append(reply)
+        if len(self._replies) == self._expected:
+            self._finish(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._finish(redis.ConnectionError("Connection closed by server."))
+
+    def _tick(self) -> None:
+        """Silence is counted in ticks of the loop, so that a busy worker does not take its own delay for Redis's."""
+        self._timer, self._silent_ticks = None, self._silent_ticks + 1
+        if self._silent_ticks > TICKS:
+            self._finish(TimeoutError())
+        elif self._done and not self._done.done():
+            self._timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS / TICKS, self._tick)
+
+    def _finish(self, error: Exception | None) -> None:
+        if self._done and not self._done.done():
+            if error:
+                self._done.set_exception(error)
+            else:
+                self._done.set_result(None)
 
 
 class ClusterConnection:

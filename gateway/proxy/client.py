@@ -4,7 +4,7 @@ import asyncio
 import io
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from django.conf import settings
 
@@ -28,6 +28,19 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 
+class Connection(Protocol):
+    """What the server's protocol offers beyond ASGI."""
+
+    idle_seconds: float
+    on_lost: Callable[[], None] | None
+
+    def watch(self, on_lost: Callable[[], None]) -> None: ...
+
+    def write_at_once(self, scope: object, data: bytes) -> bool: ...
+
+    def abort(self) -> None: ...
+
+
 class Client:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -43,7 +56,8 @@ class Client:
         self.status: int | None = None  # Set once the answer has begun.
         self.has_left = False
         self._receive = receive
-        self._watcher: asyncio.Task[None] | None = None
+        self._connection: Connection | None = scope["state"]["connection"]()
+        self._watched: asyncio.Task[Any] | None = None  # The task that the client's leaving cancels.
         self._lease: BodyLease | None = None
 
     async def read_body(self) -> bytes:
@@ -64,7 +78,11 @@ class Client:
             raise malformed(f"The body is not valid {quoted(coding)} data, or is cut short.") from None
         except TimeoutError:
             raise ProxyError(408, "request_timeout", "The body arrived too slowly.", {"connection": "close"}) from None
-        self._watcher = asyncio.create_task(self._cancel_on_leaving(asyncio.current_task()))
+        self._watched = asyncio.current_task()
+        if self._connection is None:
+            self._note_leaving()
+        else:
+            self._connection.watch(self._note_leaving)
         return body
 
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
@@ -75,6 +93,10 @@ class Client:
 
     def write(self, data: bytes) -> Awaitable[None]:
         return self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def write_at_once(self, data: bytes) -> bool:
+        """False if nothing was written, and `write` must be awaited."""
+        return self._connection is not None and self._connection.write_at_once(self.scope, data)
 
     async def finish(self, data: bytes = b"") -> None:
         self.stop_watching()
@@ -91,18 +113,19 @@ class Client:
 
     def limit_stalls(self, seconds: float) -> None:
         """The client loses its connection if it takes nothing of the answer for this long."""
-        if connection := self.scope["state"]["connection"]():
-            connection.idle_seconds = seconds
+        if self._connection:
+            self._connection.idle_seconds = seconds
 
     def close(self) -> None:
         self.stop_watching()
         self.release_body()
-        if self.has_left and (connection := self.scope["state"]["connection"]()):
-            connection.abort()
+        if self.has_left and self._connection:
+            self._connection.abort()
 
     def stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
+        self._watched = None
+        if self._connection and self._connection.on_lost == self._note_leaving:
+            self._connection.on_lost = None
 
     async def _read(self, length: int, decompressor: Decompressor | None) -> bytes:
         body = io.BytesIO()  # Unlike joining pieces, it never holds the body twice.
@@ -131,12 +154,10 @@ class Client:
             decompressor.finish()
         return body.getvalue()
 
-    async def _cancel_on_leaving(self, task: asyncio.Task[Any] | None) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self.has_left = True
-        if task:
-            task.cancel()
+    def _note_leaving(self) -> None:
+        if self._watched:
+            self.has_left = True
+            self._watched.cancel()
 
 
 def _over_limit() -> ProxyError:

@@ -272,7 +272,11 @@ class StreamedAnswer(Answer):
                     await asyncio.shield(hooks.note_output())  # The prompt is cached, even if the client leaves.
                 while not self.is_complete and (chunk := await read()):
                     silence.heard()
-                    await write(feed(chunk))
+                    events = feed(chunk)
+                    if events and not reader.new_state and reader.error is None and client.write_at_once(events):
+                        self._written_at = time.monotonic()
+                    else:
+                        await write(events)
                 if not reader.has_ended:
                     await write(self._last_events())
         except TimeoutError:

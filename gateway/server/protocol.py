@@ -7,6 +7,7 @@ import struct
 import sys
 import time
 import weakref
+from collections.abc import Callable
 
 import httptools
 from django.conf import settings
@@ -25,6 +26,7 @@ class GuardedProtocol(HttpToolsProtocol):
     """
 
     idle_seconds: float = DEFAULT_IDLE_SECONDS
+    on_lost: Callable[[], None] | None = None
     _unsent_bytes = 0
     _progressed_at = 0.0
     _deadline: asyncio.TimerHandle | None = None
@@ -40,6 +42,8 @@ class GuardedProtocol(HttpToolsProtocol):
         self._clear_deadline()
         super().connection_lost(exc)
         _open_connections.discard(self)
+        if self.on_lost:
+            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         self._received = data
@@ -65,6 +69,22 @@ class GuardedProtocol(HttpToolsProtocol):
     def resume_writing(self) -> None:
         self._unsent_bytes = 0
         super().resume_writing()
+
+    def watch(self, on_lost: Callable[[], None]) -> None:
+        """ASGI tells of a client's leaving only to a task that waits for it, which would cost each request one."""
+        self.on_lost = on_lost
+        if self not in _open_connections:
+            self.loop.call_soon(on_lost)
+        else:
+            self.flow.resume_reading()
+
+    def write_at_once(self, scope: object, data: bytes) -> bool:
+        """Sends a chunk of a begun answer without ASGI's coroutines. False if the caller must use those and wait."""
+        cycle = self.cycle
+        if cycle.scope is not scope or cycle.disconnected or self.flow.write_paused or not cycle.chunked_encoding:
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
 
     def abort(self) -> None:
         """Resets the connection. An ordinary close would keep the socket and its buffers until the client reads."""

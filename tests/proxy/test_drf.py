@@ -35,7 +35,17 @@ def call():
         async def send(message):
             sent.append(message)
 
-        client = Client({"method": method, "path": path, "query_string": query, "headers": headers}, None, send)
+        client = Client(
+            {
+                "method": method,
+                "path": path,
+                "query_string": query,
+                "headers": headers,
+                "state": {"connection": lambda: None},
+            },
+            None,
+            send,
+        )
         with ThreadPoolExecutor(1) as thread:  # Playwright may have a loop running in this one.
             thread.submit(asyncio.run, handle(client, resources)).result()
         assert results[-1].status == sent[0]["status"]
