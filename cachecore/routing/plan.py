@@ -3,6 +3,7 @@
 The proxy, the admin's body check and the simulator all run this, each with its own clock.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from random import Random
 
@@ -44,6 +45,7 @@ class Plan:
         self._tried: set[Target] = set()
         self._spent: set[Target] = set()  # They failed in a way that waiting for room does not cure.
         self._ambiguous: set[Target] = set()
+        self._refusals: Counter[Target] = Counter()  # For lack of room.
         self._failure: Failure | None = None
         self._has_replayed = self._has_repeated = False
         self._contested: str | None = None
@@ -146,10 +148,12 @@ class Plan:
         self._failure, now = failure, self._clock()
         self._blame.note_failure(self.target, failure, now)
         if failure.lacks_room and self.demand.runs_model:
-            until = now + max(self._backoff(failure, FIRST_ROOM_BACKOFF_SECONDS), MIN_ROOM_WAIT_SECONDS)
-            self._states[self.target.id].room.refused(self.waiting.need(self.target), until)
+            self._refusals[self.target] += 1
+            growth = 2.0 ** (self._refusals[self.target] - 1)
+            seconds = self._backoff(failure, FIRST_ROOM_BACKOFF_SECONDS * growth)
+            self._states[self.target.id].room.refused(self.waiting.need(self.target), now + seconds)
             if self.demand.goes_by_price:
-                self.waiting.not_before[self.target] = until
+                self.waiting.not_before[self.target] = now + max(seconds, MIN_ROOM_WAIT_SECONDS * growth)
 
     def went_unanswered(self) -> None:
         """The client gave up on the upstream, or got its failure when it was too late to move."""
@@ -209,20 +213,24 @@ class Plan:
         if failure.status in AMBIGUOUS_STATUSES and self.demand.runs_model:
             self._ambiguous.add(self.target)
         is_final = failure.verdict is Verdict.REQUEST or failure.fault is Fault.TIMEOUT or len(self._ambiguous) > 1
-        is_used_up = self.attempts >= self.demand.service.max_attempts or self._clock() >= self.waiting.deadline
+        # A request that may queue is bounded by its time, or a few full upstreams would use up its attempts at once.
+        limit = self.demand.service.max_attempts
+        if limit > 1 and self.demand.goes_by_price and self.waiting.max_seconds:
+            limit += self._refusals.total()
+        is_used_up = self.attempts >= limit or self._clock() >= self.waiting.deadline
         return not (is_final or is_used_up or self.kind is RouteKind.FORCED)
 
     def _retry_in_place(self, failure: Failure) -> bool:
-        waiting, seconds = self.waiting, self._backoff(failure, FIRST_BACKOFF_SECONDS)
+        waiting, seconds = self.waiting, self._backoff(failure, FIRST_BACKOFF_SECONDS * 2.0 ** (self.attempts - 1))
         if seconds > min(MAX_RETRY_WAIT_SECONDS - sum(waiting.waited.values()), waiting.seconds_left):
             return False
         waiting.not_before[self.target] = self._clock() + seconds
         return True
 
-    def _backoff(self, failure: Failure, first_seconds: float) -> float:
+    def _backoff(self, failure: Failure, seconds: float) -> float:
         if failure.retry_after is not None:
             return failure.retry_after
-        return self._rng.uniform(0.5, 1) * first_seconds * 2.0 ** (self.attempts - 1)
+        return self._rng.uniform(0.5, 1) * seconds
 
     def _move(self, target: Target) -> None:
         first, self.target = self._first, target

@@ -161,3 +161,15 @@ def test_any_headers_leave_a_finite_wait(remaining, reset, limit):
     world.hear("A", openai(remaining, reset, limit))
     plan = world.plan(5)
     assert plan.next() or 0 < plan.retry_after < 1e12
+
+
+@pytest.mark.parametrize(("seconds", "max_attempts", "calls"), [(4, 5, 8), (0, 5, 10), (4, 1, 1)])
+def test_a_queued_request_is_bounded_by_its_time_and_never_calls_in_a_tight_loop(seconds, max_attempts, calls):
+    world = World(A, max_attempts=max_attempts)
+    plan = world.plan(100)
+    while (step := plan.next()) is not None:
+        if isinstance(step, Wait):
+            world.now += step.seconds
+        else:
+            plan.failed(throttled(seconds))
+    assert plan.attempts == calls
