@@ -21,7 +21,7 @@ from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
 from gateway.proxy.handler import handle, send_response  # noqa: E402
 from gateway.server.worker import STATUS_PAGES, Worker  # noqa: E402
 
-PAGE_ROOTS = frozenset({"", "admin", "static", "docs", "openapi.json"})
+PAGE_ROOTS = frozenset({"", "admin", "manage", "static", "docs", "openapi.json"})
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:

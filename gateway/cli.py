@@ -13,6 +13,7 @@ usage: warmgate COMMAND [options]
   usage              Print the ledger as JSON or CSV
   simulate           Replay a request trace and compare routing strategies
   rotate_secret_key  Encrypt the stored keys with the current WARMGATE_SECRET_KEY
+  create_token       Print a staff user's new token for the management API
   changepassword     Set an admin user's password
 
 `warmgate COMMAND --help` describes one; `warmgate help` lists Django's own commands too."""

@@ -106,6 +106,7 @@ INSTALLED_APPS = [
     "cachecore",
     "gateway.bindings",
     "gateway.ledger",
+    "gateway.management_api",
     "gateway.site.preview",
     "gateway.site",  # It must come before auth; groups.py says why.
     "gateway.site.apps.AdminConfig",
@@ -180,6 +181,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"],
 }
 SPECTACULAR_SETTINGS = {
+    "POSTPROCESSING_HOOKS": [],  # The stock one moves every list of choices away from its field.
     "SERVE_PERMISSIONS": ["rest_framework.permissions.AllowAny"],
     "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.generator.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",

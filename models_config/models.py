@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from django.contrib.admin.models import LogEntry
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.utils import timezone
 
 from models_config import validators
 from models_config.encryption import EncryptedTextField, digest_client_key
@@ -16,6 +17,7 @@ from models_config.interfaces import Interface, Node
 from models_config.snapshot import Auth, AuthType, CachePolicy, Format
 
 NAME_LENGTH = validators.NAME_LENGTH
+KEY_PREFIX = "wg-"
 SECRET_NAMES = ("key", "secretExtraData")
 
 
@@ -243,6 +245,10 @@ class Deployment(models.Model):
         per_interface = (options.get("baseUrl") for options in (self.interfaces or {}).values())
         return bool(self.base_url or self.endpoint or self.responses_endpoint or any(per_interface))
 
+    @property
+    def only_embeds(self) -> bool:
+        return set(self.interfaces or ()) == {Interface.EMBEDDINGS}
+
     def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
         """The other interfaces never inherit the chat order: it would leave out their system prompt."""
         if interface is not Interface.CHAT:
@@ -330,6 +336,10 @@ class Upstream(models.Model):
         ids = self.auth_access_key_id, self.auth_tenant_id, self.auth_client_id
         return Auth(AuthType(self.auth_type), self.auth_name, self.auth_region, *ids, self.auth_scope)
 
+    @property
+    def has_key(self) -> bool:
+        return any(secret.name == "key" for secret in self.get_secrets())
+
     def get_secrets(self) -> dict[Secret, str]:
         """Those that are set, whichever column holds them."""
         found = {Secret("key"): self.key, Secret("secretExtraData"): self.secret_extra_data}
@@ -369,9 +379,13 @@ class ClientKey(models.Model):
     def __str__(self) -> str:
         return f"{self.project}: {self.label or f'key {self.pk}'}"
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
     def generate(self) -> str:
         """Gives this row a new key and returns it. Only its digest is kept."""
-        key = f"wg-{secrets.token_urlsafe(32)}"
+        key = KEY_PREFIX + secrets.token_urlsafe(32)
         self.digest = Installation.digest_of(key)
         return key
 

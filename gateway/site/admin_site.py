@@ -4,7 +4,7 @@ from django.contrib.admin import AdminSite
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
-APP_ORDER = ("models_config", "ledger", "cachecore", "preview", "auth", "axes")
+APP_ORDER = ("models_config", "ledger", "cachecore", "preview", "auth", "management_api", "axes")
 APP_NAMES = {"auth": "People"}
 MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
 

@@ -1,5 +1,5 @@
-"""The operators' pages."""
+"""The operators' pages. gateway/site/admin.py adds what only the running gateway knows, and registers those pages."""
 
-from models_config.admin import client_keys, deployments, installation, roles, upstreams
+from models_config.admin import history, installation, roles
 
-__all__ = ["client_keys", "deployments", "installation", "roles", "upstreams"]
+__all__ = ["history", "installation", "roles"]

@@ -1,6 +1,5 @@
-"""A deployment's form. It spreads the stored `pricing` and `interfaces` over fields, and gathers them again."""
+"""A deployment's form. It spreads the stored `interfaces` over fields, and gathers them again."""
 
-from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -8,30 +7,18 @@ from django.utils.text import capfirst
 
 from models_config import validators
 from models_config.admin.base import VersionedForm
-from models_config.admin.fields import NamesField, ObjectField, PriceField, StatusesField, parse_as
+from models_config.admin.fields import NamesField, ObjectField, StatusesField, parse_as
+from models_config.admin.price_form import PricedForm
 from models_config.endpoints import adapter_for, lists
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment
-from models_config.prices import RATE_LABELS, is_free, per_million, per_token
-from models_config.writing import checks
+from models_config.writing import checks, mistakes
 
 ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
-PRICE_FIELDS = {
-    "price_input": "prompt",
-    "price_output": "completion",
-    "price_cache_read": "cacheRead",
-    "price_cache_write": "cacheWrite",
-    "price_cache_write_long": "cacheWriteLong",
-}
-
-_TREE = {
-    "test": {"field": "promptTokens", "operator": ">", "value": 200000},
-    "ifTrue": "0.000006",
-    "ifFalse": "0.000003",
-}
+TEST, TEST_FOR_REAL, DRAIN, RESUME = "_test", "_test_for_real", "_drain", "_resume"  # Buttons that save no edit.
 
 
-class DeploymentForm(VersionedForm[Deployment]):
+class DeploymentForm(PricedForm, VersionedForm[Deployment]):
     serves = forms.TypedMultipleChoiceField(
         label="Interfaces",
         choices=[(each.value, f"{each.label} ({each.clients})") for each in Interface],
@@ -45,26 +32,12 @@ class DeploymentForm(VersionedForm[Deployment]):
         {"anthropicMessages": {"defaults": {"max_tokens": 4096}}},
         "As in the configuration file: baseUrl, features, defaults, defaultHeaders and overridePaths.",
     )
-    price_input = PriceField(RATE_LABELS["prompt"])
-    price_output = PriceField(RATE_LABELS["completion"])
-    price_cache_read = PriceField(RATE_LABELS["cacheRead"], "as input")
-    price_cache_write = PriceField(RATE_LABELS["cacheWrite"], "as input")
-    price_cache_write_long = PriceField(RATE_LABELS["cacheWriteLong"], "as cache write")
-    price_web_search = forms.DecimalField(
-        label="Web search price", required=False, min_value=0, max_value=1000, help_text="US dollars for one search."
-    )
-    free = forms.BooleanField(label="Free", required=False, help_text="Its calls cost nothing, as on your own server.")
     aliases = NamesField("Aliases", "Further names that clients may send, one on each line. One may end in *.")
-    price_rules = ObjectField(
-        "Price trees",
-        {"prompt": _TREE},
-        "For prices that depend on the request. As in the configuration file, these are per <b>single</b> token.",
-    )
     defaults = ObjectField("Chat defaults", {"temperature": 0}, "Fields to fill in where a chat request lacks them.")
     responses_defaults = ObjectField("Responses defaults", {"store": False}, "The same for Responses.")
     default_headers = ObjectField(
         "Default headers",
-        {"X-DIAL-CACHE-POLICY": "cache-priority"},
+        {"anthropic-beta": "context-1m-2025-08-07"},
         "They act as if the client had sent them, and the client's own win. Stored as plain text.",
     )
     retriable_error_codes = StatusesField("More statuses to retry", "Besides those in the gateway settings.")
@@ -87,35 +60,32 @@ class DeploymentForm(VersionedForm[Deployment]):
         self.initial["serves"] = [each for each in Interface if _offers(row, each)]
         self.initial["interface_options"] = {name: each for name, each in (row.interfaces or {}).items() if each}
         self.initial["messages_first"] = row.resolve_fields_hashing_order(Interface.CHAT)[0] is Node.MESSAGES
-        self.initial["price_rules"] = {}
-        for name, rate in PRICE_FIELDS.items():
-            self.initial[name] = per_million(row.pricing.get(rate))
-            if rate in row.pricing and self.initial[name] is None:
-                self.initial["price_rules"][rate] = row.pricing[rate]
-                self.fields[name].widget.attrs["placeholder"] = "by a price tree"
-        if isinstance(search := row.pricing.get("webSearch"), dict):
-            self.initial["price_rules"]["webSearch"] = search
-        else:
-            self.initial["price_web_search"] = search and Decimal(search)
-        self.initial["free"] = is_free(row.pricing)
         if not row.pk:
             self.initial["cache_markers"] = "auto"
         # Early, so that a bad URL never reaches the row, against which the upstreams are checked.
         for name in self.fields.keys() & ADAPTER_URLS:
             self.fields[name].validators = [*self.fields[name].validators, validators.validate_url]
 
-    def clean_price_rules(self) -> Any:
-        return parse_as("ModelSection", pricing=self.cleaned_data["price_rules"]).pricing.stored()
+    @property
+    def is_for_saving(self) -> bool:
+        return self.data.keys().isdisjoint({TEST, TEST_FOR_REAL, DRAIN, RESUME})
+
+    def is_valid(self) -> bool:
+        """The admin shows an invalid form again with all its edits, which is what the other buttons need too."""
+        return super().is_valid() and self.is_for_saving
 
     def clean_interface_options(self) -> Any:
         return parse_as("ModelSection", interfaces=self.cleaned_data["interface_options"]).columns()["interfaces"]
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
-        self._gather_prices(data)
         sources = {"serves", "interface_options", *ADAPTER_URLS}
         if sources.intersection(self.changed_data) and sources <= data.keys():
             self._gather_interfaces(data)
+        self.gather_prices(self.instance, is_required=self.is_for_saving)  # The interfaces say which are needed.
+        for name in self.changed_data:
+            if name in ADAPTER_URLS and (mistake := mistakes.in_url(data.get(name, ""), name)):
+                self.add_error(name, mistake.sentence)
         if "messages_first" in self.changed_data:
             order = [Node.MESSAGES, Node.TOOLS] if data["messages_first"] else []
             self.instance.fields_hashing_order = [node.designator for node in order]
@@ -125,19 +95,6 @@ class DeploymentForm(VersionedForm[Deployment]):
         if "roles" in self.changed_data and data.get("roles") and not data["restricted"]:
             self.add_error("restricted", "Tick this too, or every key could call the deployment whatever its roles.")
         return data
-
-    def _gather_prices(self, data: dict[str, Any]) -> None:
-        rules = data.get("price_rules", {})
-        plain = {rate: per_token(data[name]) for name, rate in PRICE_FIELDS.items() if data.get(name)}
-        if data.get("price_web_search") is not None:
-            plain["webSearch"] = str(data["price_web_search"])
-        for name, rate in (PRICE_FIELDS | {"price_web_search": "webSearch"}).items():
-            if rate in plain and rate in rules:
-                self.add_error(name, f"A price tree sets this too. Remove “{rate}” there, or leave this empty.")
-        if data["free"] and (plain or rules):
-            self.add_error("free", "Either give prices or tick this, not both.")
-        pricing = {"unit": "none"} if data["free"] else rules | plain
-        self.instance.pricing = parse_as("ModelSection", pricing=pricing).pricing.stored()
 
     def _gather_interfaces(self, data: dict[str, Any]) -> None:
         options, ticked = data["interface_options"], data["serves"]

@@ -1,23 +1,32 @@
 """A deployment and its upstreams, on one page."""
 
+import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.template.loader import render_to_string
+from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
-from models_config.admin.base import ConfigAdmin
-from models_config.admin.deployment_form import ADAPTER_URLS, PRICE_FIELDS, DeploymentForm
-from models_config.admin.fields import ask_for_secrets_again
+from models_config.admin import providers
+from models_config.admin.base import ConfigAdmin, sole_writer, version_of
+from models_config.admin.deployment_form import ADAPTER_URLS, DRAIN, RESUME, DeploymentForm
+from models_config.admin.fields import NUMBER_FIELDS
+from models_config.admin.price_form import PRICE_FIELDS
 from models_config.admin.upstream_form import UpstreamForm, UpstreamFormSet
-from models_config.admin.upstreams import summary_of
+from models_config.admin.upstreams import ShowsTroubles, set_draining, summary_of
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
 from models_config.prices import is_free, per_million
+from models_config.writing import history
 
 _TIMEOUTS = ("connect_timeout", "header_timeout", "idle_timeout", "first_output_timeout")
 _DEFAULTS = ("defaults", "responses_defaults", "default_headers", "request_stream_usage")
@@ -28,49 +37,37 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
     return title, {"classes": ["collapse"], "fields": fields, "description": description}
 
 
+def _prices(title: str, advice: str, *more: str, is_folded: bool = False) -> Any:
+    fields = [(*PRICE_FIELDS, "price_web_search"), "free", *more]
+    classes = ["config-columns", *["collapse"] * is_folded]
+    return title, {"classes": classes, "fields": fields, "description": f"US dollars per million tokens. {advice}"}
+
+
 class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     model = Upstream
     form = UpstreamForm
     formset: Any = UpstreamFormSet
+    formfield_overrides = NUMBER_FIELDS
     fieldsets = [
-        (None, {"fields": ["name", "base_url", "key"]}),
-        _folded("Its own model name, prices and headers", "override_name", "pricing", "headers"),
-        _folded(
-            "Cloud format and sign-in",
-            *("format", "auth_type", "auth_name", "auth_region", "auth_access_key_id"),
-            *("auth_tenant_id", "auth_client_id", "auth_scope"),
-        ),
+        (None, {"classes": ["config-by-provider"], "fields": ["provider", *providers.FIELDS]}),
         _folded("Share of the load", "weight", "tier", "draining"),
-        _folded(
-            "Other URLs, headers and data",
-            *("endpoint", "responses_endpoint", "auth_header", "account"),
-            *("extra_data", "secret_extra_data", "interfaces", "interface_secrets"),
-        ),
+        _prices("Its own prices", "Leave them empty to use the deployment's.", "price_rules", is_folded=True),
     ]
 
     def get_extra(self, request: HttpRequest, obj: Deployment | None = None, **kwargs: Any) -> int:
         return 0 if obj and obj.upstreams.exists() else 1
 
 
-@admin.register(Deployment)
-class DeploymentAdmin(ConfigAdmin[Deployment]):
+class DeploymentAdmin(ShowsTroubles, ConfigAdmin[Deployment]):
     form = DeploymentForm
-    list_display = ["name", "provider_model", "interfaces_served", "upstream_states", "prices", "open_to"]
     search_fields = ["name", "override_name", "upstreams__name"]
     # The template puts the upstreams after the first of these.
     fieldsets = [
         (None, {"fields": ["name", "override_name", "serves", "cache_markers"]}),
-        (
-            "Prices",
-            {
-                "classes": ["config-columns"],
-                "fields": [tuple(PRICE_FIELDS), "price_web_search", "free"],
-                "description": "US dollars per million tokens. Without prices, costs and savings are not counted.",
-            },
-        ),
+        _prices("Prices", "Budgets and savings are counted from them. Embeddings need only the input price."),
         _folded("Other names", "aliases"),
         _folded("Who may call it", "restricted", "roles"),
-        _folded("Pinning", *_PINNING, "cache_ttl", "messages_first"),
+        _folded("Pinning and waiting", *_PINNING, "cache_ttl", "messages_first"),
         _folded("Retries and timeouts", "max_retry_attempts", "retriable_error_codes", *_TIMEOUTS),
         _folded("Request defaults", *_DEFAULTS),
         _folded("DIAL adapter", *ADAPTER_URLS, description="An adapter is sent the upstreams' keys."),
@@ -97,20 +94,69 @@ class DeploymentAdmin(ConfigAdmin[Deployment]):
     def get_fieldsets(self, request: HttpRequest, obj: Deployment | None = None) -> Any:
         if not self._is_read_only(request, obj):
             return self.fieldsets
-        summary = ["name", "provider_model", "interfaces_served", "prices", "open_to"]
+        summary = ["name", "provider_model", "interfaces_served", "prices", "open_to", "cache_markers", "cache_ttl"]
         return [(None, {"fields": [*summary, *_PINNING, "max_retry_attempts", *_TIMEOUTS]})]
 
     def _is_read_only(self, request: HttpRequest, obj: Deployment | None) -> bool:
         return obj is not None and not self.has_change_permission(request, obj)
 
-    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if context["errors"]:
-            for inline in context["inline_admin_formsets"]:
-                for form in inline.formset.forms:
-                    ask_for_secrets_again(form)
-        elif context["original"]:
-            context["upstreams"] = [summary_of(each) for each in context["original"].upstreams.all()]
-        return super().render_change_form(request, context, *args, **kwargs)
+    def get_list_display(self, request: HttpRequest) -> Any:
+        troubles = cache(self.read_troubles)
+
+        @admin.display(description="upstreams")
+        def upstream_states(row: Deployment) -> str:
+            context = {"upstreams": [summary_of(each, troubles()) for each in row.upstreams.all()], "deployment": row}
+            return render_to_string("admin/models_config/deployment/upstream_states.html", context)
+
+        return ["name", "provider_model", "interfaces_served", upstream_states, "prices", "open_to"]
+
+    def get_formset_kwargs(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        own = {"form_kwargs": {"session_key": request.session.session_key}}
+        return super().get_formset_kwargs(request, *args, **kwargs) | own
+
+    def changeform_view(self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        is_draining = not request.POST.keys().isdisjoint({DRAIN, RESUME})
+        if is_draining:
+            self._drain_beside_edits(request, object_id)
+        response = super().changeform_view(request, object_id, *args, **kwargs)
+        if not isinstance(response, TemplateResponse) or not (context := response.context_data):
+            return response
+        # This comes after the lock, since it waits for Redis and for providers.
+        form, inlines = context["adminform"].form, context["inline_admin_formsets"]
+        formset = inlines[0].formset if inlines else None
+        if formset and form.is_bound:
+            context["has_unsaved_edits"] = form.has_changed() or formset.has_changed()
+            if is_draining and not context["has_unsaved_edits"]:
+                return redirect(request.get_full_path())
+        if context["original"]:
+            prefixes = {each.instance.pk: each.prefix for each in formset or ()}
+            stored = Upstream.objects.filter(deployment=context["original"].pk).select_related("deployment")
+            troubles = self.read_troubles()
+            context["upstreams"] = [(summary_of(each, troubles), prefixes.get(each.pk)) for each in stored]
+        context["presets"] = providers.for_script()
+        return response
+
+    def _drain_beside_edits(self, request: HttpRequest, object_id: str | None) -> None:
+        """Drains or resumes at once, whatever is wrong with the form, and brings the form up to date with that."""
+        draining, pk = DRAIN in request.POST, request.POST.get(DRAIN) or request.POST.get(RESUME)
+        with sole_writer(request):
+            deployment = self.get_object(request, unquote(object_id or ""))
+            if not self.has_change_permission(request, deployment):
+                raise PermissionDenied
+            row = (
+                next((each for each in deployment.upstreams.all() if str(each.pk) == pk), None) if deployment else None
+            )
+            if deployment is None or row is None:
+                self.message_user(request, "That upstream no longer exists.", messages.ERROR)
+                return
+            sent, was_current = request.POST.copy(), request.POST.get("version") == _stored_version(deployment)
+            set_draining(request, row, draining)
+            if was_current:
+                sent["version"] = _stored_version(deployment)
+        for name, value in request.POST.items():
+            if value == pk and (found := re.fullmatch(r"(upstreams-\d+)-id", name)):
+                sent[f"{found[1]}-draining"] = "on" if draining else ""
+        request.POST = sent  # type: ignore[assignment]
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
@@ -139,11 +185,6 @@ class DeploymentAdmin(ConfigAdmin[Deployment]):
     def interfaces_served(self, row: Deployment) -> str:
         return ", ".join(each.label for each in services_of(row, Installation())) or "None"
 
-    @admin.display(description="upstreams")
-    def upstream_states(self, row: Deployment) -> str:
-        context = {"upstreams": [summary_of(each) for each in row.upstreams.all()], "deployment": row}
-        return render_to_string("admin/models_config/deployment/upstream_states.html", context)
-
     @admin.display(description="USD per million tokens")
     def prices(self, row: Deployment) -> str:
         if is_free(row.pricing):
@@ -157,12 +198,23 @@ class DeploymentAdmin(ConfigAdmin[Deployment]):
         return (", ".join(role.name for role in row.roles.all()) or "Nobody") if row.restricted else "Every key"
 
 
+def _stored_version(deployment: Deployment) -> str:
+    return version_of(history.as_stored(deployment) or deployment)
+
+
 def _warnings(deployment: Deployment, ticked: Iterable[Any]) -> list[str]:
     """States that are allowed, but seldom meant."""
     services = services_of(deployment, Installation())
     found = [f"No upstream has a URL for {each.label}, so it is not served." for each in ticked if each not in services]
     if not any(target.enabled for service in services.values() for target in service.targets):
         found.append(f"“{deployment}” has no enabled upstream, so its requests fail.")
+    for row in deployment.upstreams.all():
+        if (
+            row.auth_type == "key"
+            and row.base_url.startswith("https:")
+            and not (row.has_key or deployment.uses_adapter)
+        ):
+            found.append(f"“{row}” has no key.")
     if deployment.restricted and not deployment.roles.all():
         found.append(f"“{deployment}” is only for some roles and names none, so nobody can call it.")
     return found

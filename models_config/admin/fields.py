@@ -1,17 +1,19 @@
-"""Form fields for values that people type in another form than the one in which they are stored, and for secrets."""
+"""Form fields for values that people type in another form than the one in which they are stored."""
 
 import json
 import re
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db import models
 
 from models_config.errors import ConfigError
-from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
-from models_config.validators import on_one_line, validate_object, validate_statuses
+from models_config.prices import PLAIN_NUMBER
+from models_config.validators import validate_object, validate_statuses
+
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.000")
 
 
 def parse_as(section: str, masks_names: bool = False, **fields: Any) -> Any:
@@ -24,19 +26,46 @@ def parse_as(section: str, masks_names: bool = False, **fields: Any) -> Any:
         raise ValidationError([str(problem) for problem in error.problems]) from None
 
 
-class PriceField(forms.CharField):
-    """USD per million tokens, as text."""
+class PlainNumber(forms.Field):
+    """A text box. A browser's number box drops what it cannot read, and so sends "0,50" as 50 and "100k" as 100."""
 
-    def __init__(self, label: str, placeholder: str = "") -> None:
-        attrs = {"inputmode": "decimal", "placeholder": placeholder, "class": "config-price"}
-        super().__init__(label=label, required=False, widget=forms.TextInput(attrs))
+    advice = "Use digits and at most one decimal point, such as 1500 or 0.5, without commas or units."
 
-    def to_python(self, value: Any) -> str:
-        return str(super().to_python(value)).removeprefix("$").strip()
+    def __init__(self, **options: Any) -> None:
+        options["widget"] = forms.TextInput({"inputmode": "decimal", "class": "config-number"})
+        super().__init__(**options)
 
-    def validate(self, value: str) -> None:
-        if value and not (PLAIN_NUMBER.fullmatch(value) and Decimal(per_token(value)) <= MAX_RATE):
-            raise ValidationError("Enter US dollars per million tokens, such as 3 or 0.25.")
+    def prepare_value(self, value: Any) -> Any:
+        return f"{Decimal(str(value)).normalize():f}" if isinstance(value, Decimal | float) else value
+
+    def to_python(self, value: Any) -> Any:
+        if isinstance(value, str) and (value := value.strip()):
+            if not PLAIN_NUMBER.fullmatch(value.removeprefix("-")):
+                raise ValidationError(self.advice)
+            if _THOUSANDS.fullmatch(value):
+                raise ValidationError(f"Write {value.partition('.')[0]} or {value.replace('.', '')}, without the dot.")
+        return super().to_python(value)
+
+
+class WholeNumber(PlainNumber, forms.IntegerField):
+    advice = "Use digits alone, such as 100000, without commas or units."
+
+
+class Seconds(PlainNumber, forms.FloatField):
+    pass
+
+
+class Dollars(PlainNumber, forms.DecimalField):
+    def to_python(self, value: Any) -> Any:
+        return super().to_python(value.strip().removeprefix("$") if isinstance(value, str) else value)
+
+
+NUMBER_FIELDS: Any = {
+    models.IntegerField: {"form_class": WholeNumber},
+    models.BigIntegerField: {"form_class": WholeNumber},
+    models.FloatField: {"form_class": Seconds},
+    models.DecimalField: {"form_class": Dollars},
+}
 
 
 class StatusesField(forms.CharField):
@@ -100,49 +129,3 @@ class ObjectField(forms.CharField):
             return json.dumps(initial or {}, sort_keys=True) != json.dumps(self.to_python(data), sort_keys=True)
         except ValidationError:
             return True
-
-
-class SecretInput(forms.PasswordInput):
-    template_name = "models_config/secret_input.html"
-    is_stored = False
-    wants_clearing = False
-
-    def __init__(self) -> None:
-        # Without "new-password", browsers fill in the operator's own login, which would go to the provider.
-        super().__init__({"autocomplete": "new-password", "class": "vTextField"})
-
-    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> Any:
-        self.wants_clearing = f"{name}-clear" in data
-        return data.get(name)
-
-    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
-        attrs = (attrs or {}) | ({"placeholder": "Stored. Leave empty to keep it."} if self.is_stored else {})
-        return super().get_context(name, None, attrs) | {"is_stored": self.is_stored, "clear": self.wants_clearing}
-
-
-class SecretField(forms.CharField):
-    """It cleans to None to keep what is stored, to "" to clear it, or to the new secret."""
-
-    widget: SecretInput
-
-    def __init__(self, label: str, help_text: str, **options: Any) -> None:
-        super().__init__(label=label, required=False, help_text=help_text, widget=SecretInput(), **options)
-
-    def to_python(self, value: Any) -> Any:
-        return on_one_line(super().to_python(value) or "")
-
-    def clean(self, value: Any) -> str | None:
-        typed: str = super().clean(value)
-        if typed and self.widget.wants_clearing:
-            raise ValidationError("Either enter a new value or tick “Clear”, not both.")
-        return typed or ("" if self.widget.wants_clearing else None)
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return bool(self.to_python(data)) or self.widget.wants_clearing
-
-
-def ask_for_secrets_again(form: forms.BaseForm) -> None:
-    """For a form that is shown again, or the next save would quietly go without what was typed."""
-    for name, field in form.fields.items():
-        if isinstance(field, SecretField) and form[name].data and name not in form.errors:
-            form.add_error(name, "Enter this again. It was not saved, and a secret is never sent back to the browser.")

@@ -1,6 +1,5 @@
 """Roles, with their budgets and their limits on each deployment."""
 
-from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -10,18 +9,23 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from models_config.admin.base import ConfigAdmin, VersionedForm
+from models_config.admin.fields import NUMBER_FIELDS, PlainNumber
 from models_config.callers import DEFAULT_ROLE
 from models_config.models import Deployment, Role, RoleLimit
 
 _BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
 
 
-class LimitInput(forms.NumberInput):
-    def __init__(self) -> None:
-        super().__init__({"placeholder": "no limit", "min": 0, "class": "config-limit"})
+def _mark_unlimited(form: forms.BaseForm) -> None:
+    for field in form.fields.values():
+        if isinstance(field, PlainNumber):
+            field.widget.attrs["placeholder"] = "no limit"
 
-    def format_value(self, value: Any) -> str | None:
-        return f"{value.normalize():f}" if isinstance(value, Decimal) else super().format_value(value)
+
+class RoleForm(VersionedForm[Role]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        _mark_unlimited(self)
 
 
 class RoleLimitForm(forms.ModelForm[RoleLimit]):
@@ -29,6 +33,7 @@ class RoleLimitForm(forms.ModelForm[RoleLimit]):
 
     def __init__(self, *args: Any, names: list[str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        _mark_unlimited(self)
         choices = [("", "Choose…"), *((name, name) for name in names)]
         if (stored := self.instance.deployment) and stored not in names:
             choices.append((stored, f"{stored} (no such deployment)"))
@@ -52,7 +57,7 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
     formset = RoleLimitFormSet
     verbose_name = "limit"
     verbose_name_plural = "limits by deployment"
-    formfield_overrides = {models.PositiveBigIntegerField: {"widget": LimitInput}}
+    formfield_overrides = NUMBER_FIELDS
 
     def get_extra(self, request: HttpRequest, obj: Role | None = None, **kwargs: Any) -> int:
         return 0 if obj and obj.limits.exists() else 1
@@ -60,11 +65,10 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
 
 @admin.register(Role)
 class RoleAdmin(ConfigAdmin[Role]):
-    form: Any = VersionedForm
+    form = RoleForm
     inlines = [RoleLimitInline]
     list_display = ["name", "budget", "limited_deployments", "key_count"]
     search_fields = ["name"]
-    formfield_overrides = {models.DecimalField: {"widget": LimitInput}}
     fieldsets = [
         (None, {"fields": ["name", "per"]}),
         (
@@ -72,8 +76,8 @@ class RoleAdmin(ConfigAdmin[Role]):
             {
                 "classes": ["config-columns"],
                 "fields": [tuple(_BUDGETS)],
-                "description": "Budgets and limits of 0 deny access. Of a key's roles that "
-                "set one, the most generous counts. "
+                "description": "A budget or limit of 0 denies access. "
+                "A request needs one of its key's roles to admit it whole. "
                 "Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
             },
         ),

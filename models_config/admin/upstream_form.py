@@ -8,16 +8,22 @@ from django.core.exceptions import ValidationError
 from django.utils.text import capfirst
 
 from models_config import validators
-from models_config.admin.fields import ObjectField, SecretField, parse_as
+from models_config.admin import providers
+from models_config.admin.fields import ObjectField, parse_as
+from models_config.admin.price_form import PricedForm
+from models_config.admin.secret_field import SecretField, cipher_for
 from models_config.models import Deployment, Secret, Upstream
-from models_config.writing import checks
+from models_config.writing import checks, mistakes
 from models_config.writing.cloud_checks import PLACES
 
 _OWN_SECRETS = {"key": Secret("key"), "secret_extra_data": Secret("secretExtraData")}
 _SECRETS_EXAMPLE = '{"anthropicMessages": {"key": "…"}}'
 
 
-class UpstreamForm(forms.ModelForm[Upstream]):
+class UpstreamForm(PricedForm, forms.ModelForm[Upstream]):
+    provider = forms.ChoiceField(
+        required=False, choices=[("", "Choose…"), *((name, each.label) for name, each in providers.PRESETS.items())]
+    )
     key = SecretField(
         "API key",
         "Stored encrypted and never shown again. A server that needs no key can go without.",
@@ -34,11 +40,6 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         "As in the configuration file: endpoint and extraData.",
     )
 
-    pricing = ObjectField(
-        "Its own prices",
-        {"prompt": "0.000003", "completion": "0.000015"},
-        "In place of the deployment's. As in the configuration file, these are per <b>single</b> token.",
-    )
     headers = ObjectField(
         "Headers", {"anthropic-workspace-id": "wrkspc_…"}, "Always sent, over the client's. Stored as plain text."
     )
@@ -47,21 +48,24 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         widgets = {"extra_data": forms.Textarea({"rows": 2, "class": "config-json"})}
         help_texts = {
             "name": "Such as “east”. Clients and support staff see it, and it cannot be changed later.",
-            "base_url": "Such as https://api.anthropic.com, https://api.openai.com or, for Azure, "
-            "https://RESOURCE.openai.azure.com/openai.",
+            "base_url": "As in the provider's manual, with or without /v1.",
+            "auth_type": "",
+            "format": "",
         }
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, session_key: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.stored_secrets = self.instance.get_secrets()
         self.entered_secrets: dict[Secret, str] = {}  # An empty one is cleared.
         for name, field in self.fields.items():
             if isinstance(field, SecretField):
                 field.widget.is_stored = bool(self.initial.pop(name, None))
+                field.widget.cipher = cipher_for(session_key)
         if stored := [f"{each.name} for {each.interface.label}" for each in self.stored_secrets if each.interface]:
             self.fields["interface_secrets"].help_text += f" Stored: {', '.join(stored)}."
         if self.instance.pk:
             self.fields["name"].disabled, self.fields["name"].help_text = True, ""
+            self.initial["provider"] = providers.preset_of(self.instance)
         # A browser changes line ends, which is no edit.
         self.initial["extra_data"] = _as_from_textarea(self.instance.extra_data)
 
@@ -72,9 +76,6 @@ class UpstreamForm(forms.ModelForm[Upstream]):
 
     def clean_extra_data(self) -> str:
         return str(self.cleaned_data["extra_data"] if "extra_data" in self.changed_data else self.instance.extra_data)
-
-    def clean_pricing(self) -> Any:
-        return parse_as("UpstreamSection", pricing=self.cleaned_data["pricing"]).pricing.stored()
 
     def clean_interfaces(self) -> Any:
         given = parse_as("UpstreamSection", interfaces=self.cleaned_data["interfaces"])
@@ -97,6 +98,7 @@ class UpstreamForm(forms.ModelForm[Upstream]):
         for secret, value in self.entered_secrets.items():
             if secret.interface and value and "interfaces" in data:
                 data["interfaces"].setdefault(secret.interface.value, {})
+        providers.complete(data, self.changed_data)
         return data
 
     def _post_clean(self) -> None:
@@ -108,10 +110,16 @@ class UpstreamForm(forms.ModelForm[Upstream]):
 
     def check(self, stored: Upstream | None) -> None:
         """Shows the write service's objections, each beside its field."""
-        fields = {str(secret): "interface_secrets" for secret in self.stored_secrets}
+        row = self.instance
+        self.gather_prices(row.deployment, is_required=False)
+        if self.cleaned_data.get("provider") == providers.ADAPTER and not row.deployment.uses_adapter:
+            self.add_error("provider", "Enter the adapter's base URL under “DIAL adapter”, further down.")
+            return
+        fields = {str(secret): "interface_secrets" for secret in self.stored_secrets | self.entered_secrets}
         fields |= {str(secret): name for name, secret in _OWN_SECRETS.items()}
-        fields |= {place: column for column, place in PLACES.items()}
-        for problem in checks.upstream_problems(self.instance, stored, self.entered_secrets):
+        fields |= {place: column for column, place in (PLACES | mistakes.URL_PLACES).items()}
+        found = [mistake.problem for mistake in mistakes.in_address_and_keys(row, stored)]
+        for problem in (*checks.upstream_problems(row, stored, self.entered_secrets), *found):
             field = fields.get(problem.place)
             self.add_error(field, str(capfirst(problem.message) if field else problem))
 
@@ -119,9 +127,9 @@ class UpstreamForm(forms.ModelForm[Upstream]):
 class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm]):
     def clean(self) -> None:
         # Read afresh, with the deployment as stored: the forms' rows already hold the edit.
-        stored = Upstream.objects.filter(deployment=self.instance.pk).select_related("deployment")
+        stored = Upstream.objects.filter(deployment=self.instance.pk).select_related("deployment").in_bulk()
         removed = [form for form in self.forms if getattr(form, "cleaned_data", {}).get("DELETE")]
-        kept = {row.pk: row for row in stored.exclude(pk__in=[form.instance.pk or 0 for form in removed])}
+        kept = {pk: stored[pk] for pk in stored.keys() - {form.instance.pk for form in removed}}
         names = {row.name for row in kept.values()}
         for form in self.forms:
             if form in removed or form.errors or not form.cleaned_data:
@@ -129,11 +137,16 @@ class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm
             if form.instance.pk not in kept and form.instance.name in names:
                 form.add_error("name", "Another upstream of this deployment has this id.")
             form.instance.deployment = self.instance
-            form.check(kept.get(form.instance.pk))
+            form.check(stored.get(form.instance.pk))
             names.add(form.instance.name)
         for pk in kept.keys() - {form.instance.pk for form in self.forms}:
             self._refuse_new_adapter(kept[pk])
         super().clean()
+
+    def kept_forms(self) -> list[UpstreamForm]:
+        """Those that are neither deleted nor left empty."""
+        filled = (form for form in self.forms if form.instance.pk or form.has_changed())
+        return [form for form in filled if not form.cleaned_data.get("DELETE")]
 
     def _refuse_new_adapter(self, stored: Upstream) -> None:
         """For an upstream that the request left out."""

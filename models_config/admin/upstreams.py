@@ -1,10 +1,13 @@
 """All upstreams in one list, and draining. They are edited on their deployment's page."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -15,9 +18,21 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from models_config.admin.base import ConfigAdmin, sole_writer
+from models_config.admin.issuing import SecretSearch
 from models_config.endpoints import provider_url
 from models_config.interfaces import Interface
-from models_config.models import Deployment, Upstream
+from models_config.models import Upstream
+from models_config.snapshot import AuthType
+from models_config.writing import history
+from models_config.writing.keys import candidates_in
+
+Troubles = Callable[[str, str], tuple[str, str] | None]  # From a deployment and an upstream to a tone and a text.
+
+
+class ShowsTroubles:
+    def read_troubles(self) -> Troubles:
+        """What keeps each upstream from taking requests now. Only the running gateway knows."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -28,29 +43,51 @@ class Summary:
     deployment_pk: int
     name: str
     hosts: str
-    has_key: bool
+    credential: str
     weight: int
     tier: int
     draining: bool
+    trouble: tuple[str, str] | None
 
     @property
     def state(self) -> str:
         return "disabled" if self.weight <= 0 else "draining" if self.draining else "enabled"
 
 
-def summary_of(row: Upstream) -> Summary:
+def summary_of(row: Upstream, troubles: Troubles | None = None) -> Summary:
     urls = (provider_url(row, interface, through_adapter=True) for interface in Interface)
     hosts = ", ".join(dict.fromkeys(urlsplit(url).netloc for url in urls if url))
-    has_key = any(secret.name == "key" for secret in row.get_secrets())
-    return Summary(row.pk, row.deployment_id, row.name, hosts, has_key, row.weight, row.tier, row.draining)
+    without_key = {AuthType.KEY: "None", AuthType.FILE: "In a file"}.get(AuthType(row.auth_type), "Machine's identity")
+    credential = "Stored" if row.has_key and row.auth_type != AuthType.FILE else without_key
+    trouble = troubles(row.deployment.name, row.name) if troubles else None
+    return Summary(row.pk, row.deployment_id, row.name, hosts, credential, row.weight, row.tier, row.draining, trouble)
 
 
-@admin.register(Upstream)
-class UpstreamAdmin(ConfigAdmin[Upstream]):
-    list_display = ["name", "deployment", "host", "weight", "tier", "state"]
+def set_draining(request: HttpRequest, row: Upstream, draining: bool) -> None:
+    if row.draining != draining:
+        row.draining = draining
+        row.save(update_fields=["draining"])
+        history.record(
+            request.user, row.deployment, CHANGE, f"{'Drained' if draining else 'Resumed'} upstream “{row}”."
+        )
+    which = f"“{row}” of “{row.deployment}”"
+    if not draining:
+        messages.success(request, f"{which} is no longer draining.")
+    elif row.deployment.upstreams.filter(weight__gt=0, draining=False).exists():
+        messages.success(request, f"{which} is draining: it keeps its conversations and takes no new ones.")
+    else:
+        messages.warning(
+            request, f"{which} is draining. With no other upstream to take them, it still gets new conversations."
+        )
+
+
+class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], ConfigAdmin[Upstream]):
     list_select_related = ["deployment"]
     ordering = ["deployment__name", "tier", "pk"]
     search_fields = ["name", "deployment__name", "account"]
+    search_help_text = (
+        "An id, a deployment, an account, or a provider's key itself. Edit upstreams on their deployment's page."
+    )
     actions = ["drain", "resume"]
 
     def get_urls(self) -> list[URLPattern]:
@@ -64,7 +101,28 @@ class UpstreamAdmin(ConfigAdmin[Upstream]):
         ]
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        return [*self.list_display, *(["buttons"] if self.has_change_permission(request) else [])]
+        troubles = cache(self.read_troubles)
+
+        @admin.display(description="state")
+        def state(row: Upstream) -> str:
+            return render_to_string(
+                "admin/models_config/upstream/state.html", {"upstream": summary_of(row, troubles())}
+            )
+
+        return [
+            "name",
+            "deployment",
+            state,
+            "host",
+            "weight",
+            "tier",
+            *["buttons"] * self.has_change_permission(request),
+        ]
+
+    def rows_with_secret(self, text: str) -> QuerySet[Upstream]:
+        words = set(candidates_in(text))
+        holders = (row.pk for row in Upstream.objects.all() if not words.isdisjoint(row.get_secrets().values()))
+        return Upstream.objects.filter(pk__in=list(holders))
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -78,7 +136,7 @@ class UpstreamAdmin(ConfigAdmin[Upstream]):
         if not self.has_change_permission(request):
             raise PermissionDenied
         with sole_writer(request):
-            self._set_draining(request, get_object_or_404(Upstream, pk=pk), draining)
+            set_draining(request, get_object_or_404(Upstream, pk=pk), draining)
         came_from = request.headers.get("Referer", "")
         is_ours = url_has_allowed_host_and_scheme(came_from, {request.get_host()})
         return HttpResponseRedirect(came_from if is_ours else reverse("admin:models_config_upstream_changelist"))
@@ -86,35 +144,34 @@ class UpstreamAdmin(ConfigAdmin[Upstream]):
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
         for row in queryset:
-            self._set_draining(request, row, True)
+            set_draining(request, row, True)
 
     @admin.action(description="Resume selected upstreams", permissions=["change"])
     def resume(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
         for row in queryset:
-            self._set_draining(request, row, False)
+            set_draining(request, row, False)
 
-    def _set_draining(self, request: HttpRequest, row: Upstream, draining: bool) -> None:
-        if row.draining != draining:
-            row.draining = draining
-            row.save(update_fields=["draining"])
-            deployments = self.admin_site.get_model_admin(Deployment)
-            deployments.log_change(request, row.deployment, f"{'Drained' if draining else 'Resumed'} upstream “{row}”.")
-        which = f"“{row}” of “{row.deployment}”"
-        if not draining:
-            self.message_user(request, f"{which} is no longer draining.")
-        elif row.deployment.upstreams.filter(weight__gt=0, draining=False).exists():
-            self.message_user(request, f"{which} is draining: it keeps its conversations and takes no new ones.")
-        else:
-            warning = f"{which} is draining. With no other upstream to take them, it still gets new conversations."
-            self.message_user(request, warning, messages.WARNING)
+    def full_name(self, row: Upstream) -> str:
+        return f"“{row}” of the deployment “{row.deployment}”"
+
+    def consequences_of_deleting(self, row: Upstream) -> list[str]:
+        return ["Its key is deleted with it, and its conversations move to other upstreams, where they start cold."]
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        """An upstream has no history of its own."""
+        for row in queryset:
+            history.record(request.user, row.deployment, CHANGE, f"Removed upstream “{row}”.")
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
+        deployments = {row.deployment for row in queryset}
+        super().delete_queryset(request, queryset)
+        for each in deployments:
+            if not each.uses_adapter and not each.upstreams.filter(weight__gt=0).exists():
+                messages.warning(request, f"“{each}” has no enabled upstream, so its requests fail.")
 
     @admin.display(description="host")
     def host(self, row: Upstream) -> str:
         return summary_of(row).hosts
-
-    @admin.display(description="state")
-    def state(self, row: Upstream) -> str:
-        return render_to_string("admin/models_config/state.html", {"state": summary_of(row).state})
 
     @admin.display(description="")
     def buttons(self, row: Upstream) -> str:

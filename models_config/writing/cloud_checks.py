@@ -27,7 +27,7 @@ PLACES = {
     "auth_scope": "auth.scope",
 }
 
-_TYPE_OF_COLUMN = {
+TYPE_OF_COLUMN = {
     "auth_name": AuthType.FILE,
     "auth_region": AuthType.AWS,
     "auth_access_key_id": AuthType.AWS,
@@ -81,7 +81,7 @@ def _format_problems(row: Upstream, wire_format: Format, auth_type: AuthType) ->
 
 def _field_problems(row: Upstream, auth_type: AuthType) -> Iterator[Problem]:
     has_key = any(secret.name == "key" for secret in row.get_secrets())
-    for column, own_type in _TYPE_OF_COLUMN.items():
+    for column, own_type in TYPE_OF_COLUMN.items():
         is_required = column in _ALWAYS_REQUIRED or (has_key and column in _REQUIRED_WITH_KEY)
         if getattr(row, column) and own_type is not auth_type:
             yield Problem(PLACES[column], f"this belongs to auth.type {own_type}, but the type is {auth_type}.")

@@ -1,6 +1,7 @@
 """Partial edits, as JSON merge patches (RFC 7386): what is named changes, and `null` restores a default.
 
-A list is replaced as a whole. As in a file, a secret that is left out stays, and an empty one is cleared.
+A list is replaced as a whole, but upstreams are merged by id: replacing them would delete the others and their keys.
+As in a file, a secret that is left out stays, and an empty one is cleared.
 """
 
 from typing import Any
@@ -17,7 +18,11 @@ _HOLD_HEADERS = ("headers", "defaultheaders")
 
 
 def patch_model(writer: Writer, row: Deployment, patch: object) -> Deployment:
-    return writer.put_model(row.name, _patched(export_model(row), patch), row)
+    stored = export_model(row)
+    model = _patched(stored, patch)
+    if isinstance(given := model.get("upstreams"), list) and given is not stored["upstreams"]:
+        model["upstreams"] = _merged_upstreams(stored["upstreams"], given)
+    return writer.put_model(row.name, {"upstreams": stored["upstreams"]} | model, row)
 
 
 def patch_role(writer: Writer, row: Role, patch: object) -> Role:
@@ -25,7 +30,16 @@ def patch_role(writer: Writer, row: Role, patch: object) -> Role:
 
 
 def patch_key(writer: Writer, row: ClientKey, patch: object) -> ClientKey:
-    return writer.put_key({"label": "", "expiresAt": ""} | _patched(export_key(row), patch), row)
+    stored = export_key(row)
+    if isinstance(patch, dict) and "role" in patch:  # The file's way to give one role.
+        del stored["roles"]
+    return replace_key(writer, row, _patched(stored, patch))
+
+
+def replace_key(writer: Writer, row: ClientKey, data: dict[str, Any]) -> ClientKey:
+    """Unlike a file, this clears a label or an expiry that is not given."""
+    given = {name: value for name, value in data.items() if value is not None}
+    return writer.put_key(_patched({"label": "", "expiresAt": ""}, given), row)
 
 
 def patch_upstream(writer: Writer, row: Upstream, patch: object) -> Upstream:
@@ -58,11 +72,22 @@ def _patched(current: dict[str, Any], patch: object) -> dict[str, Any]:
     return _merged(current, patch, fold)
 
 
+def _merged_upstreams(stored: list[dict[str, Any]], patches: list[Any]) -> list[dict[str, Any]]:
+    by_id, named = {each["id"]: each for each in stored}, []
+    for index, patch in enumerate(patches):
+        if not isinstance(patch, dict) or not isinstance(patch.get("id"), str):
+            refuse(f"upstreams[{index}].id", "a patch names each upstream by its id, as text.")
+        named.append(_patched(by_id.pop(patch["id"], {}), patch))
+    return [*named, *by_id.values()]  # In this order, a problem's index is the one in the patch.
+
+
 def _merged(current: dict[str, Any], patch: dict[str, Any], spelling: Any) -> dict[str, Any]:
     result, names = dict(current), {spelling(name): name for name in current}
     for written, value in patch.items():
         name = names.get(spelling(written), written)
-        if value is None:
+        if value is None and spelling is fold and name not in result:
+            result[name] = None  # The schema checks the name, and then drops it.
+        elif value is None:
             result.pop(name, None)
         elif isinstance(value, dict) and isinstance(result.get(name), dict):
             inner = str if fold(name) in _HOLD_DATA else str.lower if fold(name) in _HOLD_HEADERS else spelling

@@ -1,7 +1,7 @@
 """Saves models, roles and client keys that come in the file's form, whether from a file or from the API."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,15 +14,13 @@ from django.db.models import Model
 from models_config import hiding, revision
 from models_config.errors import Problem, Problems, child_place, refuse
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
-from models_config.prices import RATE_LABELS
 from models_config.report import Change, Report
 from models_config.schema.base import Section
 from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
 from models_config.snapshot import AuthType
-from models_config.writing import checks, history
+from models_config.writing import checks, history, keys, mistakes
 from models_config.writing.upstream_ids import assign_ids
 
-_HIGHEST_USUAL_RATE = 0.005  # This is 5,000 USD for a million tokens.
 _OTHER_FIELD_NAMES = {"restricted": "userRoles", "interface_secrets": "the secrets of interfaces"}
 
 
@@ -58,6 +56,7 @@ class Writer:
         kept = hiding.restore(row, stored, place)
         problems.add_within(place, checks.deployment_problems(row))
         problems.add_within(place, checks.alias_problems(name, row.aliases, self.aliases))
+        self._weigh(mistakes.in_deployment(row, stored), place, problems)
         self.aliases[name] = row.aliases
         if given.upstreams is None and not row.uses_adapter:
             problems.append(Problem(place, "a model needs upstreams, or the URL of an adapter."))
@@ -68,7 +67,8 @@ class Writer:
             problems += _hidden_problems(kept, old, new)
         problems.raise_any()
 
-        self._note_high_prices(row, place)
+        if self._user and not (stored or row.pricing):
+            self.report.notes.append("it has no prices, so budgets and savings will not count it")
         with self._history(row, stored):
             changed = _save(row, stored, given)
             # The admin may hold roles for a model that is open to all. They mean nothing there, and no export has them.
@@ -125,11 +125,7 @@ class Writer:
         return row
 
     def revoke(self, row: ClientKey) -> None:
-        """No import undoes this."""
-        if not row.revoked and self._user:
-            history.record(self._user, row, CHANGE, "Revoked.")
-        row.revoked, row.file_state = True, ""
-        row.save(update_fields=["revoked", "file_state"])
+        keys.revoke(self._user, row)
 
     def remove(self, row: Model, place: str = "") -> None:
         if self._user:
@@ -153,6 +149,7 @@ class Writer:
             with problems.collect():
                 kept = hiding.restore(row, before, place)
                 problems.add_within(place, checks.upstream_problems(row, before, entered))
+                self._weigh(mistakes.in_upstream(row, before), place, problems)
                 problems += _hidden_problems(kept, [before], [row]) if before else []
             if (row.extra_data or row.secret_extra_data) and not model.uses_adapter:
                 self.report.notes.append(f"{place} has extra data, which only an adapter is sent")
@@ -161,7 +158,6 @@ class Writer:
                 self.report.notes.append(f"{place} has no key")
             if row.auth_type == AuthType.FILE and not settings.KEY_DIR:
                 self.report.notes.append(f"{place} reads its key from WARMGATE_KEY_DIR, which is not set here")
-            self._note_high_prices(row, place)
         return rows
 
     def _assign_roles(self, row: Any, stored: Any, names: list[str], place: str, field: str) -> list[str]:
@@ -179,11 +175,14 @@ class Writer:
         row.roles.set([self._roles[name] for name in names])
         return [field]
 
-    def _note_high_prices(self, row: Deployment | Upstream, place: str) -> None:
-        rates = {name: rate for name, rate in row.pricing.items() if name in RATE_LABELS and isinstance(rate, str)}
-        if high := next((name for name, rate in rates.items() if float(rate) > _HIGHEST_USUAL_RATE), None):
-            where = child_place(place, "pricing", high)
-            self.report.notes.append(f"{where} is very high: a file's prices are per token, not per million")
+    def _weigh(self, found: Iterable[mistakes.Mistake], place: str, problems: Problems) -> None:
+        """A person is there to correct a mistake. A file may be an old one, which must still import if it worked."""
+        for mistake in found:
+            (problem := Problems()).add_within(place, [mistake.problem])
+            if self._user or mistake.in_a_file == "refused":
+                problems += problem
+            elif mistake.in_a_file == "noted":
+                self.report.notes.append(str(problem[0]).removesuffix("."))
 
     def _report(self, place: str, stored: Model | None, changed: Sequence[str]) -> None:
         if stored is None:

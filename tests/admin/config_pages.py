@@ -53,7 +53,7 @@ class Visitor(Client):
     def fields(self, url):
         page = self.get(url)
         assert page.status_code == 200
-        return _Fields(page.text).values
+        return fields_in(page)
 
     def submit(self, url, changes=None, fields=None):
         """A change to None unticks a box."""
@@ -72,6 +72,10 @@ class Visitor(Client):
 
 def page_of(row, tail="change"):
     return f"{ROOT}/{row._meta.model_name}/{row.pk}/{tail}/"
+
+
+def fields_in(answer):
+    return _Fields(answer.text).values
 
 
 def errors_in(answer):

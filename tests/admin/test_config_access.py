@@ -51,6 +51,15 @@ def test_a_new_keys_settings_name_only_what_it_may_call(operator):
     assert "ANTHROPIC_MODEL=DEPLOYMENT" in answer.text
 
 
+def test_a_form_sent_twice_makes_one_key_and_shows_it_only_at_once(operator):
+    form = operator.fields(NEW_KEY) | {"project": "billing"}
+    assert len({key_on(operator.submit(NEW_KEY, fields=form)) for _ in range(2)}) == ClientKey.objects.count() == 1
+    ClientKey.objects.update(created_at=datetime(2020, 1, 1, tzinfo=UTC))
+    assert operator.submit(NEW_KEY, fields=form).status_code == 302
+    operator.submit(NEW_KEY, {"project": "billing"})
+    assert ClientKey.objects.count() == 2
+
+
 def test_a_new_key_cannot_have_expired(operator):
     assert "in the past" in errors_in(operator.submit(NEW_KEY, {"project": "p", "expires_at_0": "2020-01-01"}))
 

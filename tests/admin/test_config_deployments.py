@@ -7,11 +7,18 @@ from models_config import revision
 from models_config.file import import_document, import_file
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment, Role, Upstream
+from models_config.schema.sections import ModelSection, UpstreamSection
 from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
 from tests.models_config.documents import ADAPTER, EXAMPLES, PROVIDER, PROVIDER_KEY, service, upstream, with_model
 
 ADD = f"{ROOT}/deployment/add/"
-NEW = {"name": "m", "upstreams-0-name": "east", "upstreams-0-base_url": PROVIDER, "upstreams-0-key": PROVIDER_KEY}
+PRICED = {"price_input": "1", "price_output": "2"}
+NEW = PRICED | {
+    "name": "m",
+    "upstreams-0-name": "east",
+    "upstreams-0-base_url": PROVIDER,
+    "upstreams-0-key": PROVIDER_KEY,
+}
 TREE = {"test": {"field": "ttl", "operator": "==", "value": "1h"}, "ifTrue": "0.000006", "ifFalse": "0.00000375"}
 UNUSUAL = with_model(
     baseUrl=ADAPTER,
@@ -42,6 +49,7 @@ def stored():
 
 def imported(document):
     import_document(document)
+    Deployment.objects.filter(pricing={}).update(pricing={"unit": "token", "prompt": "0.000001", "completion": "0"})
     return page_of(Deployment.objects.get())
 
 
@@ -76,6 +84,12 @@ def test_a_price_is_typed_per_million_and_stored_exactly_per_token(operator, typ
     ("mistake", "message"),
     [
         *(({"price_input": text}, "per million tokens") for text in ("3,75", "-1", "NaN", "1e9999999", "2000000000")),
+        ({"price_input": "", "price_output": ""}, "tick “Free”"),
+        ({"free": "on"}, "not both"),
+        ({"price_rules": '{"cacheRead": 3}'}, "very high"),
+        ({"upstreams-0-price_input": "1"}, "Enter this price"),
+        ({"base_url": f"{ADAPTER}/v1/models"}, "Remove /models"),
+        ({"upstreams-0-provider": "adapter"}, "adapter's base URL"),
         ({"serves": None}, "at least one interface"),
         ({"upstreams-0-base_url": "api.openai.com"}, "starts with http"),
         ({"upstreams-0-base_url": ""}, "needs a base URL"),
@@ -101,6 +115,30 @@ def test_a_mistake_is_named_and_nothing_is_saved(operator, mistake, message):
     assert stored() == []
 
 
+def test_every_setting_of_the_file_has_a_field(operator):
+    context = operator.get(ADD).context
+    forms = {
+        ModelSection: context["adminform"].form,
+        UpstreamSection: context["inline_admin_formsets"][0].formset.forms[0],
+    }
+    spread_over_others = {"pricing", "fields_hashing_order"}
+    assert set(ModelSection.paths()) - set(forms[ModelSection].fields) == {*spread_over_others, "interfaces"}
+    assert set(UpstreamSection.paths()) - set(forms[UpstreamSection].fields) == {"pricing"}
+
+
+def test_a_new_deployment_adds_markers_and_an_imported_one_keeps_its_choice(operator):
+    operator.save(imported(with_model()), {"pin_seconds": 9})
+    operator.save(ADD, NEW | {"name": "new"})
+    assert dict(Deployment.objects.values_list("name", "cache_markers")) == {"m": "off", "new": "auto"}
+
+
+def test_an_upstream_has_prices_of_its_own(operator):
+    operator.save(
+        ADD, NEW | {"upstreams-0-price_input": "4", "upstreams-0-price_output": "8", "price_web_search": "0.01"}
+    )
+    assert (service().prices.web_search, service().targets[0].prices.prompt) == (Decimal("0.01"), Decimal("0.000004"))
+
+
 def test_two_upstreams_cannot_share_an_id(operator):
     twin = {"TOTAL_FORMS": 2, "1-name": "east", "1-base_url": PROVIDER, "1-weight": 1, "1-tier": 0}
     twin |= {"1-format": "standard", "1-auth_type": "key"}
@@ -115,7 +153,7 @@ def test_roles_without_the_restriction_are_refused(operator):
 
 
 def test_a_deployment_that_cannot_serve_is_saved_with_a_warning(operator):
-    answer = operator.save(ADD, {"name": "m"})
+    answer = operator.save(ADD, {"name": "m", "free": "on"})
     assert "has no enabled upstream" in operator.get(answer.url).text
 
 
@@ -124,6 +162,7 @@ def test_an_unrelated_edit_leaves_everything_imported_as_it_was(operator, monkey
     for name in ("EAST_KEY", "WEST_KEY", "SPARE_KEY", "AZURE_KEY", "TEAM_KEY"):
         monkeypatch.setenv(name, name.lower())
     import_document(source) if isinstance(source, dict) else import_file(source)
+    Deployment.objects.filter(pricing={}).update(pricing={"unit": "none"})
     expected = [row | {"max_retry_attempts": 77} if "max_retry_attempts" in row else row for row in stored()]
     for row in Deployment.objects.all():
         operator.save(page_of(row), {"max_retry_attempts": 77})
@@ -158,7 +197,7 @@ def test_an_edit_raises_the_revision_and_is_described_in_the_history(operator):
     page, before = imported(with_model(upstreams=[upstream(), upstream(id="west")])), revision.current()
     operator.save(page, {"price_input": "3", "upstreams-0-weight": 4, "upstreams-1-DELETE": "on"})
     assert revision.current() > before
-    assert history() == ["Input price from none to 3. Upstream “east”: Weight from 1 to 4. Removed upstream “west”."]
+    assert history() == ["Input price from 1 to 3. Upstream “east”: Weight from 1 to 4. Removed upstream “west”."]
 
 
 @pytest.mark.parametrize("other_edit", [{"pin_seconds": 9}, {"upstreams-0-weight": 9}, {"upstreams-0-DELETE": "on"}])

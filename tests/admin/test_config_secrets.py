@@ -4,7 +4,7 @@ import pytest
 
 from models_config.file import import_document
 from models_config.models import Deployment, Upstream
-from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
+from tests.admin.config_pages import ROOT, Visitor, errors_in, fields_in, history, page_of
 from tests.models_config.documents import ADAPTER, PROVIDER, with_upstream
 
 KEY, EXTRA, OWN_KEY = "hush-key", '{"token": "hush-extra"}', "hush-messages"
@@ -34,6 +34,7 @@ def operator(db):
 @pytest.fixture
 def page(db):
     import_document(with_upstream(key=KEY, secretExtraData=EXTRA, interfaces={"anthropicMessages": {"key": OWN_KEY}}))
+    Deployment.objects.update(pricing={"unit": "none"})
     return page_of(Deployment.objects.get())
 
 
@@ -74,11 +75,32 @@ def test_a_secret_for_one_interface_is_added_beside_the_stored_ones(operator, pa
         {"upstreams-0-interface_secrets": '{"openaiResponses": {"key": "hush-é"}}'},
     ],
 )
-def test_after_a_mistake_the_page_asks_for_the_secrets_again_and_shows_none(operator, page, mistake):
-    answer = operator.submit(page, RETYPED | mistake)
-    assert "Enter this again" in errors_in(answer)
-    assert "hush" not in answer.text
+def test_a_mistake_shows_no_secret_and_stands_until_it_is_corrected(operator, page, mistake):
+    first = operator.submit(page, RETYPED | mistake)
+    second = operator.submit(page, fields=fields_in(first))
+    assert errors_in(first) == errors_in(second) != ""
+    assert "hush" not in first.text + second.text
     assert secrets() == STORED
+
+
+def test_typed_secrets_outlast_a_mistake_unless_they_are_forgotten(operator, page):
+    shown_again = fields_in(operator.submit(page, RETYPED | {"pin_seconds": "soon"}))
+    operator.submit(page, {"pin_seconds": "", "upstreams-0-secret_extra_data-forget": "on"}, shown_again)
+    assert secrets() == STORED | {"key": "hush-new", "interfaces.anthropicMessages.key": "hush-new-messages"}
+
+
+def test_a_typed_secret_is_of_no_use_to_another_login(operator, page):
+    sealed = fields_in(operator.submit(page, RETYPED | {"pin_seconds": "soon"}))["upstreams-0-key-sealed"]
+    other = Visitor("other", "Operator")
+    refused = other.submit(page, {"upstreams-0-key-sealed": sealed})
+    assert "Enter this again" in errors_in(other.submit(page, fields=fields_in(refused)))
+    assert secrets() == STORED
+
+
+@pytest.mark.parametrize("edit", NEW_HOSTS)
+def test_a_test_sends_no_stored_secret_to_a_new_host(operator, page, edit, monkeypatch):
+    monkeypatch.setattr("gateway.site.admin.findings_for", pytest.fail)
+    assert "Nothing was tested" in operator.submit(page, edit | {"_test": ""}).text
 
 
 @pytest.mark.parametrize("permissions", [None, ["view_deployment", "view_upstream", "view_historyentry"]])

@@ -137,7 +137,7 @@ def test_the_root_leads_to_the_login_whose_files_are_all_served(site):
 
 def test_the_admin_can_be_turned_off(tmp_path, new_database):
     with Gateway(tmp_path, WARMGATE_ADMIN="false", **new_database()) as server:
-        pages = [get(server, path) for path in ("/", "/admin/", "/admin/login/")]
+        pages = [get(server, path) for path in ("/", "/admin/", "/admin/login/", "/manage/keys/")]
     assert {page.status_code for page in pages} == {404}
     assert "WARMGATE_ADMIN" in pages[1].text
 

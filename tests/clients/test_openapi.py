@@ -5,6 +5,7 @@ import pytest
 from django.core.management import call_command
 from drf_spectacular.validation import validate_schema
 
+from gateway.management_api.urls import routes
 from gateway.proxy.urls import prefixed
 from models_config.interfaces import Interface
 from tests.clients import request_shapes
@@ -42,7 +43,7 @@ def views_in(patterns):
 
 def test_the_served_document_is_valid_and_has_every_route(document):
     validate_schema(document)
-    assert len(document["paths"]) == len(views_in(prefixed))
+    assert len(document["paths"]) == len(views_in(prefixed)) + len(routes)
     names = [operation["operationId"] for path in document["paths"].values() for operation in path.values()]
     assert len(names) == len(set(names))
 
@@ -59,7 +60,7 @@ def test_the_command_writes_it_without_a_warning(tmp_path):
 def test_each_interface_has_the_policy_the_upstream_id_and_its_breakpoints(document, interface, marker):
     operation = document["paths"][interface.prefixed_route]["post"]
     parameters = {each["name"]: each["schema"] for each in operation["parameters"] if each["in"] == "header"}
-    assert parameters["X-DIAL-CACHE-POLICY"]["enum"] == ["availability-priority", "cache-priority"]
+    assert parameters["X-DIAL-CACHE-POLICY"]["enum"] == ["availability-priority", "cache-priority", "cost-priority"]
     assert "X-UPSTREAM-ID" in parameters
     assert marker in operation["description"]
 
@@ -113,6 +114,7 @@ def test_real_clients_requests_fit_the_listed_shape(document, interface, request
 def test_the_swagger_page_and_all_that_it_loads_are_served_with_the_admin_off(own_gateway):
     http = own_gateway(WARMGATE_ADMIN="off").gateway.http
     page = http.get("/docs", follow_redirects=True).raise_for_status().text
+    assert "/manage/" not in http.get("/openapi.json").text
     loaded = re.findall(r'(?:src=|href=|url: )"([^"]+)"', page)
     assert "/openapi.json" in loaded
     assert any(url.endswith("swagger-ui-bundle.js") for url in loaded)

@@ -100,7 +100,12 @@ def test_a_users_writes_go_into_the_history_without_secrets():
     put(user)
     assert refusal(user=user, userRoles=["eng"]) == "userRoles: there is no role 'eng'. Create it first."
     Role.objects.create(name="eng")
-    put(user, pricing={"prompt": "0.000003"}, userRoles=["eng"], upstreams=[upstream(weight=4, key="new-secret")])
+    put(
+        user,
+        pricing={"prompt": "0.000003", "completion": "0"},
+        userRoles=["eng"],
+        upstreams=[upstream(weight=4, key="new-secret")],
+    )
     with writing(user) as writer:
         writer.put_role("eng", {"costLimit": {"day": 5}}, Role.objects.get())
         writer.remove(writer.put_key({"project": "search"}, ClientKey(digest="1")))
@@ -108,7 +113,8 @@ def test_a_users_writes_go_into_the_history_without_secrets():
         (1, "Added. Added upstream “east”."),
         (
             2,
-            "Only for these roles from off to on; Input price from none to 3; Roles from none to eng. "
+            "Only for these roles from off to on; Input price from none to 3; Output price from none to 0; "
+            "Roles from none to eng. "
             "Upstream “east”: API key entered; Weight from 1 to 4.",
         ),
         (2, "USD per day from none to 5."),

@@ -3,8 +3,11 @@
 from importlib.metadata import version
 from typing import Any
 
+from django.conf import settings
 from drf_spectacular.generators import SchemaGenerator
 
+from gateway.management_api.base import TAG as MANAGEMENT_TAG
+from gateway.management_api.urls import routes
 from gateway.proxy.urls import prefixed
 from gateway.site.openapi.bodies import REQUESTS, SCHEMAS
 from gateway.site.openapi.examples import PLACEHOLDER, example_deployments
@@ -23,18 +26,20 @@ Press **Authorize** and give your client key. The examples then name a deploymen
 
 
 class ProxyGenerator(SchemaGenerator):
-    """Describes the proxy's routes, which are not in Django's root URLconf."""
+    """Describes the proxy's routes, which are not in Django's root URLconf, and the management API's."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"patterns": prefixed})  # type: ignore[no-untyped-call]
+        super().__init__(**options | {"patterns": [*prefixed, *(routes if settings.ADMIN_ENABLED else ())]})  # type: ignore[no-untyped-call]
 
     def get_schema(self, request: Any = None, public: bool = False) -> Any:
         document = super().get_schema(request, public)  # type: ignore[no-untyped-call]
         _name_deployments(document["paths"], example_deployments(request))
+        tags = [*(each.label for each in Interface), MODELS_TAG, AZURE_TAG, *[MANAGEMENT_TAG] * settings.ADMIN_ENABLED]
+        own = {"schemas": SCHEMAS, "securitySchemes": KEY_SCHEMES}
         return document | {
             "info": {"title": "Warmgate", "version": version("warmgate"), "description": INTRODUCTION},
-            "tags": [{"name": name} for name in (*(each.label for each in Interface), MODELS_TAG, AZURE_TAG)],
-            "components": {"schemas": SCHEMAS, "securitySchemes": KEY_SCHEMES},
+            "tags": [{"name": name} for name in tags],
+            "components": {kind: each | document["components"].get(kind, {}) for kind, each in own.items()},
         }
 
 

@@ -222,7 +222,7 @@ def test_a_dot_that_may_separate_thousands_is_refused():
     ("document", "note"),
     [
         (with_key(roles=["engg"]), "names the role 'engg', which is not defined and has no limits"),
-        (with_model(pricing={"prompt": "3", "completion": "15"}), "prices are per token, not per million"),
+        (with_model(pricing={"prompt": "3", "completion": "0"}), "prices are per token, not per million"),
         (with_model(pricing=PRICES, upstreams=[upstream(key=None)]), "upstreams[0] has no key"),
         (
             {"keys": {"ten-letter": {"project": "p"}}},

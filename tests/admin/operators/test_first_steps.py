@@ -9,60 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.admin.config_pages import ROOT
-from tests.admin.conftest import hire_cast
+from tests.admin.operators.steps import add_deployment, await_status, create_key, save
 from tests.harness import samples
-from tests.harness.gateway import Deployment, Gateway, bearer
+from tests.harness.gateway import Deployment, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Reply
 from tests.harness.samples import CHAT
 
 MARKUP = """<img src=x onerror=alert(1)> "it's" $HOME \\n 🙂"""
-
-
-@pytest.fixture(scope="module")
-def fresh_gateway(tmp_path_factory, new_database):
-    with Gateway(tmp_path_factory.mktemp("empty"), **new_database()) as server:
-        hire_cast(server)
-        yield server
-    assert "Traceback" not in server.log
-    assert KEY_PREFIX not in server.log
-    assert "wg-" not in server.log
-
-
-@pytest.fixture
-def page(log_in, fresh_gateway):
-    return log_in(fresh_gateway, "operator")
-
-
-def add_deployment(page, provider, name, upstreams, folder=None):
-    page.goto(f"{ROOT}/deployment/add/")
-    page.fill("#id_name", name)
-    for index, each in enumerate(upstreams):
-        if index:
-            page.get_by_text("Add another Upstream").click()
-        row = page.locator(f"#upstreams-{index}")
-        row.get_by_label("Id:").fill(each)
-        row.get_by_label("Base URL").fill(f"{provider.url}/{folder or name}/{each[0]}")
-        row.get_by_label("API key").fill(KEY_PREFIX + each[0])
-    page.get_by_label("Input price").fill("2")
-    page.get_by_label("Cache read price").fill("0.2")
-    save(page)
-
-
-def create_key(page, project):
-    page.goto(f"{ROOT}/clientkey/add/")
-    page.fill("#id_project", project)
-    page.get_by_role("button", name="Create key").click()
-    return page.locator("#new-key").inner_text()
-
-
-def save(page):
-    page.get_by_role("button", name="Save", exact=True).click()
-    expect(page.locator(".messagelist")).to_contain_text("successfully")
-
-
-def await_status(gateway, key, status):
-    wait_for(lambda: gateway.http.get("/openai/v1/models", headers=bearer(key)).status_code == status)
 
 
 def test_an_empty_install_gets_to_a_cached_request_through_the_admin_alone(page, fresh_gateway, provider):

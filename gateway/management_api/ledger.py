@@ -1,0 +1,195 @@
+"""The routes for support and chargeback: requests, totals and flushes. Their fields are those of `warmgate usage`."""
+
+from datetime import UTC
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import exceptions, pagination, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from cachecore.admin.flushing import flush
+from cachecore.admin.forms import INTERFACES, ScopeForm
+from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES
+from cachecore.store.catalog import Scope
+from gateway.ledger import models, reports
+from gateway.ledger.money import MoneyField, plain
+from gateway.ledger.storing import MONEY_COLUMNS
+from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, StrictSerializer, Unavailable
+
+VIEW_REQUESTS = "ledger.view_request"
+MAX_TOTALS = 100_000
+DEFAULT_GROUPS = "day,project,deployment"
+
+
+def _text(help_text: str = "") -> Any:
+    return serializers.CharField(required=False, help_text=help_text)
+
+
+@extend_schema_field({"type": "string", "format": "decimal", "description": "US dollars, exactly."})
+class Money(serializers.ReadOnlyField):
+    def to_representation(self, value: Decimal) -> str:
+        return plain(value)
+
+
+class RequestSerializer(serializers.ModelSerializer[models.Request]):
+    class Meta:
+        model = models.Request
+        fields = reports.ROW_COLUMNS
+
+    def build_standard_field(self, field_name: str, model_field: Any) -> Any:
+        if isinstance(model_field, MoneyField):
+            return Money, {"allow_null": True}
+        return super().build_standard_field(field_name, model_field)
+
+
+class TotalSerializer(serializers.Serializer[Any]):
+    """It has the columns of the chosen groups, and all the sums."""
+
+    def get_fields(self) -> dict[str, Any]:
+        fields = {name: _text() for name in reports.total_columns(reports.GROUPS)}
+        fields["key_id"] = serializers.IntegerField(required=False)
+        return fields | {
+            name: Money() if name in MONEY_COLUMNS else serializers.IntegerField() for name in reports.SUM_COLUMNS
+        }
+
+
+class SelectionFilters(StrictSerializer):
+    since = serializers.DateTimeField(required=False, default_timezone=UTC, help_text="In UTC unless it has an offset.")
+    until = serializers.DateTimeField(required=False, default_timezone=UTC, help_text="This moment itself is left out.")
+    project = _text()
+    key_id = serializers.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
+    user = _text()
+    deployment = _text()
+    upstream = _text()
+    cause = _text("The cause of a miss, or `hit`.")
+    outcome = _text()
+
+
+class UsageFilters(SelectionFilters):
+    by = serializers.CharField(
+        default=DEFAULT_GROUPS, allow_blank=True, help_text=f"Some of {','.join(reports.GROUPS)}."
+    )
+
+    def validate_by(self, text: str) -> list[str]:
+        groups = list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+        if not set(groups) <= set(reports.GROUPS):
+            raise exceptions.ValidationError(f"Expected some of {','.join(reports.GROUPS)}.")
+        return groups
+
+
+class NewestFirst(pagination.CursorPagination):
+    """It needs no count of a large table, and a page does not shift when new rows arrive."""
+
+    ordering = ("-time", "request_id")
+    page_size, max_page_size, page_size_query_param = PAGE_SIZE, MAX_PAGE_SIZE, "limit"
+    offset_cutoff = 100_000  # This bounds the rows that may share one moment.
+
+    def paginate_queryset(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().paginate_queryset(*args, **kwargs)
+        except ValidationError:  # The cursor holds no time.
+            raise exceptions.NotFound(self.invalid_cursor_message) from None
+
+
+class RequestList(ManagementView):
+    serializer_class, filters, pagination_class = RequestSerializer, SelectionFilters, NewestFirst
+    needs = {"GET": [VIEW_REQUESTS]}
+
+    def get(self, request: Request) -> Response:
+        """List requests, the newest first."""
+        selection = reports.Selection(**self.chosen_filters())
+        return self.page_of(models.Request.objects.filter(selection.condition("time")))
+
+
+class RequestDetail(ManagementView):
+    serializer_class = RequestSerializer
+    needs = {"GET": [VIEW_REQUESTS]}
+
+    def get(self, request: Request, id: str) -> Response:
+        """Read the request with this X-Warmgate-Request-Id."""
+        return Response(self.get_serializer(get_object_or_404(models.Request, pk=id)).data)
+
+
+class Usage(ManagementView):
+    serializer_class, filters = TotalSerializer, UsageFilters
+    needs = {"GET": [VIEW_REQUESTS]}
+
+    def get(self, request: Request) -> Response:
+        """List totals of tokens and cost.
+
+        Totals are kept by the hour and for good. Those by user come from the requests, and last only as long.
+        """
+        filters = self.chosen_filters()
+        groups, selection = filters.pop("by"), reports.Selection(**filters)
+        is_from_rows = reports.needs_rows(selection, groups)
+        for name in filters.keys() & {"since", "until"}:
+            if not is_from_rows and filters[name].timestamp() % 3600:
+                raise exceptions.ValidationError(
+                    {name: ["Totals are kept by the UTC hour, so this must be on the hour."]}
+                )
+        if len(lines := reports.totals(selection, groups, MAX_TOTALS + 1)) > MAX_TOTALS:
+            raise exceptions.ValidationError(
+                {"by": [f"This makes over {MAX_TOTALS:,} totals. Ask for a shorter time."]}
+            )
+        response = self.page_of(lines)
+        if is_from_rows and reports.lacks_rows(selection):
+            days = settings.LEDGER_RETENTION_DAYS
+            response.data["notes"] = [
+                f"Only requests name a user, and they are kept for {days} days. Older use is left out."
+            ]
+        return response
+
+
+class FlushScopeSerializer(StrictSerializer):
+    deployment = _text()
+    project = _text()
+    interface = serializers.ChoiceField(INTERFACES, required=False)
+    upstream = _text("Give its deployment too, unless no other has this id.")
+    entry = _text("One entry's hash.")
+    request = _text("A request's id, to flush its conversation. It stands alone.")
+    cursor = serializers.IntegerField(required=False, help_text="From an answer whose flush was not complete.")
+
+
+class FlushedSerializer(serializers.Serializer[Any]):
+    entries = serializers.IntegerField()
+    sessions = serializers.IntegerField()
+    cursor = serializers.IntegerField(
+        help_text="It is 0 if the flush is complete. Otherwise send it with the same body."
+    )
+
+
+class Flush(ManagementView):
+    serializer_class, body_class = FlushedSerializer, FlushScopeSerializer
+    needs = {"POST": [VIEW_ENTRIES, FLUSH_ENTRIES]}
+
+    def post(self, request: Request) -> Response:
+        """Flush pins and sessions.
+
+        Each field narrows the flush, so an empty body flushes everything.
+        """
+        # A field that was overlooked because it stood in the query would make the flush wider than was asked.
+        given = FlushScopeSerializer(data={**request.query_params.dict(), **self.body})
+        given.is_valid(raise_exception=True)
+        form = ScopeForm(_with_conversation(dict(given.validated_data)))
+        if form.errors:
+            raise exceptions.ValidationError({name: list(map(str, errors)) for name, errors in form.errors.items()})
+        done = flush(request.user, *form.scope_and_cursor())
+        if done.trouble:
+            raise Unavailable(done.message)
+        return Response(FlushedSerializer(done).data)
+
+
+def _with_conversation(fields: dict[str, Any]) -> dict[str, Any]:
+    if (request_id := fields.pop("request", None)) is None:
+        return fields
+    if fields.keys() - {"cursor"}:
+        raise exceptions.ValidationError({"request": ["This cannot be combined with other fields."]})
+    row = models.Request.objects.filter(pk=request_id).first()
+    if row is None or not Scope(conversation=row.conversation, session=row.session_key).is_conversation:
+        raise exceptions.ValidationError({"request": ["There is no such request, or it pinned nothing."]})
+    return fields | {"conversation": row.conversation, "session": row.session_key}

@@ -1,0 +1,90 @@
+"""Registers the operators' pages, with what only the running gateway knows: health, connection tests and spending."""
+
+import time
+from decimal import Decimal
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.http import HttpRequest
+
+from cachecore.admin.wording import trouble_of
+from gateway.ledger.standing import LimitInEffect, limits_in_effect
+from gateway.site.connection_test.findings import findings_for
+from gateway.site.home.upstreams import read_fleet
+from gateway.site.people import GroupAdmin, UserAdmin
+from gateway.site.templatetags.figures import dollars
+from models_config.admin.client_keys import ClientKeyAdmin
+from models_config.admin.deployment_form import TEST, TEST_FOR_REAL, DeploymentForm
+from models_config.admin.deployments import DeploymentAdmin
+from models_config.admin.price_form import PricedForm
+from models_config.admin.upstream_form import UpstreamFormSet
+from models_config.admin.upstreams import ShowsTroubles, Troubles, UpstreamAdmin
+from models_config.loading import services_of
+from models_config.models import ClientKey, Deployment, Installation, Upstream
+
+admin.site.unregister([User, Group])
+admin.site.register(User, UserAdmin)
+admin.site.register(Group, GroupAdmin)
+
+
+class ReadsHealth(ShowsTroubles):
+    def read_troubles(self) -> Troubles:
+        now = time.time()
+        if (fleet := read_fleet(now)) is None:
+            return lambda deployment, upstream: ("unknown", "Health unknown: Redis does not answer")
+        return lambda deployment, upstream: trouble_of(fleet.states(deployment)[upstream].health, now)
+
+
+@admin.register(Upstream)
+class UpstreamPage(ReadsHealth, UpstreamAdmin):
+    pass
+
+
+@admin.register(Deployment)
+class DeploymentPage(ReadsHealth, DeploymentAdmin):
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        response = super().changeform_view(request, *args, **kwargs)
+        context, chosen = (
+            getattr(response, "context_data", None),
+            request.POST.get(TEST, request.POST.get(TEST_FOR_REAL)),
+        )
+        if context and chosen is not None and self.has_change_permission(request):
+            form, formset = context["adminform"].form, context["inline_admin_formsets"][0].formset
+            context |= _tested(form, formset, chosen, real=TEST_FOR_REAL in request.POST)
+        return response
+
+
+def _tested(form: DeploymentForm, formset: UpstreamFormSet, chosen: str, real: bool) -> dict[str, Any]:
+    """Tests the page's values, for one upstream's form or for all. A form with an error may send a key astray."""
+    upstreams = [each for each in formset.kept_forms() if chosen in ("", each.prefix)]
+    faulty = {name for each in (form, *upstreams) for name in each.errors} - PricedForm.declared_fields.keys()
+    if faulty or formset.non_form_errors():
+        return {"not_tested": "Nothing was tested. Correct the errors first."}
+    rows = [each.instance for each in upstreams]
+    services = services_of(form.instance, Installation.objects.get(), rows).values()
+    findings = findings_for(services, [row.name for row in rows], real) if rows or not chosen else []
+    return {"findings": findings, "tested": chosen} if findings else {"not_tested": "There is no upstream to test."}
+
+
+@admin.register(ClientKey)
+class ClientKeyPage(ClientKeyAdmin):
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if context["original"]:  # After an error, the form's own row holds the edit that was not saved.
+            stored = ClientKey.objects.get(pk=context["original"].pk)
+            context["limits"] = [_in_words(each) for each in limits_in_effect(stored)]
+        return super().render_change_form(request, context, *args, **kwargs)
+
+
+def _in_words(limit: LimitInEffect) -> dict[str, Any]:
+    if limit.measure == "cost":
+        allowed, used = dollars(Decimal(limit.amount)), dollars(Decimal(limit.used))
+    else:
+        allowed, used = f"{int(limit.amount):,} {limit.measure}", f"{int(limit.used):,}"
+    percent = int(100 * limit.used / limit.amount) if limit.amount else 100
+    return limit._asdict() | {
+        "allowed": f"{allowed} per {limit.period}",
+        "used": f"{used} ({percent}%)" + f" by {limit.user}, who has used the most" * bool(limit.user),
+        "percent": percent,
+        "holder": {"project": "The project", "key": "This key", "user": "Each user"}[limit.per],
+    }

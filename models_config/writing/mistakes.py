@@ -1,0 +1,132 @@
+"""Values that are valid and all but surely not meant, such as a key with "Bearer " before it.
+
+The admin and the API refuse them all. A file is refused only for one that cannot have worked, and gets a note for the
+others. A value that is stored already is no mistake, so that it never stands in the way of another edit.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from django.utils.text import capfirst
+
+from models_config.errors import Problem
+from models_config.models import Deployment, Upstream
+from models_config.prices import RATE_LABELS, is_free
+from models_config.snapshot import AuthType
+
+URL_PLACES = {"base_url": "baseUrl", "endpoint": "endpoint", "responses_endpoint": "responsesEndpoint"}
+# In USD for one token. The two are 0.001 and 5,000 for a million, and real prices lie well between them.
+LOWEST_USUAL_RATE = Decimal("1e-9")
+HIGHEST_USUAL_RATE = Decimal("0.005")
+
+_OTHER_ROUTE = re.compile(r"/v\d+\w*(?:/openai)?(/models|/messages/count_tokens|/v1)/?$")
+_PLACEHOLDER = re.compile(r"\b(RESOURCE|REGION|PROJECT)\b|[<{]\w[\w -]*[>}](?<!<hidden>)")
+_USUAL_KEY_HEADERS = ("", "authorization", "api-key", "x-api-key")
+_KEY_MISTAKES = {
+    r"\s": "there is a space or a line break inside this. Copy the key again, in one piece.",
+    r"""^(["'`]).*\1$""": "this stands in quotes. Enter the key without them.",
+    r"\.{3}|\*{3}|^<hidden>$": "this is a key as a console shows it, with a part left out. Enter the whole key.",
+    r"^\$\{?[A-Z_][A-Z0-9_]*\}?$|^[A-Z][A-Z0-9]*_[A-Z0-9_]*=.": "this holds a variable's name. Enter the key alone.",
+}
+
+
+class Mistake(NamedTuple):
+    problem: Problem
+    in_a_file: Literal["refused", "noted", "passed"] = "noted"
+
+    @property
+    def sentence(self) -> str:
+        return str(capfirst(self.problem.message))
+
+
+def in_deployment(row: Deployment, stored: Deployment | None) -> Iterator[Mistake]:
+    yield from _in_urls(row, stored)
+    yield from _in_prices(row.pricing, stored.pricing if stored else {}, row)
+
+
+def in_upstream(row: Upstream, stored: Upstream | None) -> Iterator[Mistake]:
+    yield from in_address_and_keys(row, stored)
+    yield from _in_prices(row.pricing, stored.pricing if stored else {}, row.deployment)
+
+
+def in_address_and_keys(row: Upstream, stored: Upstream | None) -> Iterator[Mistake]:
+    yield from _in_urls(row, stored)
+    # Another header may want a scheme before the key, an adapter may want anything, and Google's key is JSON.
+    if row.auth_header.lower() in _USUAL_KEY_HEADERS and row.auth_type != AuthType.GOOGLE:
+        before = stored.get_secrets() if stored else {}
+        for secret, value in row.get_secrets().items():
+            is_new = secret.name == "key" and value != before.get(secret)
+            if is_new and (mistake := _in_key(value, str(secret), not row.deployment.uses_adapter)):
+                yield mistake
+
+
+def _in_prices(pricing: Mapping[str, Any], stored: Mapping[str, Any], deployment: Deployment) -> Iterator[Mistake]:
+    for name in missing_rates(pricing, deployment) if pricing and pricing != stored else ():
+        problem = Problem(f"pricing.{name}", "this is missing, so those tokens would cost nothing. Give it, or 0.")
+        yield Mistake(problem, "passed")  # An import names all such models in one note of its own.
+    for name, rate in unlikely_rates(pricing, stored):
+        yield Mistake(Problem(f"pricing.{name}", about_unlikely_rate(rate)))
+
+
+def in_url(url: str, place: str) -> Mistake | None:
+    if found := _OTHER_ROUTE.search(urlsplit(url).path):
+        return Mistake(Problem(place, f"remove {found[1]} from the end: Warmgate adds each route itself."), "refused")
+    if found := _PLACEHOLDER.search(url.partition("?")[0]):
+        return Mistake(Problem(place, f"put your own value in place of {found[0]}."))
+    return None
+
+
+def missing_rates(pricing: Mapping[str, Any], deployment: Deployment) -> list[str]:
+    needed = ["prompt"] if deployment.only_embeds else ["prompt", "completion"]
+    return [] if is_free(pricing) else [name for name in needed if name not in pricing]
+
+
+def unlikely_rates(pricing: Mapping[str, Any], stored: Mapping[str, Any]) -> Iterator[tuple[str, Decimal]]:
+    """The changed rates that are off by the factor between one token and a million."""
+    for name in (name for name in RATE_LABELS if pricing.get(name) != stored.get(name)):
+        rates = (rate for rate in _leaves(pricing.get(name)) if rate)
+        if unlikely := next((rate for rate in rates if not LOWEST_USUAL_RATE <= rate <= HIGHEST_USUAL_RATE), None):
+            yield name, unlikely
+
+
+def about_unlikely_rate(rate: Decimal) -> str:
+    if rate > HIGHEST_USUAL_RATE:
+        return "this is very high: these prices are per token, not per million."
+    return "this is very low: it is less than $0.001 for a million tokens."
+
+
+def _leaves(rate: Any) -> Iterator[Decimal]:
+    if isinstance(rate, Mapping):
+        yield from _leaves(rate.get("ifTrue"))
+        yield from _leaves(rate.get("ifFalse"))
+    elif rate is not None:
+        yield Decimal(rate)
+
+
+def _in_urls(row: Deployment | Upstream, stored: Deployment | Upstream | None) -> Iterator[Mistake]:
+    before = _urls_of(stored) if stored else {}
+    for place, url in _urls_of(row).items():
+        if url != before.get(place) and (mistake := in_url(url, place)):
+            yield mistake
+
+
+def _urls_of(row: Deployment | Upstream) -> dict[str, str]:
+    urls = {place: getattr(row, column) for column, place in URL_PLACES.items()}
+    for interface, options in (row.interfaces or {}).items():
+        urls |= {f"interfaces.{interface}.{name}": options[name] for name in options.keys() & {"baseUrl", "endpoint"}}
+    return urls
+
+
+def _in_key(key: str, place: str, is_direct: bool) -> Mistake | None:
+    if found := re.match(r"((authorization|(x-)?api-key): *)?bearer +|(authorization|(x-)?api-key): *", key, re.I):
+        return Mistake(
+            Problem(place, f"enter the key alone, without “{found[0].strip()}” before it."),
+            "refused" if is_direct else "noted",
+        )
+    if key.startswith("{"):
+        return None
+    message = next((message for pattern, message in _KEY_MISTAKES.items() if re.search(pattern, key)), None)
+    return Mistake(Problem(place, message)) if message else None

@@ -1,0 +1,183 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.admin.config_pages import ROOT
+from tests.admin.operators.steps import add_deployment, fail_to_save, fill_deployment, open_deployment, save
+from tests.harness.gateway import Deployment, bearer
+from tests.harness.processes import wait_for
+from tests.harness.provider import KEY_PREFIX, Reply
+from tests.harness.samples import CHAT
+
+
+def keys_sent(provider, name):
+    sent = (visit.headers.get("authorization") or visit.headers["x-api-key"] for visit in provider.visits.pop(name))
+    return {each.removeprefix("Bearer ").removeprefix(KEY_PREFIX) for each in sent}
+
+
+def press(page, button):
+    with page.expect_navigation():
+        page.get_by_role("button", name=button, exact=True).click()
+    assert KEY_PREFIX not in page.content()
+
+
+def stored_keys(page, provider, name):
+    open_deployment(page, name)
+    press(page, "Test upstreams")
+    return keys_sent(provider, name)
+
+
+def shown_fields(upstream):
+    return [label.rstrip(":") for label in upstream.locator(".config-by-provider label[for]:visible").all_inner_texts()]
+
+
+def test_typed_keys_outlast_errors_and_never_come_back(page, provider):
+    fill_deployment(page, provider, "errors", "AB")
+    for mistake in ("much", "0,5"):
+        page.fill("#id_price_input", mistake)
+        fail_to_save(page, "per million tokens")
+        assert KEY_PREFIX not in page.content()
+    page.fill("#id_price_input", "2")
+    save(page)
+    assert stored_keys(page, provider, "errors") == {"A", "B"}
+
+
+def test_a_test_uses_the_pages_values_and_saves_nothing(page, provider, manage):
+    fill_deployment(page, provider, "tried", "A")
+    press(page, "Test this upstream")
+    expect(page.locator("#findings")).to_contain_text("A")
+    assert keys_sent(provider, "tried") == {"A"}
+    assert "tried" not in [each["name"] for each in manage("GET", "deployments/")["results"]]
+    save(page)
+
+    open_deployment(page, "tried")
+    page.get_by_label("API key").first.fill(f"{KEY_PREFIX}new")
+    page.fill("#id_override_name", "renamed")
+    press(page, "Test A")
+    expect(page.locator("#unsaved-edits")).to_be_visible()
+    press(page, "Send a real request")
+    assert provider.visits["tried"][-1].json()["model"] == "renamed"
+    assert keys_sent(provider, "tried") == {"new"}
+    assert manage("GET", "deployments/tried/")["overrideName"] == ""
+    page.press("#id_override_name", "Enter")
+    expect(page.locator(".messagelist")).to_contain_text("successfully")
+    assert stored_keys(page, provider, "tried") == {"new"}
+
+
+def test_a_drain_acts_at_once_and_keeps_the_edits(page, provider, manage):
+    add_deployment(page, provider, "drained", "AB")
+    open_deployment(page, "drained")
+    page.locator("#upstreams-1").get_by_label("API key").fill(f"{KEY_PREFIX}new")
+    page.fill("#id_price_output", "oops")
+    press(page, "Drain A")
+    assert manage("GET", "deployments/drained/upstreams/A/")["draining"]
+    expect(page.locator("#id_price_output")).to_have_value("oops")
+    page.fill("#id_price_output", "20")
+    save(page)
+    saved = manage("GET", "deployments/drained/")
+    assert (saved["pricing"]["completion"], [each["draining"] for each in saved["upstreams"]]) == (
+        "0.00002",
+        [True, False],
+    )
+    assert stored_keys(page, provider, "drained") == {"A", "new"}
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "message"),
+    [
+        ("upstreams-0-base_url", "https://api.openai.com/v1/models", "Remove /models"),
+        ("upstreams-0-key", f"{KEY_PREFIX}one\ntwo", "line break"),
+        ("upstreams-0-key", f"Bearer {KEY_PREFIX}A", "without “Bearer”"),
+        ("price_output", "", "Enter this price"),
+        ("price_input", "0.000003", "For a million, enter 3."),
+    ],
+)
+def test_a_mistake_is_refused_each_time(page, provider, field, typed, message):
+    fill_deployment(page, provider, "mistaken", "A")
+    page.fill(f"#id_{field}", typed)
+    for _ in range(2):
+        fail_to_save(page, message)
+
+
+def test_the_choice_of_provider_decides_which_fields_show(page):
+    page.goto(f"{ROOT}/deployment/add/")
+    page.get_by_text("Add another Upstream").click()
+    upstream, model = page.locator("#upstreams-1"), "Its own model name"
+    expected = {
+        "anthropic": ["Base URL", "API key"],
+        "openai": ["Base URL", "API key"],
+        "azure": ["Base URL", model, "Sign-in", "API key"],
+        "bedrock": ["Format", "Base URL", model, "Sign-in", "API key"],
+        "vertex": ["Base URL", model, "Sign-in", "Service account JSON"],
+        "server": ["Base URL", model, "API key"],
+        "adapter": ["Base URL", "Complete chat or Messages URL", "API key", "Extra data", "Secret extra data"],
+    }
+    for name, fields in expected.items():
+        upstream.get_by_label("Provider").select_option(name)
+        assert shown_fields(upstream) == ["Provider", "Id", *fields]
+    expect(page.get_by_label("Adapter base URL")).to_be_visible()
+    upstream.get_by_role("button", name="Show all fields").click()
+    assert {"Headers", "Account", "Key header", "Sign-in"} <= set(shown_fields(upstream))
+
+
+def test_a_pool_of_two_clouds_is_made_in_the_form(page, manage):
+    """Its hosts are real, so only a role without keys may call it, and nothing here tests it."""
+    page.goto(f"{ROOT}/deployment/add/")
+    page.fill("#id_name", "clouds")
+    page.check("#id_free")
+    page.get_by_text("Who may call it").click()
+    page.check("#id_restricted")
+    page.get_by_text("Add another Upstream").click()
+    bedrock, azure = page.locator("#upstreams-0"), page.locator("#upstreams-1")
+    bedrock.get_by_label("Provider").select_option("bedrock")
+    assert [box.get_attribute("value") for box in page.locator("[name=serves]:checked").all()] == ["anthropicMessages"]
+    bedrock.get_by_label("Format").select_option("bedrock-invoke")
+    bedrock.get_by_label("Sign-in").select_option("aws")
+    for label, text in {"Id:": "aws", "AWS access key id:": "AKIDEXAMPLE", "Secret access key:": "dummy"}.items():
+        bedrock.get_by_label(label, exact=True).fill(text)
+    bedrock.get_by_label("AWS region").fill("us-west-2")
+    azure.get_by_label("Provider").select_option("azure")
+    azure.get_by_label("Sign-in").select_option("entra")
+    azure.get_by_label("Entra tenant id").fill("left-behind")
+    azure.get_by_label("Sign-in").select_option("key")
+    azure.get_by_label("Id:", exact=True).fill("azure")
+    azure.get_by_label("API key").fill("dummy")
+    fail_to_save(page, "in place of REGION")
+    for upstream, word, own in ((bedrock, "REGION", "us-west-2"), (azure, "RESOURCE", "example")):
+        upstream.get_by_label("Base URL").fill(upstream.get_by_label("Base URL").input_value().replace(word, own))
+    save(page)
+
+    first, second = manage("GET", "deployments/clouds/")["upstreams"]
+    assert (first["baseUrl"], first["format"]) == ("https://bedrock-runtime.us-west-2.amazonaws.com", "bedrock-invoke")
+    assert (first["auth"]["type"], first["hasKey"]) == ("aws", True)
+    assert (second["authHeader"], second["auth"]["tenantId"], second["hasKey"]) == ("api-key", "", True)
+    open_deployment(page, "clouds")
+    assert [each.get_by_label("Provider").input_value() for each in (bedrock, azure)] == ["bedrock", "azure"]
+
+
+def test_an_upstreams_trouble_shows_wherever_it_is_listed(page, provider, fresh_gateway, manage):
+    add_deployment(page, provider, "troubled", "AB")
+    deployment, key = Deployment("troubled", fresh_gateway, provider), manage("POST", "keys/", {"project": "t"})["key"]
+    manage("PATCH", "deployments/troubled/", {"upstreams": [{"id": "B", "tier": 1}]})
+    deployment.script("A", Reply(429, headers={"Retry-After": "600"}))
+    wait_for(
+        lambda: deployment.turn(CHAT, 1, bearer(key), system=str(len(deployment.trail))) and "A" in deployment.trail
+    )
+
+    open_deployment(page, "troubled")
+    for url in (page.url, f"{ROOT}/upstream/?q=troubled", f"{ROOT}/deployment/?q=troubled"):
+        wait_for(lambda url=url: page.goto(url) and page.locator(".trouble").count())
+        expect(page.locator(".trouble")).to_contain_text("Rate limited for")
+
+
+def test_deleting_an_upstream_from_the_list_names_its_deployment_and_is_in_its_history(page, provider):
+    add_deployment(page, provider, "shrunk", "A")
+    page.goto(f"{ROOT}/upstream/?q=shrunk")
+    page.check("[name=_selected_action]")
+    page.select_option("[name=action]", "delete_selected")
+    page.click("[name=index]")
+    expect(page.locator("#content")).to_contain_text("“A” of the deployment “shrunk”")
+    page.click("#content [type=submit]")
+    expect(page.locator(".messagelist")).to_contain_text("“shrunk” has no enabled upstream")
+    open_deployment(page, "shrunk")
+    page.click(".historylink")
+    expect(page.locator("#change-history")).to_contain_text("Removed upstream “A”.")
