@@ -23,6 +23,7 @@ MAX_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway
 MIN_SLICES = 6
 SECOND = timedelta(seconds=1)
 LATEST = timedelta(minutes=5)
+_GROUPED_BY = ("deployment", "upstream", "outcome", "cause")
 _RUNS_MODEL = Q(operation__in=sorted(MODEL_RUNS))
 
 
@@ -147,10 +148,12 @@ def read_traffic(period: Period, deployment: str | None, now: datetime) -> Traff
 
 
 def read_latest(deployment: str | None, now: datetime) -> dict[UpstreamName, Figures]:
-    """Returns how each upstream did in the last few minutes."""
+    """Returns each upstream's outcomes and failed attempts in the last few minutes."""
     since = now - LATEST
     traffic = Traffic(_cut(Selection(since, deployment=deployment)) or since, now)
-    traffic.add(_groups_of_rows(Selection(traffic.since, deployment=deployment)), since)
+    rows = Request.objects.filter(Selection(traffic.since, deployment=deployment).condition("time"))
+    counts = rows.filter(_RUNS_MODEL).values_list(*_GROUPED_BY).annotate(Count("time"))
+    traffic.add([*(Group(*row) for row in counts), *_failures_in(rows)], since)
     return traffic.upstreams
 
 
@@ -187,6 +190,10 @@ def _groups_of_totals(selection: Selection) -> Iterator[Group]:
 def _groups_of_rows(selection: Selection) -> Iterator[Group]:
     rows = Request.objects.filter(selection.condition("time"))
     yield from _sums(rows, Count("time", filter=_RUNS_MODEL))
+    yield from _failures_in(rows)
+
+
+def _failures_in(rows: QuerySet[Request]) -> Iterator[Group]:
     troubled = rows.filter(_RUNS_MODEL, Q(attempts__gt=1) | Q(outcome__in=(Outcome.FAILED, Outcome.BROKEN)))
     failures = Counter(
         (deployment, attempt.upstream)
@@ -194,11 +201,11 @@ def _groups_of_rows(selection: Selection) -> Iterator[Group]:
         for attempt in msgspec.convert(attempts, list[Attempt])
         if attempt.has_failed
     )
-    yield from (Group(*upstream, failed_attempts=count) for upstream, count in failures.items())
+    return (Group(*upstream, failed_attempts=count) for upstream, count in failures.items())
 
 
 def _sums(rows: QuerySet[Any], requests: Sum | Count, **further_sums: Sum) -> Iterator[Group]:
-    groups = rows.values_list("deployment", "upstream", "outcome", "cause").annotate(
+    groups = rows.values_list(*_GROUPED_BY).annotate(
         sum_requests=requests,
         sum_input=Sum("input_tokens"),
         sum_read=Sum("cache_read_tokens"),
