@@ -16,7 +16,7 @@ from pathlib import Path
 import uvloop
 
 from bench.chaos.clients import DEPLOYMENT, Clients
-from bench.chaos.upstreams import UnreliableProvider
+from bench.chaos.upstreams import FAULTS, UnreliableProvider
 from bench.machine import memory_mb
 from bench.traffic import new_session
 from tests.harness.gateway import Gateway, deployment_config
@@ -35,9 +35,9 @@ def schedule(provider, redis, postgres, nodes):
         (15, "D runs out of money", upstreams(D="broke")),
         (25, "E hangs", upstreams(D="broke", E="hung")),
         (62, "D and E recover", upstreams()),
-        (70, "A answers 503", upstreams(A="busy")),
+        (70, "A answers 503 and B answers 429", upstreams(A="busy", B="limited")),
         (78, "Redis is killed", redis.kill),
-        (82, "A recovers, B answers 429", upstreams(B="limited")),
+        (82, "A recovers", upstreams(B="limited")),
         (90, "Redis starts, empty", redis.start),
         (94, "B recovers", upstreams()),
         (105, "Redis is frozen", lambda: redis.send_signal(signal.SIGSTOP)),
@@ -102,6 +102,7 @@ def judge(provider, clients, memory, nodes):
         "Node 1's log, without requests:", *(line for line in nodes[0].log.splitlines() if line[:1] != "{"), sep="\n  "
     )
     checks = {
+        "every kind of fault was served": set(provider.faults_served) == set(FAULTS),
         "no other request failed and no stream is corrupt": not any(
             "FAILED" in outcome for outcome in clients.outcomes
         ),

@@ -11,13 +11,14 @@ WORDS = 12
 SECONDS_PER_WORD = 0.08
 EVENTS_BEFORE_A_BREAK = 6
 NO_CREDIT = "Your credit balance is too low to access the API."
+FAULTS = ("broke", "hung", "busy", "limited", "cutting", "dropping", "overloaded")
 POISONS = ("crash", "drop", "policy in a stream", "policy as 403", "quoted")
 
 
 class UnreliableProvider(Provider):
     def __init__(self):
         super().__init__()
-        self.faults = {}  # By upstream: "cutting", or one of the faults of `_failure`.
+        self.faults = {}  # One of FAULTS, by upstream.
         self.ever_faulty = set()
         self.answers = {}  # By the request's tag: (the bytes sent, whether they were a whole answer).
         self.reported = Counter()
