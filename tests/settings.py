@@ -16,4 +16,5 @@ if os.environ.get("TEST_DATABASE") == "postgresql":  # conftest.py starts the se
 from gateway.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-LOGGING["handlers"]["events"]["class"] = "logging.StreamHandler"  # noqa: F405  # pytest cannot capture a late write.
+# pytest cannot capture a late write.
+LOGGING["handlers"]["events"]["class"] = "logging.StreamHandler"  # type: ignore[index]  # noqa: F405

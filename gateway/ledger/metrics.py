@@ -72,13 +72,13 @@ def observe(row: Row) -> None:
 def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, database_is_up: bool) -> list[Metric]:
     """As the worker that answers sees things. Workers share load and health, so any one will do."""
     labels, now = ["deployment", "upstream"], time.time()
-    healthy = GaugeMetricFamily("warmgate_upstream_healthy", "0 while an upstream is ejected.", labels=labels)
+    healthy = GaugeMetricFamily("warmgate_upstream_healthy", "0 while ejected or blocked.", labels=labels)
     cooling = GaugeMetricFamily("warmgate_upstream_cooling", "1 while an upstream waits out a 429.", labels=labels)
     load = GaugeMetricFamily("warmgate_upstream_load_bytes", "Recent input, halved every two minutes.", labels=labels)
     services = (service for by_name in snapshot.services.values() for service in by_name.values())
     for names in sorted({(service.deployment, target.id) for service in services for target in service.targets}):
         state = fleet.states(names[0])[names[1]]
-        healthy.add_metric(names, not state.health.is_ejected(now))
+        healthy.add_metric(names, not (state.health.is_ejected(now) or state.health.blocks))
         cooling.add_metric(names, state.health.is_cooling(now))
         load.add_metric(names, state.load(now))
     redis_state = GaugeMetricFamily("warmgate_redis_state", "1 for the current state.", labels=["state"])
