@@ -1,7 +1,6 @@
 """The deployment that each example names. The document is public, so it names only what its reader may know of."""
 
 import time
-from collections.abc import Callable
 
 from rest_framework.request import Request
 
@@ -9,7 +8,7 @@ from gateway.proxy.request import presented_keys
 from models_config.encryption import digest_client_key
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
-from models_config.snapshot import Snapshot
+from models_config.snapshot import Caller, Snapshot
 
 PLACEHOLDER = "YOUR-DEPLOYMENT"
 
@@ -24,14 +23,17 @@ def example_deployments(request: Request | None) -> dict[Interface, str]:
     if not (keys or is_staff):
         return names
     snapshot = load_snapshot()
-    may_know = _callable_with(snapshot, keys) if keys else lambda name: True
+    callers = _valid_callers(snapshot, keys)
+
+    def may_know(name: str) -> bool:
+        return any(snapshot.may_call(caller, name) for caller in callers) if callers else is_staff
+
     for interface, services in snapshot.services.items():
         answering = (name for name, service in services.items() if any(each.enabled for each in service.targets))
         names[interface] = min(filter(may_know, answering), default=PLACEHOLDER)
     return names
 
 
-def _callable_with(snapshot: Snapshot, keys: list[str]) -> Callable[[str], bool]:
+def _valid_callers(snapshot: Snapshot, keys: list[str]) -> list[Caller]:
     known = filter(None, (snapshot.callers.get(digest_client_key(snapshot.pepper, key)) for key in keys))
-    valid = [each for each in known if not each.revoked and (each.expires_at is None or each.expires_at > time.time())]
-    return lambda name: any(snapshot.may_call(caller, name) for caller in valid)
+    return [each for each in known if not each.revoked and (each.expires_at is None or each.expires_at > time.time())]
