@@ -4,6 +4,7 @@ msgspec does the work. It refuses lone surrogates and numbers beyond Python's ra
 """
 
 import gc
+import io
 import itertools
 import json
 import math
@@ -16,6 +17,7 @@ import msgspec
 from gateway.interfaces.errors import too_large
 
 MAX_DEPTH = 256
+COPY_STEP_BYTES = 1 << 20
 MAX_INLINE_VALUES = 40_000
 MAX_INLINE_MEMBERS = 1000
 MAX_MEMBERS = 100_000  # Each takes about 500 bytes.
@@ -76,7 +78,17 @@ class Body(NamedTuple):
             elif (value := missing.pop(name)) is not None:
                 pieces += (b",", view[start:value_start], value)
         pieces += (b',"%s":%s' % (name.encode(), value) for name, value in missing.items() if value is not None)
-        return b"".join([b"{", bytes(pieces[0])[1:] if pieces else b"", *pieces[1:], b"}"])
+        pieces = [b"{", bytes(pieces[0])[1:] if pieces else b"", *pieces[1:], b"}"]
+        return b"".join(pieces) if len(self.data) <= COPY_STEP_BYTES else _joined_in_steps(pieces)
+
+
+def _joined_in_steps(pieces: list[bytes | memoryview]) -> bytes:
+    """A single join would hold the GIL for the whole copy, and so stall the event loop even from a thread."""
+    joined = io.BytesIO()
+    for piece in pieces:
+        for start in range(0, len(piece), COPY_STEP_BYTES):
+            joined.write(piece[start : start + COPY_STEP_BYTES])
+    return joined.getvalue()
 
 
 class _Name:

@@ -1,6 +1,7 @@
 """The HTTP client. Only this module knows httpx, and aiohttp beneath it."""
 
-from collections.abc import Awaitable, Iterator, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ KEEP_ALIVE_SECONDS = 4  # Under the 5 s of vLLM and llama-server, so that they s
 # aiohttp's own limits, 8 KB and 128, would throw away answers that the provider has billed.
 MAX_HEADER_BYTES = 256 << 10
 MAX_HEADERS = 1024
+WRITE_BYTES = 1 << 20
 
 _TRANSPORT_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _BAD_URL_ERRORS = (httpx.UnsupportedProtocol, httpx.InvalidURL)
@@ -146,9 +148,12 @@ class UpstreamClient:
 
     async def send(self, call: HttpCall, connect_seconds: float) -> UpstreamResponse:
         extensions = {"timeout": {"connect": connect_seconds}}
+        content: bytes | AsyncIterator[bytes] = call.body
+        if len(call.body) > WRITE_BYTES:
+            call, content = call.with_headers({b"content-length": b"%d" % len(call.body)}), _in_pieces(call.body)
         try:
             url = _parse_url(call.url)
-            request = httpx.Request(call.method, url, headers=call.headers, content=call.body, extensions=extensions)
+            request = httpx.Request(call.method, url, headers=call.headers, content=content, extensions=extensions)
             await (self._proxied if goes_through_proxy(call.url) else self._direct).handle_async_request(request)
         except (*_TRANSPORT_ERRORS, httpx.InvalidURL) as error:
             raise _described(error) from None
@@ -172,6 +177,13 @@ class UpstreamClient:
             max_field_size=MAX_HEADER_BYTES,
             max_headers=MAX_HEADERS,
         )
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Written at once, a large body would be encrypted in one turn of the loop, into a buffer as large as itself."""
+    for start in range(0, len(body), WRITE_BYTES):
+        yield body[start : start + WRITE_BYTES]
+        await asyncio.sleep(0)
 
 
 def _described(error: Exception) -> UpstreamError:

@@ -21,7 +21,7 @@ from gateway.providers.credentials.token_http import TokenSession
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError
 from tests.harness.processes import unused_port
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, events, whole
+from tests.harness.samples import CHAT, events, prose, whole
 
 CODINGS = {
     "br": brotli.compress,
@@ -135,3 +135,19 @@ def test_a_metadata_address_is_not_called_under_any_name(provider, monkeypatch, 
     with pytest.raises(UpstreamError, match="metadata address"):
         status_of(f"{provider.url}/metadata/A/token".replace("127.0.0.1", host))
     assert provider.visits["metadata"] == []
+
+
+@pytest.mark.deployment(upstreams={"A": {"overrideName": "first"}, "B": {"tier": 1, "overrideName": "second"}})
+def test_a_large_body_arrives_whole_and_with_its_length_in_every_attempt(cloud):
+    body = b'{"before": "%s", "model": "%%s", "after": "%s"}' % (
+        prose(400_000).encode(),
+        prose(500_000, "tide").encode(),
+    )
+    cloud.script("A", Reply(503))
+    cloud.send(CHAT, body % cloud.name.encode()).raise_for_status()
+    for visit, name in zip(cloud.visits, (b"first", b"second"), strict=True):
+        assert (visit.json() == json.loads(body % name), int(visit.headers["content-length"])) == (
+            True,
+            len(visit.body),
+        )
+        assert "transfer-encoding" not in visit.headers

@@ -50,10 +50,10 @@ class LeaseKeeper:
         lease, now = self._lease, time.time()
         if lease and lease is not self._refused and now < lease.expires_at:
             if now >= lease.renew_at:
-                self._begin_fetch()
+                self._fetch_after(lease)
             return lease
         try:
-            result = await asyncio.wait_for(asyncio.wrap_future(self._begin_fetch()), FETCH_SECONDS)
+            result = await asyncio.wait_for(asyncio.wrap_future(self._fetch_after(lease)), FETCH_SECONDS)
         except TimeoutError:
             raise CredentialError(f"got no credential within {FETCH_SECONDS} s") from None
         if isinstance(result, str):
@@ -66,8 +66,9 @@ class LeaseKeeper:
             self._refused = refused
         return await self.get()
 
-    def _begin_fetch(self) -> "Future[Lease | str]":
-        if self._fetching is None or (self._fetching.done() and time.monotonic() >= self._retry_at):
+    def _fetch_after(self, old: Lease | None) -> "Future[Lease | str]":
+        """Begins a fetch, unless one is under way, has just failed, or has replaced `old` since the caller looked."""
+        if not self._fetching or (self._fetching.done() and self._lease is old and time.monotonic() >= self._retry_at):
             self._fetching = Future()
             self._fetching.set_running_or_notify_cancel()  # From now on a request that leaves cannot cancel it.
             # Not a pool's thread: a token service that hangs must hold up neither other upstreams nor the exit.
