@@ -69,6 +69,10 @@ def test_messages_is_asked_for_a_count_with_anthropics_headers(bench):
     assert bench.visits[0].headers.items() >= {"x-api-key": KEY, "anthropic-version": "2023-06-01"}.items()
 
 
+def test_a_server_without_messages_does_not_pass_by_its_model_list(bench):
+    assert "Fails The server has nothing at this address" in bench.test(Reply(404), Reply(404), interfaces=MESSAGES)
+
+
 @pytest.mark.parametrize(
     ("path", "listing"),
     [

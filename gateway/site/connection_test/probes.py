@@ -22,7 +22,7 @@ from gateway.providers.headers import forwardable
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
 from gateway.site.connection_test.verdicts import Kind, Verdict, judge, judge_failure, subject
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Format, Service, Target
+from models_config.snapshot import Service, Target
 
 FREE_SECONDS = 15
 REAL_SECONDS = 45
@@ -30,7 +30,7 @@ MAX_ANSWER_BYTES = 8 << 20
 
 _TRY_THE_NEXT = (403, 404, 405, 501)  # A key may be allowed to call a model and not to list or count.
 # Azure's dated API lists models at /openai/models, not under a deployment.
-_ROUTE = re.compile(r"((?<=/openai)/deployments/[^/]+)?/(chat/completions|responses|messages|embeddings)/?$")
+_ROUTE = re.compile(r"((?<=/openai)/deployments/[^/]+)?/(chat/completions|responses|embeddings)/?$")
 
 
 class Probe(NamedTuple):
@@ -75,10 +75,11 @@ def _free_probes(provider: Provider) -> list[Probe]:
     service, target = provider.service, provider.target
     empty = _post(Kind.NO_PROMPT, provider, service.interface.main_operation, {})
     parts, probes = urlsplit(target.url), []
-    can_be_asked = can_count(service, target)  # A host that cannot count has no model list either.
-    if service.interface is Interface.MESSAGES and can_be_asked:
+    if not can_count(service, target):  # Such a host has no model list either.
+        return [empty]
+    if service.interface is Interface.MESSAGES:  # Servers without Messages have a model list too, so it proves less.
         probes.append(_post(Kind.TOKEN_COUNT, provider, Operation.COUNT_TOKENS, {"messages": SAY_OK}))
-    if not service.adapter and target.format is Format.STANDARD and can_be_asked and _ROUTE.search(parts.path):
+    elif not service.adapter and _ROUTE.search(parts.path):
         url = urlunsplit(parts._replace(path=_ROUTE.sub("/models", parts.path)))
         call = HttpCall("GET", url, [header for header in empty.call.headers if header[0] != b"content-type"])
         probes.append(Probe(Kind.MODEL_LIST, call, partial(provider.call, call=call)))
