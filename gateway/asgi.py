@@ -21,13 +21,13 @@ from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
 from gateway.proxy.handler import handle, send_response  # noqa: E402
 from gateway.server.worker import STATUS_PAGES, Worker  # noqa: E402
 
-PAGE_ROOTS = frozenset({"", "admin", "manage", "static", "docs", "openapi.json"})
+PAGE_ROOTS = frozenset({"admin", "manage", "static", "docs", "openapi.json"})
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "lifespan":
         await _live(scope, receive, send)
-    elif scope["path"][1:].partition("/")[0] in PAGE_ROOTS:
+    elif scope["path"] == "/" or scope["path"][1:].partition("/")[0] in PAGE_ROOTS:
         await _serve_page(scope, receive, send)
     else:
         await _serve_api(Client(scope, receive, send), scope["state"]["worker"])

@@ -39,7 +39,7 @@ def test_anthropics_client_is_told_its_base_url(cloud, ending):
     assert cloud.gateway.row_of(raised.value.response)["operation"] == "unknown_route"
 
 
-@pytest.mark.parametrize("ending", ["/v1/v1", "/anthropic/v1", "/api/v1", "/v1/chat/completions"])
+@pytest.mark.parametrize("ending", ["/v1/v1", "/anthropic/v1", "/api/v1", "/v1/chat/completions", "//v1"])
 @pytest.mark.parametrize("key", [KEY, "unknown"])
 def test_openais_client_is_told_its_base_url(cloud, ending, key):
     url = cloud.gateway.url
