@@ -166,3 +166,27 @@ def test_a_request_without_a_full_answer_says_so_first(outcome, operation, cause
 @pytest.mark.parametrize(("amount", "text"), [("0E-7", "$0.00"), ("1E+1", "$10.00"), ("-2.5E-7", "-$0.00000025")])
 def test_money_is_shown_exactly(amount, text):
     assert story.dollars(Decimal(amount)) == text
+
+
+def test_when_all_fail_the_page_explains_the_answer_that_the_client_got():
+    log = [
+        {"upstream": "A", "status": 429, "verdict": "throttled"},
+        {"upstream": "B", "status": 402, "verdict": "account"},
+    ]
+    row = Request(outcome="failed", status=429, route="failover", upstream="A", attempt_log=log)
+    assert "over their rate limits" in story.findings(row)[0].advice
+    assert story.route_story(row) == "It went to “A” first, which failed, and ended on “B”."
+
+
+def test_an_embedding_has_no_miss_to_explain():
+    row = Request(outcome="answered", interface="openaiEmbeddings", operation="embeddings", cause="unknown")
+    assert [finding.why for finding in story.findings(row)] == ["Providers keep no prompt cache for embeddings."]
+
+
+def test_an_estimate_says_why_and_stands_beside_the_totals(staff_with):
+    money = {"cost": Decimal("0.5"), "estimated_cost": Decimal("0.75"), "unconfirmed_cost": Decimal("0.25")}
+    add_requests(2, project="p", estimated=True, estimated_tokens=9, estimate_reason="No price.", **money)
+    client = staff_with("view_request")
+    page = client.get(f"{REQUESTS}{0:032x}/change/").text
+    assert "No price. Limits were charged an estimate of 9 tokens and $0.75." in page
+    assert "$1.00 and an estimated $0.50 more." in client.get(REQUESTS, {"project": "p"}).text

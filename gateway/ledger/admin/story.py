@@ -11,7 +11,7 @@ from gateway.ledger.admin.search import Totals
 from gateway.ledger.models import Request
 from gateway.ledger.money import plain
 from gateway.ledger.rows import Attempt, Outcome, Waited
-from models_config.interfaces import Operation
+from models_config.interfaces import Interface, Operation
 
 
 class Finding(NamedTuple):
@@ -130,6 +130,8 @@ def findings(row: Request) -> list[Finding]:
         told.append(_unanswered(row))
     elif row.operation not in _RUN_MODEL:
         told.append(Finding("Nothing to cache", "This kind of request runs no model."))
+    elif row.interface == Interface.EMBEDDINGS:
+        told.append(Finding("Nothing to cache", "Providers keep no prompt cache for embeddings."))
     if row.cause in _CAUSES and (row.cause != Cause.UNKNOWN or not told):
         told.append(_CAUSES[row.cause])
     return [Finding(*(text.format(node=row.changed_node, status=row.status) for text in each)) for each in told]
@@ -148,8 +150,8 @@ def attempts(row: Request) -> list[Attempt]:
 
 
 def last_failure(row: Request) -> Attempt | None:
-    """Returns the attempt with which a request failed or broke off, if one did."""
-    failed = [attempt for attempt in attempts(row) if attempt.has_failed]
+    """Returns the attempt whose failure the client got. When all fail, that need not be the last one."""
+    failed = [attempt for attempt in attempts(row) if attempt.has_failed and attempt.upstream == row.upstream]
     return failed[-1] if failed and row.outcome in (Outcome.FAILED, Outcome.BROKEN) else None
 
 
@@ -159,10 +161,10 @@ def waits(row: Request) -> list[str]:
 
 
 def route_story(row: Request) -> str:
-    first = row.attempt_log[0]["upstream"] if row.attempt_log else row.upstream
-    if row.route == RouteKind.FAILOVER and first == row.upstream:
-        return f"Its first choice had no room or was out of service, so it went to “{first}”."
-    return _ROUTES.get(row.route, "").format(here=f"“{row.upstream}”", first=f"“{first}”")
+    called = [attempt.upstream for attempt in attempts(row)] or [row.upstream]
+    if row.route == RouteKind.FAILOVER and len(set(called)) == 1:
+        return f"Its first choice had no room or was out of service, so it went to “{called[0]}”."
+    return _ROUTES.get(row.route, "").format(here=f"“{called[-1]}”", first=f"“{called[0]}”")
 
 
 def cached_percent(row: Request | Totals) -> int | None:
