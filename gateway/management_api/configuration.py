@@ -43,7 +43,7 @@ class Deployments(Resource):
         with _permitted_children(self.request, Deployment, name):
             if stored and self.is_patch:
                 return patching.patch_model(writer, stored, fields)
-            return writer.put_model(name, fields, stored)
+            return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
 
 
 class Upstreams(Resource):

@@ -17,7 +17,6 @@ from gateway.site.templatetags.figures import dollars
 from models_config.admin.client_keys import ClientKeyAdmin
 from models_config.admin.deployment_form import TEST, TEST_FOR_REAL, DeploymentForm
 from models_config.admin.deployments import DeploymentAdmin
-from models_config.admin.price_form import PricedForm
 from models_config.admin.upstream_form import UpstreamFormSet
 from models_config.admin.upstreams import ShowsTroubles, Troubles, UpstreamAdmin
 from models_config.loading import services_of
@@ -58,8 +57,7 @@ class DeploymentPage(ReadsHealth, DeploymentAdmin):
 def _tested(form: DeploymentForm, formset: UpstreamFormSet, chosen: str, real: bool) -> dict[str, Any]:
     """Tests the page's values, for one upstream's form or for all. A form with an error may send a key astray."""
     upstreams = [each for each in formset.kept_forms() if chosen in ("", each.prefix)]
-    faulty = {name for each in (form, *upstreams) for name in each.errors} - PricedForm.declared_fields.keys()
-    if faulty or formset.non_form_errors():
+    if formset.non_form_errors() or any(each.has_errors_besides_prices for each in (form, *upstreams)):
         return {"not_tested": "Nothing was tested. Correct the errors first."}
     rows = [each.instance for each in upstreams]
     services = services_of(form.instance, Installation.objects.get(), rows).values()

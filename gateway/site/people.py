@@ -29,8 +29,6 @@ def _are_last_administrators(users: Iterable[User]) -> bool:
 class NewUserForm(auth_forms.UserCreationForm[User]):
     def clean(self) -> dict[str, Any] | None:
         self.instance.is_staff = True  # A user exists only to use the admin or the management API.
-        if not (self.cleaned_data.get("groups") or self.cleaned_data.get("is_superuser")):
-            self.add_error("groups", "Choose a group, or the user could log in and see nothing.")
         return super().clean()
 
 
@@ -74,6 +72,8 @@ class UserAdmin(LockingAdmin[User], auth_admin.UserAdmin[User]):
 
     def response_add(self, request: HttpRequest, obj: User, *args: Any, **kwargs: Any) -> HttpResponse:
         """Django's user page would go on to a second form."""
+        if not obj.get_all_permissions():
+            self.message_user(request, f"“{obj}” has no group, and so can log in but see nothing.", messages.WARNING)
         return admin.ModelAdmin.response_add(self, request, obj, *args, **kwargs)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:

@@ -72,6 +72,11 @@ class PricedForm(forms.Form):
             else:
                 self.initial[name] = shown if name in PRICE_FIELDS else Decimal(pricing[rate])
 
+    @property
+    def has_errors_besides_prices(self) -> bool:
+        """A fault in the prices does not stand in the way of a connection test."""
+        return bool(self.errors.keys() - PricedForm.declared_fields.keys())
+
     def clean_price_rules(self) -> Any:
         return parse_as("ModelSection", pricing=self.cleaned_data["price_rules"]).pricing.stored()
 

@@ -126,13 +126,16 @@ class UpstreamForm(PricedForm, forms.ModelForm[Upstream]):
 
 class UpstreamFormSet(forms.BaseInlineFormSet[Upstream, Deployment, UpstreamForm]):
     def clean(self) -> None:
+        pks = [form.instance.pk for form in self.forms if form.instance.pk]
+        if len(set(pks)) < len(pks):  # Two forms would share one row, and each would vouch for the other's edit.
+            raise ValidationError("An upstream is listed twice. Open this page again.")
         # Read afresh, with the deployment as stored: the forms' rows already hold the edit.
         stored = Upstream.objects.filter(deployment=self.instance.pk).select_related("deployment").in_bulk()
         removed = [form for form in self.forms if getattr(form, "cleaned_data", {}).get("DELETE")]
         kept = {pk: stored[pk] for pk in stored.keys() - {form.instance.pk for form in removed}}
         names = {row.name for row in kept.values()}
         for form in self.forms:
-            if form in removed or form.errors or not form.cleaned_data:
+            if form in removed or form.has_errors_besides_prices or not form.cleaned_data:
                 continue
             if form.instance.pk not in kept and form.instance.name in names:
                 form.add_error("name", "Another upstream of this deployment has this id.")

@@ -97,7 +97,10 @@ def test_a_typed_secret_is_of_no_use_to_another_login(operator, page):
     assert secrets() == STORED
 
 
-@pytest.mark.parametrize("edit", NEW_HOSTS)
+@pytest.mark.parametrize(
+    "edit",
+    [*NEW_HOSTS, NEW_HOSTS[0] | {"upstreams-0-price_input": "much"}, {"base_url": ADAPTER, "price_input": "much"}],
+)
 def test_a_test_sends_no_stored_secret_to_a_new_host(operator, page, edit, monkeypatch):
     monkeypatch.setattr("gateway.site.admin.findings_for", pytest.fail)
     assert "Nothing was tested" in operator.submit(page, edit | {"_test": ""}).text
@@ -122,6 +125,14 @@ def test_a_new_host_needs_the_secrets_again(operator, page, edit):
     assert operator.fields(page)["version"] == before
     operator.save(page, edit | RETYPED)
     assert all(value.startswith("hush-new") for value in secrets().values())
+
+
+def test_an_upstream_cannot_be_sent_twice(operator, page, monkeypatch):
+    monkeypatch.setattr("gateway.site.admin.findings_for", pytest.fail)
+    first = {name: value for name, value in operator.fields(page).items() if name.startswith("upstreams-0-")}
+    second = {name.replace("-0-", "-1-"): value for name, value in (first | NEW_HOSTS[0]).items()}
+    counts = {"upstreams-TOTAL_FORMS": 2, "upstreams-INITIAL_FORMS": 2, "upstreams-1-DELETE": "on", "_test": ""}
+    assert "listed twice" in errors_in(operator.submit(page, RETYPED | second | counts))
 
 
 def test_a_secret_among_the_plain_options_is_refused(operator, page):

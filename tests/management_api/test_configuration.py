@@ -85,7 +85,7 @@ def test_a_mistake_is_named_and_nothing_is_saved(api, path, body, place):
 
 @pytest.mark.parametrize("name", ["gpt-4.1", "meta-llama/Llama-3.1-8B", "a.json", "/x/", "ü ?#%&", "keys/1"])
 def test_any_name_can_be_addressed(api, name):
-    api.ok("POST", "deployments/", {"name": name, "pricing": PRICES, "upstreams": []})
+    api.ok("POST", "deployments/", {"name": name, "pricing": PRICES})
     upstreams = f"deployments/{quote(name)}/upstreams/"
     assert api("POST", upstreams, {"id": name, "baseUrl": PROVIDER, "key": "k"}).status_code == 201
     assert api.ok("PATCH", f"{upstreams}{quote(name, safe='')}/", {"weight": 4})["weight"] == 4

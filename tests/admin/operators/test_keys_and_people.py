@@ -21,9 +21,6 @@ def add_user(admin, name, group):
     admin.fill("#id_username", name)
     for field in ("#id_password1", "#id_password2"):
         admin.fill(field, ADMIN_PASSWORD)
-    fail_to_save(admin, "Choose a group")
-    for field in ("#id_password1", "#id_password2"):
-        admin.fill(field, ADMIN_PASSWORD)
     admin.get_by_label(group, exact=True).check()
     save(admin)
 
