@@ -154,6 +154,19 @@ def test_a_pool_of_two_clouds_is_made_in_the_form(page, manage):
     assert [each.get_by_label("Provider").input_value() for each in (bedrock, azure)] == ["bedrock", "azure"]
 
 
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_long_name_pushes_no_field_or_button_off_the_screen(page, provider, width):
+    name = f"claude-sonnet-4-5-20250929-for-the-customer-support-team-in-europe-{width}"
+    add_deployment(page, provider, name, ["A-provisioned-throughput-in-the-account-of-the-support-team"])
+    page.set_viewport_size({"width": width, "height": 800})
+    open_deployment(page, name)
+    for url in (page.url, f"{ROOT}/upstream/?q={name}", f"{ROOT}/deployment/?q={name}"):
+        page.goto(url)
+        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+        edges = "(all) => all.map((each) => each.getBoundingClientRect().right)"
+        assert max(page.locator("#content :is(input, select, textarea, button, td)").evaluate_all(edges)) <= width
+
+
 def test_an_upstreams_trouble_shows_wherever_it_is_listed(page, provider, fresh_gateway, manage):
     add_deployment(page, provider, "troubled", "AB")
     deployment, key = Deployment("troubled", fresh_gateway, provider), manage("POST", "keys/", {"project": "t"})["key"]

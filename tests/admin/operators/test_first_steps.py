@@ -23,7 +23,7 @@ def test_an_empty_install_gets_to_a_cached_request_through_the_admin_alone(page,
     add_deployment(page, provider, "first", "AB")
     page.get_by_role("link", name="test its upstreams").click()
     page.get_by_role("button", name="Test connection and key").click()
-    expect(page.locator("#findings .works")).to_have_count(2)
+    expect(page.locator("#findings .connected")).to_have_count(2)
     key = create_key(page, "search")
     await_status(fresh_gateway, key, 200)
 
