@@ -96,8 +96,9 @@ def test_the_printed_commands_show_a_miss_and_then_a_hit(demo):
 
 def test_the_printed_login_shows_full_charts_and_the_terminal_stays_quiet(demo):
     session = cookies_of(log_in(demo, {}, password=demo.printed("Admin login: admin /")))
-    causes = set(Cause) - {Cause.HIT, Cause.UNKNOWN, Cause.SPREAD}  # A spread depends on the load of the moment.
-    wait_for(lambda: causes <= set(re.findall(r"\?cause=(\w+)", get(demo, "/admin/", session).text)), 60)
+    # A spread and a failover depend on the load of the moment.
+    causes = {Cause.NEW, Cause.EXPIRED, Cause.CHANGED, Cause.UNMARKED, Cause.PROVIDER}
+    wait_for(lambda: causes <= set(re.findall(r";cause=(\w+)", get(demo, "/admin/", session).text)), 60)
     assert "simulated-east" in get(demo, "/admin/", session).text
     assert "request_id" not in demo.log
 

@@ -92,11 +92,14 @@ class Conversation:
             await answer.read()
 
     def _prompt(self) -> dict[str, Any]:
+        # Requests state the simulated cache's lifetime, or the ledger would judge an expiry by a real provider's.
+        lifetime = {"ttl": f"{self._model.cache_seconds}s"}
+        options = {"prompt_cache_options": lifetime}
         if self._interface is Interface.CHAT:
-            return {"messages": [{"role": "system", "content": self._instructions}, *self._messages]}
+            return {"messages": [{"role": "system", "content": self._instructions}, *self._messages]} | options
         if self._interface is Interface.RESPONSES:
-            return {"instructions": self._instructions, "input": self._messages}
-        marker = {} if self._habit is Habit.SENDS_NO_MARKER else {"cache_control": {"type": "ephemeral"}}
+            return {"instructions": self._instructions, "input": self._messages} | options
+        marker = {} if self._habit is Habit.SENDS_NO_MARKER else {"cache_control": {"type": "ephemeral"} | lifetime}
         return {"max_tokens": 256, "system": self._instructions, "messages": self._messages} | marker
 
     def _new_text(self, min_sentences: int, max_sentences: int) -> str:
