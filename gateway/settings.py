@@ -154,7 +154,7 @@ TEMPLATES = [
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 << 20
-DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # A deployment's page has about 20 for each upstream.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000  # A deployment's page has about 35 for each upstream.
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AUTH_PASSWORD_VALIDATORS = [

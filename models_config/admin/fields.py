@@ -102,7 +102,12 @@ class ObjectField(forms.CharField):
     """A JSON object. An empty box is an empty object."""
 
     def __init__(self, label: str, example: dict[str, Any], help_text: str, **options: Any) -> None:
-        attrs = {"rows": 3, "placeholder": json.dumps(example), "class": "config-json", "spellcheck": "false"}
+        attrs = {
+            "rows": 3,
+            "placeholder": json.dumps(example, ensure_ascii=False),
+            "class": "config-json",
+            "spellcheck": "false",
+        }
         super().__init__(label=label, required=False, help_text=help_text, widget=forms.Textarea(attrs), **options)
 
     def prepare_value(self, value: Any) -> Any:
