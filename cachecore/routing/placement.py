@@ -14,6 +14,8 @@ from models_config.snapshot import Target
 MAX_MATCHES_OF_OWN_PREFIX = 2
 SPREAD_LOAD_RATIO = 1.25
 SPREAD_PREFIX_MULTIPLE = 20
+RARE_PREFIX_LOAD_RATIO = 2.5
+COSTLY_PREFIX_BYTES = 4096
 BURST_PREFIX_MULTIPLE = 100
 TYPICAL_OUTPUT_TOKENS = 500
 
@@ -117,17 +119,20 @@ def place(
     idlest = rng.choice([target for target in tier if loads[target] == least])
 
     preferred = next((target for target in tier if target.id == session_upstream), None)
-    at_stake = request_size
+    at_stake, ratio = request_size, SPREAD_LOAD_RATIO
     if preferred is None:
         for match in matches:
             if warm := [target for target in pool.holders(match) if target in loads]:
                 preferred, at_stake = min(warm, key=loads.__getitem__), match.size
+                # A copy of a document that gets only a few more questions would cost as much as all of those.
+                if match.size >= COSTLY_PREFIX_BYTES and match.entry.matches + rivals < SPREAD_PREFIX_MULTIPLE:
+                    ratio = RARE_PREFIX_LOAD_RATIO
                 break
         else:
             return Placement(idlest, RouteKind.NEW)
 
     load = loads[preferred]
-    if load > SPREAD_LOAD_RATIO * least and load - least > SPREAD_PREFIX_MULTIPLE * at_stake:
+    if load > ratio * least and load - least > SPREAD_PREFIX_MULTIPLE * at_stake:
         return Placement(idlest, RouteKind.SPREAD)
     return Placement(preferred, RouteKind.PINNED)
 

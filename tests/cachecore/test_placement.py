@@ -96,3 +96,10 @@ def test_an_upstream_that_seems_hung_gets_no_new_conversations_while_its_tier_ha
         states["A"].note_unanswered(0)
     pools = (Pool((A, B), states, 1), Pool((A, SPARE), states, 1), Pool((A, B), states, 61))
     assert [place(pool, [], 10, Random(1)).target.id for pool in pools] == ["B", "A", "A"]
+
+
+@pytest.mark.parametrize(
+    ("matches", "load", "expected"), [(5, 2_400_000, "A"), (5, 2_600_000, "B"), (20, 1_300_000, "B")]
+)
+def test_a_large_prefix_that_is_rarely_used_is_copied_only_at_a_great_imbalance(matches, load, expected):
+    assert placed([match("A", size=8000, matches=matches)], loads={"A": load, "B": 1_000_000})[0] == expected
