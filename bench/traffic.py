@@ -39,9 +39,9 @@ def agent(interface):
     return body(interface, 200, 2000, stream=True)
 
 
-def new_session():
+def new_session(**connector_options):
     headers = bearer(KEY) | {"Content-Type": "application/json"}
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, **connector_options), headers=headers)
 
 
 async def post(session, url, data, events):

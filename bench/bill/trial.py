@@ -96,7 +96,8 @@ class Trial:
             return answers
 
         encoded = [[(turn.pause, json.dumps(turn.body).encode()) for turn in turns] for turns in clients]
-        async with new_session() as session:
+        # A server may close an idle connection just as a client ends its pause, so none is reused.
+        async with new_session(force_close=True) as session:
             return [answer for answers in await asyncio.gather(*map(converse, encoded)) for answer in answers]
 
     async def _send(self, session, data, rng):
