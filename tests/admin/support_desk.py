@@ -17,6 +17,7 @@ from tests.harness.samples import CHAT
 
 MODEL = "<img src=x onerror=alert(1)> & co"
 PROJECT = "<script>alert(2)</script>"
+BUSY_KEY = "client-key-of-a-project-whose-requests-one-test-counts"
 EAST, WEST = "<b>east", "west"
 ENTRIES = "/admin/cachecore/cacheentry/"
 REQUESTS = "/admin/ledger/request/"
@@ -65,6 +66,7 @@ def open_desk(folder, provider, database):
         },
         "keys": {
             KEY: {"project": PROJECT, "roles": ["engineer"]},
+            BUSY_KEY: {"project": "busy"},
             OTHER_KEY: {"project": "billing", "roles": ["guest"]},
         },
     }

@@ -11,13 +11,14 @@ from tests.admin.support_desk import EAST, ENTRIES, MODEL, PREFIX, PREVIEW, PROJ
 from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Reply, confirming
-from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation
+from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation, usage, whole
 
 
 @pytest.mark.parametrize("user", ["support", "operator"])
 def test_a_miss_is_followed_from_its_id_to_its_entry_and_flushed(desk, log_in, user):
     desk.turn()
     desk.direct.script("east", Reply(503))
+    desk.direct.script("west", Reply(body=whole(CHAT, usage(CHAT, total=24_000))))
     answer = desk.turn(number=2)
     page = log_in(desk.gateway, user)
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.admin.support.steps import choose, find_request, press
-from tests.admin.support_desk import PROJECT, REQUESTS
+from tests.admin.support_desk import BUSY_KEY, PROJECT, REQUESTS
 from tests.harness.gateway import OTHER_KEY, bearer
 from tests.harness.provider import Reply
 from tests.harness.samples import CHAT, MESSAGES, usage, whole
@@ -35,10 +35,10 @@ def test_a_refusal_quotes_the_client_as_text_and_is_found_by_filter(desk, page):
 def test_a_projects_misses_of_the_last_hour_are_totalled_and_paged_both_ways(desk, page):
     for cached in [0] * 120 + [90] * 3:
         desk.direct.script("east", Reply(body=whole(CHAT, usage(CHAT, cached=cached))))
-        last = desk.turn(headers=bearer(OTHER_KEY), subject=str(cached))
+        last = desk.turn(headers=bearer(BUSY_KEY), subject=str(cached))
     find_request(page, last)
     page.goto(REQUESTS)
-    choose(page, project="billing", cause="miss", since="1 hour ago")
+    choose(page, project="busy", cause="miss", since="1 hour ago")
 
     def shown():
         expect(page.locator("#totals")).to_have_text("120 requests, 12,000 input tokens (0% cached), $0.0324.")
