@@ -25,6 +25,7 @@ LOCATED = frozenset(
 
 MAX_NAME_LENGTH = 1024
 MAX_FURTHER_MODELS = 64
+MAX_CHOICES = 128  # OpenAI refuses a larger `n`.
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
@@ -48,7 +49,8 @@ class ParsedRequest(NamedTuple):
     hides_usage: bool = False
     user: str = ""
     further_models: Sequence[str] = ()
-    max_output_tokens: int = 0
+    max_output_tokens: int = 0  # Of each choice.
+    choices: int = 1
     checksum: int = 0  # Of a body that has no keys to be known by.
 
     @property
@@ -106,7 +108,8 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
         hides_usage=asking is not None,
         user=user[:MAX_NAME_LENGTH] if isinstance(user, str) else "",
         further_models=sorted(further_models),
-        max_output_tokens=next((count(document, name) or 0 for name in _OUTPUT_LIMITS if name in document), 0),
+        max_output_tokens=max((count(document, name) or 0 for name in _OUTPUT_LIMITS if name in document), default=0),
+        choices=min(count(document, "n") or 1, MAX_CHOICES),
         checksum=0 if prompt.keys else zlib.crc32(data),
     )
 

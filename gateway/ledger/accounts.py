@@ -44,6 +44,7 @@ class Forecast(NamedTuple):
     prompt_tokens: float
     warm_share: float
     max_output_tokens: int  # It is zero if the request sets no maximum.
+    choices: int
 
 
 class Accounts:
@@ -135,7 +136,8 @@ class Accounts:
         service, output = forecast.service, forecast.max_output_tokens
         if not output:
             output = max(self._long_outputs.get((caller.project, service.deployment), 0), USUAL_MAX_OUTPUT)
-        usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, min(output, MAX_ESTIMATED_OUTPUT))
+        output = min(output, MAX_ESTIMATED_OUTPUT) * forecast.choices
+        usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, output)
         cost = token_cost(usage, forecast.prices, service.interface) if forecast.prices else ZERO
         return {Gauge.of(service.deployment, "tokens"): usage.total, Gauge.of(service.deployment, "cost"): cost}
 

@@ -20,9 +20,11 @@ class Metering:
         self.user = user
         self.settled: Estimate | None = None
         self._continues_stored = False
+        self._choices = 1
 
     def read(self, request: ParsedRequest) -> None:
         self.user, self._continues_stored = self.user or user_name(request.user), request.continues_stored
+        self._choices = request.choices
         if self.user and digest_client_key(self._snapshot.pepper, self.user) in self._snapshot.callers:
             self.user = "[key]"  # Some applications name their user by the key, which must not be stored.
 
@@ -37,7 +39,9 @@ class Metering:
         """Raises ProxyError if the limits have no room. It needs the plan, because a warm prefix is cheap."""
         demand, caller = plan.demand, self._caller
         warm = warm_share(plan) if caller.limited_per else 0
-        forecast = Forecast(demand.service, plan.target.prices, demand.tokens, warm, demand.max_output_tokens)
+        forecast = Forecast(
+            demand.service, plan.target.prices, demand.tokens, warm, demand.max_output_tokens, self._choices
+        )
         if excess := await self._accounts.admit(self._request_id, caller, self.user, forecast):
             raise over_limit(excess, caller.project, demand.service.deployment)
 

@@ -1,5 +1,7 @@
 """Role limits through real servers. The provider's usual answer is 107 tokens, for $0.00027."""
 
+import contextlib
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -7,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, bearer, deployment_config
+from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
 from tests.harness.samples import CHAT, MESSAGES, events, prose, usage, whole
 
@@ -146,3 +149,34 @@ def test_a_new_limit_finds_what_a_key_used_without_one(own_gateway):
     node.gateway.stop()
     roles = {"engineer": {"per": "key", "costLimit": {"month": "0.0002"}}}
     assert own_gateway(config={"roles": roles}).turn(CHAT).status_code == 429
+
+
+@contextlib.contextmanager
+def under_way(deployment, interface, upstream="A", **fields):
+    """One request that its upstream does not answer until the block ends."""
+    go_on = threading.Event()
+    deployment.script(upstream, Reply(after=go_on))
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(deployment.turn, interface, **fields)
+        try:
+            wait_for(lambda: upstream in deployment.trail)
+            yield
+        finally:
+            go_on.set()
+        assert answer.result().status_code == 200
+
+
+@pytest.mark.role(costLimit={"day": 1})
+@pytest.mark.parametrize(
+    ("fields", "next_status"),
+    [
+        ({"max_tokens": 20_000, "n": 4}, 200),
+        ({"max_tokens": 20_000, "n": 5}, 429),
+        ({"n": 25}, 429),
+        ({"max_tokens": None, "max_completion_tokens": 100_000}, 429),
+        ({"max_tokens": 1, "max_completion_tokens": 100_000}, 429),
+    ],
+)
+def test_an_estimate_has_all_the_output_that_a_request_asks_for(deployment, fields, next_status):
+    with under_way(deployment, CHAT, **fields):
+        assert deployment.turn(CHAT).status_code == next_status
