@@ -23,6 +23,7 @@ from gateway.ledger.pricing import ZERO, token_cost
 from gateway.ledger.reservations import Reservations
 from gateway.ledger.rows import Estimate, Result, guessed_usage, row_of
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
+from models_config.interfaces import Interface
 from models_config.prices import Prices
 from models_config.snapshot import Caller, Measure, Per, Service, Snapshot
 
@@ -134,7 +135,7 @@ class Accounts:
 
     def _estimate(self, caller: Caller, forecast: Forecast) -> dict[Gauge, Amount]:
         service, output = forecast.service, forecast.max_output_tokens
-        if not output:
+        if not output and service.interface is not Interface.EMBEDDINGS:
             output = max(self._long_outputs.get((caller.project, service.deployment), 0), USUAL_MAX_OUTPUT)
         output = min(output, MAX_ESTIMATED_OUTPUT) * forecast.choices
         usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, output)

@@ -9,8 +9,9 @@ from gateway.interfaces.parsing import ParsedRequest
 from gateway.ledger import further_models
 from gateway.ledger.accounts import Accounts, Forecast
 from gateway.ledger.refusals import over_limit
-from gateway.ledger.rows import Estimate, Result, user_name
+from gateway.ledger.rows import Charge, Estimate, Result, user_name
 from models_config.encryption import digest_client_key
+from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot
 
 
@@ -56,7 +57,7 @@ class Metering:
         if self.settled:  # This request only retrieved the response, so its own route says nothing.
             return replace(result, charge=replace(charge, settles=self.settled))
         if not charge.is_final:
-            charge = replace(charge, prompt_tokens=plan.demand.tokens, warm_share=warm_share(plan))
+            charge = self._with_guesses(charge, plan)
         if usage := charge.usage:
             if models := {step.model for step in usage.steps if step.model}:
                 found = further_models.services_by_model(self._snapshot, self._caller, plan.demand.service, models)
@@ -69,3 +70,9 @@ class Metering:
                     result, charge=replace(charge, draws=draws(plan, reading)), cause=cause, changed_node=changed_node
                 )
         return replace(result, charge=charge)
+
+    def _with_guesses(self, charge: Charge, plan: Plan) -> Charge:
+        demand, output = plan.demand, charge.rough_output_tokens
+        if demand.service.interface is Interface.EMBEDDINGS:  # Vectors are no tokens.
+            output = 0
+        return replace(charge, prompt_tokens=demand.tokens, warm_share=warm_share(plan), rough_output_tokens=output)

@@ -11,7 +11,7 @@ import pytest
 from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, bearer, deployment_config
 from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, MESSAGES, events, prose, usage, whole
+from tests.harness.samples import CHAT, EMBEDDINGS, MESSAGES, events, prose, usage, whole
 
 SHARED_WITHIN = 2
 ROLES_BY_MESSAGE = {
@@ -180,3 +180,14 @@ def under_way(deployment, interface, upstream="A", **fields):
 def test_an_estimate_has_all_the_output_that_a_request_asks_for(deployment, fields, next_status):
     with under_way(deployment, CHAT, **fields):
         assert deployment.turn(CHAT).status_code == next_status
+
+
+@pytest.mark.deployment(type="embedding", pricing={"prompt": "1"})
+@pytest.mark.role(limits={"minute": 1000})
+def test_an_embedding_is_estimated_without_output(deployment):
+    deployment.script("B", Reply(body={"data": [{"embedding": [0.0123456] * 3072}]}))
+    with under_way(deployment, EMBEDDINGS):
+        answer = deployment.turn(EMBEDDINGS, force="B", input=prose(200)).raise_for_status()
+    row = deployment.gateway.row_of(answer)
+    assert 200 <= row["estimated_tokens"] == Decimal(row["estimated_cost"]) < 220
+    assert row["estimate_reason"] == "The provider's usage did not come in full."
