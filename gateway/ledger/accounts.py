@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,8 +24,7 @@ from gateway.ledger.reservations import Reservations
 from gateway.ledger.rows import Estimate, Result, guessed_usage, row_of
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from models_config.interfaces import Interface
-from models_config.prices import Prices
-from models_config.snapshot import Caller, Measure, Per, Service, Snapshot
+from models_config.snapshot import Caller, Measure, Per, Service, Snapshot, Target
 
 SHARE_SECONDS = 0.4
 GATHER_SECONDS = 0.1
@@ -41,7 +40,7 @@ class Forecast(NamedTuple):
     """What is known of a request's use before it is sent."""
 
     service: Service
-    prices: Prices | None
+    targets: Sequence[Target]  # Any of these may answer.
     prompt_tokens: float
     warm_share: float
     max_output_tokens: int  # It is zero if the request sets no maximum.
@@ -139,7 +138,9 @@ class Accounts:
             output = max(self._long_outputs.get((caller.project, service.deployment), 0), USUAL_MAX_OUTPUT)
         output = min(output, MAX_ESTIMATED_OUTPUT) * forecast.choices
         usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, output)
-        cost = token_cost(usage, forecast.prices, service.interface) if forecast.prices else ZERO
+        # The dearest counts, since a burst is just what spills over from a free or cheap upstream.
+        price_lists = {target.prices for target in forecast.targets if target.prices}
+        cost = max((token_cost(usage, prices, service.interface) for prices in price_lists), default=ZERO)
         return {Gauge.of(service.deployment, "tokens"): usage.total, Gauge.of(service.deployment, "cost"): cost}
 
     def _note_output(self, project: str, deployment: str, tokens: int) -> None:

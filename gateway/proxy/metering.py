@@ -40,9 +40,8 @@ class Metering:
         """Raises ProxyError if the limits have no room. It needs the plan, because a warm prefix is cheap."""
         demand, caller = plan.demand, self._caller
         warm = warm_share(plan) if caller.limited_per else 0
-        forecast = Forecast(
-            demand.service, plan.target.prices, demand.tokens, warm, demand.max_output_tokens, self._choices
-        )
+        targets = [plan.target] if demand.fixed else [target for target in demand.service.targets if target.enabled]
+        forecast = Forecast(demand.service, targets, demand.tokens, warm, demand.max_output_tokens, self._choices)
         if excess := await self._accounts.admit(self._request_id, caller, self.user, forecast):
             raise over_limit(excess, caller.project, demand.service.deployment)
 

@@ -191,3 +191,14 @@ def test_an_embedding_is_estimated_without_output(deployment):
     row = deployment.gateway.row_of(answer)
     assert 200 <= row["estimated_tokens"] == Decimal(row["estimated_cost"]) < 220
     assert row["estimate_reason"] == "The provider's usage did not come in full."
+
+
+@pytest.mark.deployment(upstreams={"A": {"pricing": {"prompt": "0", "completion": "0"}}, "B": {"tier": 1}})
+@pytest.mark.role(costLimit={"day": 1})
+def test_a_request_that_spills_over_from_a_free_upstream_counts_at_the_paid_ones_prices(deployment):
+    deployment.script("A", Reply(503))
+    with under_way(deployment, CHAT, "B", max_tokens=100_000):
+        assert deployment.turn(CHAT).status_code == 429
+    with under_way(deployment, CHAT, "A", max_tokens=100_000, force="A"):
+        wait_for(lambda: deployment.trail == "ABA")
+        assert deployment.turn(CHAT).status_code == 200
