@@ -51,6 +51,7 @@ class ParsedRequest(NamedTuple):
     further_models: Sequence[str] = ()
     max_output_tokens: int = 0  # Of each choice.
     choices: int = 1
+    is_background: bool = False  # The provider goes on after it has answered.
     checksum: int = 0  # Of a body that has no keys to be known by.
 
     @property
@@ -110,6 +111,7 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
         further_models=sorted(further_models),
         max_output_tokens=max((count(document, name) or 0 for name in _OUTPUT_LIMITS if name in document), default=0),
         choices=min(count(document, "n") or 1, MAX_CHOICES),
+        is_background=document.get("background") is True,
         checksum=0 if prompt.keys else zlib.crc32(data),
     )
 

@@ -79,6 +79,9 @@ class Accounts:
         self._count(caller, payers.values(), deployment, {"requests": 1}, time.time())
         return None
 
+    def usual_output(self, project: str, deployment: str) -> int:
+        return max(self._long_outputs.get((project, deployment), 0), USUAL_MAX_OUTPUT)
+
     async def claim_estimate(self, response_id: str) -> Estimate | None:
         """Gives a response's estimate to exactly one caller. Without the database, a later call will get it."""
         await self._journal.flush()
@@ -135,7 +138,7 @@ class Accounts:
     def _estimate(self, caller: Caller, forecast: Forecast) -> dict[Gauge, Amount]:
         service, output = forecast.service, forecast.max_output_tokens
         if not output and service.interface is not Interface.EMBEDDINGS:
-            output = max(self._long_outputs.get((caller.project, service.deployment), 0), USUAL_MAX_OUTPUT)
+            output = self.usual_output(caller.project, service.deployment)
         output = min(output, MAX_ESTIMATED_OUTPUT) * forecast.choices
         usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, output)
         # The dearest counts, since a burst is just what spills over from a free or cheap upstream.

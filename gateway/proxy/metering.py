@@ -22,10 +22,11 @@ class Metering:
         self.settled: Estimate | None = None
         self._continues_stored = False
         self._choices = 1
+        self._is_background = False
 
     def read(self, request: ParsedRequest) -> None:
         self.user, self._continues_stored = self.user or user_name(request.user), request.continues_stored
-        self._choices = request.choices
+        self._choices, self._is_background = request.choices, request.is_background
         if self.user and digest_client_key(self._snapshot.pepper, self.user) in self._snapshot.callers:
             self.user = "[key]"  # Some applications name their user by the key, which must not be stored.
 
@@ -74,4 +75,8 @@ class Metering:
         demand, output = plan.demand, charge.rough_output_tokens
         if demand.service.interface is Interface.EMBEDDINGS:  # Vectors are no tokens.
             output = 0
+        elif self._is_background and charge.response_id:
+            # Not its whole maximum: a cancelled response may never show its usage, and then the estimate stays.
+            usual = self._accounts.usual_output(demand.project, demand.service.deployment)
+            output = max(output, min(usual, demand.max_output_tokens or usual))
         return replace(charge, prompt_tokens=demand.tokens, warm_share=warm_share(plan), rough_output_tokens=output)

@@ -11,7 +11,7 @@ import pytest
 from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, bearer, deployment_config
 from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
-from tests.harness.samples import CHAT, EMBEDDINGS, MESSAGES, events, prose, usage, whole
+from tests.harness.samples import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, events, prose, usage, whole
 
 SHARED_WITHIN = 2
 ROLES_BY_MESSAGE = {
@@ -202,3 +202,17 @@ def test_a_request_that_spills_over_from_a_free_upstream_counts_at_the_paid_ones
     with under_way(deployment, CHAT, "A", max_tokens=100_000, force="A"):
         wait_for(lambda: deployment.trail == "ABA")
         assert deployment.turn(CHAT).status_code == 200
+
+
+@pytest.mark.role(limits={"day": 4500})
+def test_background_responses_count_with_their_output_until_they_are_retrieved(deployment):
+    done = [whole(RESPONSES), whole(RESPONSES)]
+    deployment.script("A", *(Reply(body=each | {"status": "queued", "usage": None}) for each in done))
+    answers = [deployment.turn(RESPONSES, background=True, max_output_tokens=most) for most in (1000, None, None)]
+    assert [answer.status_code for answer in answers] == [200, 200, 429]
+    estimates = [deployment.gateway.row_of(answer)["estimated_tokens"] for answer in answers[:2]]
+    assert estimates == pytest.approx([1000, 4096], abs=50)
+    deployment.script("A", Reply(body=done[1]))
+    retrieval = deployment.gateway.http.get(f"/v1/responses/{done[1]['id']}", headers=bearer(deployment.key))
+    deployment.gateway.row_of(retrieval)
+    assert deployment.turn(RESPONSES).status_code == 200
