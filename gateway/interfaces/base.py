@@ -1,7 +1,7 @@
 """What the gateway must know of an interface, and how it follows a stream by that. Pure."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -79,6 +79,10 @@ class AnswerReader:
             self.usage, self.usage_is_final = usage, usage.is_whole
 
 
+def models_in(holders: Iterable[object]) -> list[object]:
+    return [each["model"] for each in holders if type(each) is dict and "model" in each]
+
+
 class Dialect:
     """An interface's requests and errors. The defaults are OpenAI's."""
 
@@ -107,8 +111,10 @@ class Dialect:
     @staticmethod
     def further_models(body: dict[str, Any]) -> list[object]:
         """The models that a request can run besides its own."""
-        holders = [*as_list(body.get("tools")), *as_list(body.get("fallbacks"))]
-        return [each["model"] for each in holders if type(each) is dict and "model" in each]
+        fallbacks, routed = body.get("fallbacks"), body.get("models")
+        # LiteLLM takes plain names as `fallbacks`, and OpenRouter as `models`.
+        names = [name for each in (fallbacks, routed) if type(each) is list for name in each]
+        return names + models_in([*as_list(body.get("tools")), *names])
 
     @staticmethod
     def with_markers(data: bytes, paths: Sequence[PrefixPath], ttl: str) -> bytes:

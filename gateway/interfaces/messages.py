@@ -8,7 +8,7 @@ from typing import Any
 from cachecore.keys import PrefixPath
 from cachecore.shapes import as_list
 from gateway.interfaces import json_text
-from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, models_in
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.references import Reference, optional, state_in
 from gateway.interfaces.sse import format_event
@@ -69,14 +69,13 @@ class MessagesDialect(Dialect):
     def references(body: dict[str, Any]) -> list[Reference]:
         if body.get("thread") is not None:
             raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
-        blocks = [
-            block
-            for message in as_list(body.get("messages"))
-            if type(message) is dict and type(content := message.get("content")) is list
-            for block in content
-            if type(block) is dict and block.get("type") not in _STATELESS_BLOCKS
-        ]
-        return list(map(optional, state_in([*blocks, {"container": body.get("container")}])))
+        return list(map(optional, state_in([*_unusual_blocks(body), {"container": body.get("container")}])))
+
+    @staticmethod
+    def further_models(body: dict[str, Any]) -> list[object]:
+        """A `tool_addition` defines a tool in the middle of a conversation, and a compaction carries those on."""
+        changes = [each for block in _unusual_blocks(body) for each in (block, *as_list(block.get("tool_changes")))]
+        return Dialect.further_models(body) + models_in(dig(each, "tool", "definition") for each in changes)
 
     @staticmethod
     def identify(body: dict[str, Any]) -> tuple[object, object]:
@@ -117,6 +116,16 @@ class MessagesDialect(Dialect):
             if marker.get("ttl") != ttl:
                 marker["ttl"], data = ttl, json_text.edited_at(data, path, with_ttl)
         return data
+
+
+def _unusual_blocks(body: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        block
+        for message in as_list(body.get("messages"))
+        if type(message) is dict and type(content := message.get("content")) is list
+        for block in content
+        if type(block) is dict and block.get("type") not in _STATELESS_BLOCKS
+    ]
 
 
 def _markers_in(

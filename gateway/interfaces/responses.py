@@ -2,7 +2,7 @@ import re
 from typing import Any
 
 from cachecore.shapes import as_list
-from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, models_in
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.references import Reference, optional, required, state_in
 from gateway.interfaces.sse import format_event
@@ -98,3 +98,9 @@ class ResponsesDialect(Dialect):
             is_fetched = kind == "image_generation_call" or (kind == "reasoning" and not (state or item.get("content")))
             found += map(optional, [*state, item_id] if is_fetched and isinstance(item_id, str) else state)
         return found
+
+    @staticmethod
+    def further_models(body: dict[str, Any]) -> list[object]:
+        """Items such as `additional_tools` define tools in the middle of a conversation."""
+        items = [item for item in as_list(body.get("input")) if type(item) is dict and "tools" in item]
+        return Dialect.further_models(body) + models_in(tool for item in items for tool in as_list(item["tools"]))

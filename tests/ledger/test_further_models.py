@@ -1,0 +1,61 @@
+"""Advisors and fallbacks: wherever a request names them, the key's roles and the right prices apply."""
+
+import pytest
+
+from tests.harness.gateway import OTHER_KEY, Deployment, Gateway, bearer, deployment_config
+from tests.harness.samples import CHAT, MESSAGES, RESPONSES
+
+
+def per_input_token(price):
+    return {"prompt": str(price), "completion": "0"}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, provider, new_database):
+    """OTHER_KEY may not call the large model. Both models have the same two accounts, and B has its own prices."""
+
+    def model(name, price, **fields):
+        upstreams = {"A": {}, "B": {"pricing": per_input_token(2 * price)}}
+        pricing = per_input_token(price)
+        return deployment_config(
+            provider, "further", upstreams, overrideName=f"claude-{name}-1", pricing=pricing, **fields
+        )
+
+    models = {
+        "small": model("small", 1, aliases=["claude-*", "claude-small-latest"]),
+        "large": model("large", 100, userRoles=["engineer"]),
+    }
+    with Gateway(tmp_path_factory.mktemp("further"), {"models": models}, **new_database()) as gateway:
+        deployment = Deployment("small", gateway, provider)
+        provider.scripts.update({("small", each): provider.scripts["further", each] for each in "AB"})
+        yield deployment
+
+
+def advisor(model):
+    return {"type": "advisor_20260301", "name": "advisor", "model": model}
+
+
+def addition(model):
+    return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": advisor(model)}}
+
+
+def said(role, block):
+    return {"messages": [{"role": role, "content": [block]}]}
+
+
+WAYS = {
+    "a tool addition": (MESSAGES, lambda model: said("system", addition(model))),
+    "a compaction": (
+        MESSAGES,
+        lambda model: said("assistant", {"type": "compaction", "tool_changes": [addition(model)]}),
+    ),
+    "an input item": (RESPONSES, lambda model: {"input": [{"type": "additional_tools", "tools": [{"model": model}]}]}),
+    "plain fallbacks": (CHAT, lambda model: {"fallbacks": [model]}),
+    "models": (CHAT, lambda model: {"models": [model]}),
+}
+
+
+@pytest.mark.parametrize(("interface", "naming"), WAYS.values(), ids=WAYS)
+def test_a_barred_model_is_found_wherever_it_is_named(small, interface, naming):
+    answers = [small.send(interface, naming(f"claude-{name}-1"), bearer(OTHER_KEY)) for name in ("small", "large")]
+    assert [answer.status_code for answer in answers] == [200, 403]
