@@ -6,7 +6,7 @@ A request names them as the provider does, so a deployment stands for such a mod
 from collections.abc import Iterable
 
 from gateway.interfaces.errors import ProxyError, quoted
-from models_config.snapshot import Caller, Service, Snapshot, resolve_alias
+from models_config.snapshot import Caller, Service, Snapshot
 
 
 def permitted_service(snapshot: Snapshot, caller: Caller, own: Service, model: str) -> Service | None:
@@ -35,7 +35,8 @@ def _services_for(snapshot: Snapshot, caller: Caller, own: Service, model: str) 
     services = [service for by_name in snapshot.services.values() for service in by_name.values()]
     found = [service for service in services if _has_name(service, model)]
     if not found:
-        found = [service for service in services if service.deployment == resolve_alias(snapshot.aliases, model)]
+        # The provider gets the name as it is, so a pattern such as `claude-*` does not say which model will run.
+        found = [service for service in services if service.deployment == snapshot.aliases.get(model)]
     return sorted(found, key=lambda service: _is_barred(snapshot, caller, service.deployment))
 
 

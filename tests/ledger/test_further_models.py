@@ -59,3 +59,8 @@ WAYS = {
 def test_a_barred_model_is_found_wherever_it_is_named(small, interface, naming):
     answers = [small.send(interface, naming(f"claude-{name}-1"), bearer(OTHER_KEY)) for name in ("small", "large")]
     assert [answer.status_code for answer in answers] == [200, 403]
+
+
+@pytest.mark.parametrize(("model", "status"), [("claude-large-1-20270101", 403), ("claude-small-latest", 200)])
+def test_only_an_exact_alias_vouches_for_a_further_model(small, model, status):
+    assert small.turn(MESSAGES, headers=bearer(OTHER_KEY), tools=[advisor(model)]).status_code == status
