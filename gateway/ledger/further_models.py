@@ -4,9 +4,11 @@ A request names them as the provider does, so a deployment stands for such a mod
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gateway.interfaces.errors import ProxyError, quoted
-from models_config.snapshot import Caller, Service, Snapshot
+from models_config.prices import Prices
+from models_config.snapshot import Caller, Service, Snapshot, Target
 
 
 def permitted_service(snapshot: Snapshot, caller: Caller, own: Service, model: str) -> Service | None:
@@ -23,13 +25,27 @@ def permitted_service(snapshot: Snapshot, caller: Caller, own: Service, model: s
     return None
 
 
-def services_by_model(snapshot: Snapshot, caller: Caller, own: Service, models: Iterable[str]) -> dict[str, Service]:
-    """Whose prices and limits apply to each model that an answer's usage names."""
-    return {model: found[0] for model in models if (found := _services_for(snapshot, caller, own, model))}
+def services_by_model(
+    snapshot: Snapshot, caller: Caller, own: Service, answered: Target, models: Iterable[str]
+) -> dict[str, Service]:
+    """Whose limits apply to each model that an answer's usage names. Each has the prices for this answer."""
+    return {
+        model: replace(found[0], prices=_prices_at(found[0], answered))
+        for model in models
+        if (found := _services_for(snapshot, caller, own, model))
+    }
+
+
+def _prices_at(service: Service, answered: Target) -> Prices | None:
+    """Every model of a request runs on the account that answered it."""
+    if answered in service.targets:
+        return answered.prices
+    on_account = (target.prices for target in service.targets if target.account == answered.account)
+    return next(filter(None, (*on_account, service.prices, *(target.prices for target in service.targets))), None)
 
 
 def _services_for(snapshot: Snapshot, caller: Caller, own: Service, model: str) -> list[Service]:
-    """The request's own comes first, and then those that the key may call."""
+    """The request's own comes first, and then those that the key may call, on the same interface if there is one."""
     if _has_name(own, model):
         return [own]
     services = [service for by_name in snapshot.services.values() for service in by_name.values()]
@@ -37,7 +53,9 @@ def _services_for(snapshot: Snapshot, caller: Caller, own: Service, model: str) 
     if not found:
         # The provider gets the name as it is, so a pattern such as `claude-*` does not say which model will run.
         found = [service for service in services if service.deployment == snapshot.aliases.get(model)]
-    return sorted(found, key=lambda service: _is_barred(snapshot, caller, service.deployment))
+    return sorted(
+        found, key=lambda each: (_is_barred(snapshot, caller, each.deployment), each.interface != own.interface)
+    )
 
 
 def _has_name(service: Service, model: str) -> bool:

@@ -60,7 +60,8 @@ class Metering:
             charge = self._with_guesses(charge, plan)
         if usage := charge.usage:
             if models := {step.model for step in usage.steps if step.model}:
-                found = further_models.services_by_model(self._snapshot, self._caller, plan.demand.service, models)
+                service = plan.demand.service
+                found = further_models.services_by_model(self._snapshot, self._caller, service, plan.target, models)
                 charge = replace(charge, further=found)
             own = usage.first_step
             if own.input is not None and own.cache_read is not None and result.interface.node_order:

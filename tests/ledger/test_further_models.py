@@ -1,9 +1,12 @@
 """Advisors and fallbacks: wherever a request names them, the key's roles and the right prices apply."""
 
+from decimal import Decimal
+
 import pytest
 
 from tests.harness.gateway import OTHER_KEY, Deployment, Gateway, bearer, deployment_config
-from tests.harness.samples import CHAT, MESSAGES, RESPONSES
+from tests.harness.provider import Reply
+from tests.harness.samples import CHAT, MESSAGES, RESPONSES, whole
 
 
 def per_input_token(price):
@@ -18,17 +21,15 @@ def small(tmp_path_factory, provider, new_database):
         upstreams = {"A": {}, "B": {"pricing": per_input_token(2 * price)}}
         pricing = per_input_token(price)
         return deployment_config(
-            provider, "further", upstreams, overrideName=f"claude-{name}-1", pricing=pricing, **fields
+            provider, "asked", upstreams, overrideName=f"claude-{name}-1", pricing=pricing, **fields
         )
 
     models = {
-        "small": model("small", 1, aliases=["claude-*", "claude-small-latest"]),
+        "asked": model("small", 1, aliases=["claude-*", "claude-small-latest"]),
         "large": model("large", 100, userRoles=["engineer"]),
     }
     with Gateway(tmp_path_factory.mktemp("further"), {"models": models}, **new_database()) as gateway:
-        deployment = Deployment("small", gateway, provider)
-        provider.scripts.update({("small", each): provider.scripts["further", each] for each in "AB"})
-        yield deployment
+        yield Deployment("asked", gateway, provider)
 
 
 def advisor(model):
@@ -64,3 +65,13 @@ def test_a_barred_model_is_found_wherever_it_is_named(small, interface, naming):
 @pytest.mark.parametrize(("model", "status"), [("claude-large-1-20270101", 403), ("claude-small-latest", 200)])
 def test_only_an_exact_alias_vouches_for_a_further_model(small, model, status):
     assert small.turn(MESSAGES, headers=bearer(OTHER_KEY), tools=[advisor(model)]).status_code == status
+
+
+@pytest.mark.parametrize(("upstream", "cost"), [("A", 703), ("B", 1406)])
+def test_both_tries_of_a_fallback_have_the_prices_of_the_account_that_answered(small, upstream, cost):
+    first = {"type": "message", "model": "claude-small-1", "input_tokens": 3, "output_tokens": 0}
+    second = {"type": "fallback_message", "model": "claude-large-1", "input_tokens": 7, "output_tokens": 1}
+    reported = {"input_tokens": 7, "output_tokens": 1, "iterations": [first, second]}
+    small.script(upstream, Reply(body=whole(MESSAGES, reported)))
+    row = small.gateway.row_of(small.turn(MESSAGES, force=upstream, fallbacks=[{"model": "claude-large-1"}]))
+    assert (Decimal(row["cost"]), row["estimated"]) == (cost, False)
