@@ -56,6 +56,7 @@ _COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output")
 # Providers' own names for a count, which stand either in the input's details or beside them.
 _READ_NAMES = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 _WRITE_NAMES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _RESPONSE_FIELDS = frozenset({"output", "tool_usage", "prompt_cache_diagnostics"})
 _BILLED_ITEMS = {
     "file_search_call": "file search",
@@ -107,7 +108,9 @@ def anthropic_usage(holder: object, earlier: Usage | None) -> Usage | None:
     if not isinstance(update, dict) or not update:
         return None
     usage = dict(earlier.reported) if earlier else {}
-    usage |= {name: value for name, value in update.items() if value is not None}
+    # Some relays fill the input counts of a delta with zeros, though no request has an empty input.
+    unknown = _ANTHROPIC_INPUTS if earlier and earlier.input and not _largest(_ANTHROPIC_INPUTS, update) else ()
+    usage |= {name: value for name, value in update.items() if value is not None and name not in unknown}
     own = _anthropic_step(usage, usage)
     if own.input is None and own.output is None:
         return None

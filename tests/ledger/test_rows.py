@@ -192,3 +192,11 @@ def test_a_retrieval_takes_back_the_estimate_and_names_the_user_who_asked(deploy
     asked, retrieved = map(deployment.gateway.row_of, answers)
     assert Decimal(asked["unconfirmed_cost"]) == -Decimal(retrieved["unconfirmed_cost"]) > 0
     assert retrieved["user"] == "ann"
+
+
+@pytest.mark.parametrize(("read", "expected"), [(0, (1000, 600)), (900, (900, 900))])
+def test_a_delta_whose_input_counts_are_all_zero_does_not_erase_the_input(deployment, read, expected):
+    sent = events(MESSAGES, usage(MESSAGES, total=1000, cached=600))
+    sent[-2] = sse({"type": "message_delta", "usage": usage(MESSAGES, total=read, cached=read)})
+    deployment.script("A", Reply(stream=sent))
+    assert counts(deployment.gateway.row_of(deployment.turn(MESSAGES, stream=True)))[:4] == (*expected, None, 7)
