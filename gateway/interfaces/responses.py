@@ -6,6 +6,7 @@ from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, mo
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.references import Reference, optional, required, state_in
 from gateway.interfaces.sse import format_event
+from gateway.interfaces.usage import billed_call
 from models_config.interfaces import Operation
 
 _OPENING = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
@@ -18,8 +19,15 @@ class ResponsesReader(AnswerReader):
     last_output = re.compile(rb'"response\.[a-z_]+\.done"')
     max_held_bytes = 64 << 20  # An excerpt has no items, and answers with images are large.
 
+    def __init__(self, operation: Operation, *, hides_usage: bool = False) -> None:
+        super().__init__(operation, hides_usage=hides_usage)
+        self._calls: list[dict[str, Any]] = []  # A closing event may be too large to hold, or leave its items out.
+
     def read_answer(self, answer: dict[str, Any]) -> None:
-        self.note_openai_usage(answer, "input_tokens", "output_tokens")
+        lacks_calls = self._calls and not answer.get("output")
+        self.note_openai_usage(
+            answer | {"output": self._calls} if lacks_calls else answer, "input_tokens", "output_tokens"
+        )
         if answer.get("status") in ("queued", "in_progress"):
             self.usage, self.usage_is_final = None, False
         if isinstance(answer.get("id"), str):
@@ -30,7 +38,9 @@ class ResponsesReader(AnswerReader):
                 self._note_item(item)
 
     def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
-        self._note_item(event.get("item"))
+        self._note_item(item := event.get("item"))
+        if kind == "response.output_item.done" and (call := billed_call(item)):
+            self._calls.append(call)
         response = event.get("response")
         if isinstance(response, dict):
             self.read_answer(response)
@@ -44,7 +54,10 @@ class ResponsesReader(AnswerReader):
 
     def read_large_event(self, excerpt: dict[str, Any]) -> None:
         kind = excerpt.get("type", "")
-        self.read_event(kind, {"item" if kind.startswith("response.output_item.") else "response": excerpt})
+        if kind.startswith("response.output_item."):
+            self.read_event(kind, {"item": excerpt | {"type": excerpt.get("inner_type")}})
+        else:
+            self.read_event(kind, {"response": excerpt})
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
         response = {

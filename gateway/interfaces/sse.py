@@ -83,9 +83,9 @@ class Excerpt:
     def document(self) -> dict[str, Any]:
         head, tail = self._head.decode(errors="replace"), self._tail.decode(errors="replace")
         document: dict[str, Any] = {}
-        for name, pattern in (("type", _TYPE), ("id", _ID)):
-            if found := pattern.search(head):
-                document[name] = found[1]
+        document.update(zip(("type", "inner_type"), (found[1] for found in _TYPE.finditer(head)), strict=False))
+        if found := _ID.search(head):
+            document["id"] = found[1]
         for text in (head, tail):  # Some servers put the usage of embeddings first.
             for found in _USAGE.finditer(text):
                 with contextlib.suppress(ValueError, RecursionError):

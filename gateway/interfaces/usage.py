@@ -123,6 +123,14 @@ def anthropic_usage(holder: object, earlier: Usage | None) -> Usage | None:
     )
 
 
+def billed_call(item: object) -> dict[str, Any] | None:
+    """Of a Responses item that may be billed by itself, only what `openai_usage` reads."""
+    kind = str(dig(item, "type"))
+    if kind != "web_search_call" and kind not in _BILLED_ITEMS:
+        return None
+    return {"type": kind, "status": dig(item, "status"), "action": {"type": dig(item, "action", "type")}}
+
+
 def _usage_object(answer: dict[str, Any]) -> Any:
     """Moonshot puts a stream's usage inside the last choice, and Groq under a name of its own."""
     if usage := answer.get("usage"):

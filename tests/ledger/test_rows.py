@@ -200,3 +200,17 @@ def test_a_delta_whose_input_counts_are_all_zero_does_not_erase_the_input(deploy
     sent[-2] = sse({"type": "message_delta", "usage": usage(MESSAGES, total=read, cached=read)})
     deployment.script("A", Reply(stream=sent))
     assert counts(deployment.gateway.row_of(deployment.turn(MESSAGES, stream=True)))[:4] == (*expected, None, 7)
+
+
+@pytest.mark.deployment(pricing={"prompt": "0", "completion": "0", "webSearch": "0.5"})
+@pytest.mark.parametrize(("image_bytes", "repeats_items"), [(10, True), (10, False), (17 << 20, True)])
+def test_streamed_tool_calls_are_counted_once_whatever_the_closing_event_holds(deployment, image_bytes, repeats_items):
+    actions = [{"type": kind} for kind in ("search", "open_page", "search")]
+    output = [{"id": f"ws_{n}", "type": "web_search_call", "action": action} for n, action in enumerate(actions)]
+    output.append({"id": "ig_1", "type": "image_generation_call", "result": "A" * image_bytes})
+    sent = [sse({"type": "response.output_item.done", "item": item}) for item in output]
+    closing = {"id": "resp_tools", "output": output if repeats_items else [], "usage": usage(RESPONSES)}
+    deployment.script("A", Reply(stream=[*sent, sse({"type": "response.completed", "response": closing})]))
+    row = deployment.gateway.row_of(deployment.turn(RESPONSES, stream=True))
+    assert (row["web_searches"], Decimal(row["cost"])) == (2, 1)
+    assert row["estimate_reason"] == "There is no price for image generation."
