@@ -15,20 +15,24 @@ from models_config.interfaces import Interface
 from models_config.snapshot import Caller, Service, Snapshot
 
 
+def without_key(snapshot: Snapshot, user: str) -> str:
+    """Some applications name their user by a client key, which must not be stored."""
+    return "[key]" if user and digest_client_key(snapshot.pepper, user) in snapshot.callers else user
+
+
 class Metering:
     def __init__(self, accounts: Accounts, snapshot: Snapshot, caller: Caller, request_id: str, user: str) -> None:
         self._accounts, self._snapshot, self._caller, self._request_id = accounts, snapshot, caller, request_id
-        self.user = user
+        self.user = without_key(snapshot, user)
         self.settled: Estimate | None = None
         self._continues_stored = False
         self._choices = 1
         self._is_background = False
 
     def read(self, request: ParsedRequest) -> None:
-        self.user, self._continues_stored = self.user or user_name(request.user), request.continues_stored
+        self.user = self.user or without_key(self._snapshot, user_name(request.user))
+        self._continues_stored = request.continues_stored
         self._choices, self._is_background = request.choices, request.is_background
-        if self.user and digest_client_key(self._snapshot.pepper, self.user) in self._snapshot.callers:
-            self.user = "[key]"  # Some applications name their user by the key, which must not be stored.
 
     def check_further_models(self, request: ParsedRequest, service: Service) -> None:
         """Raises ProxyError if the request names another model, which the key could not call by itself just now."""

@@ -21,6 +21,7 @@ from gateway.interfaces.errors import ProxyError, quoted
 from gateway.ledger.rows import CLIENT_LEFT, Outcome, Result
 from gateway.providers.base import Address
 from gateway.proxy.exchange import Exchange
+from gateway.proxy.metering import without_key
 from gateway.proxy.request import ClientKeyAuthentication, KeyHolder, ProxyRequest, presented_keys
 from models_config.interfaces import Interface, Operation
 from models_config.snapshot import Caller
@@ -116,7 +117,7 @@ class ProxyView(APIView):
             request_id=self.request_id,
             time=arrived,
             caller=self.caller,
-            user=self.incoming.client.user,
+            user=without_key(self.incoming.resources.config.snapshot, self.incoming.client.user),
             interface=self.get_interface(),
             operation=self.ledger_name,
             status=status,

@@ -166,6 +166,13 @@ def test_the_user_header_beats_the_body_and_stays_at_the_gateway(own_gateway):
     assert [alone.gateway.row_of(answer)["user"] for answer in answers] == ["Zoë", "body"]
     assert "x-person" not in alone.visits[0].headers
 
+    by_key = {"X-Person": alone.key}
+    answers = [
+        alone.gateway.http.get(path, headers=by_key) for path in ("/v1/models", "/v1/nothing", "/v1/responses/r")
+    ]
+    answers += [alone.send(CHAT, b"{", by_key), alone.turn(CHAT, headers=by_key)]
+    assert [alone.gateway.row_of(answer)["user"] for answer in answers] == ["[key]"] * 5
+
 
 def test_what_has_no_price_makes_the_row_estimated_with_the_reason(deployment):
     searched = usage(MESSAGES) | {"server_tool_use": {"web_search_requests": 2}}
