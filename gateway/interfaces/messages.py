@@ -80,14 +80,14 @@ class MessagesDialect(Dialect):
     @staticmethod
     def identify(body: dict[str, Any]) -> tuple[object, object]:
         """Claude Code puts both in `metadata.user_id`: as JSON, or in older versions joined by underscores."""
-        user_id = dig(body, "metadata", "user_id")
+        (session, user), user_id = Dialect.identify(body), dig(body, "metadata", "user_id")
         if isinstance(user_id, str) and len(user_id) <= MAX_USER_ID_LENGTH:
             if parts := _LEGACY_USER_ID.fullmatch(user_id):
-                return parts[2], parts[1]
+                return parts[2], user or parts[1]
             with contextlib.suppress(ValueError, RecursionError):
                 if user_id.startswith("{") and isinstance(fields := json.loads(user_id), dict):
-                    return fields.get("session_id"), fields.get("account_uuid") or fields.get("device_id") or user_id
-        session, user = Dialect.identify(body)
+                    user = user or fields.get("account_uuid") or fields.get("device_id")
+                    session = fields.get("session_id")
         return session, user or user_id
 
     @staticmethod

@@ -221,3 +221,12 @@ def test_streamed_tool_calls_are_counted_once_whatever_the_closing_event_holds(d
     row = deployment.gateway.row_of(deployment.turn(RESPONSES, stream=True))
     assert (row["web_searches"], Decimal(row["cost"])) == (2, 1)
     assert row["estimate_reason"] == "There is no price for image generation."
+
+
+@pytest.mark.parametrize(
+    ("user_id", "user"),
+    [("ann", "ann"), ('{"device_id": "d1", "session_id": "s"}', "d1"), ("user_d1_account__session_5e", "user_d1")],
+)
+def test_the_user_in_metadata_counts_without_its_session_and_after_the_bodys(deployment, user_id, user):
+    answers = [deployment.turn(MESSAGES, metadata={"user_id": user_id}, **more) for more in ({}, {"user": "bob"})]
+    assert [deployment.gateway.row_of(answer)["user"] for answer in answers] == [user, "bob"]
