@@ -3,7 +3,8 @@
 from urllib.parse import urlsplit
 
 from gateway.providers.base import DialProvider, Provider
-from gateway.providers.clouds import BedrockProvider, VertexProvider
+from gateway.providers.clouds import BedrockProvider, MantleProvider, VertexProvider
+from models_config.interfaces import Interface
 from models_config.snapshot import Format, Service, Target
 
 _BY_FORMAT = {Format.STANDARD: Provider, Format.VERTEX: VertexProvider, Format.BEDROCK_INVOKE: BedrockProvider}
@@ -12,6 +13,12 @@ _BY_FORMAT = {Format.STANDARD: Provider, Format.VERTEX: VertexProvider, Format.B
 def provider_for(service: Service, target: Target) -> Provider:
     if service.adapter:
         return DialProvider(service, target, service.adapter)
+    if (
+        service.interface is Interface.MESSAGES
+        and target.format is Format.STANDARD
+        and _is_on(target, "bedrock-mantle")
+    ):
+        return MantleProvider(service, target)
     return _BY_FORMAT[target.format](service, target)
 
 
@@ -19,4 +26,9 @@ def can_count(service: Service, target: Target) -> bool:
     """Bedrock's runtime hosts count tokens only for InvokeModel. Any other upstream is asked, and may say no."""
     if service.adapter or target.format is not Format.STANDARD:
         return True
-    return not any(label.startswith("bedrock-runtime") for label in (urlsplit(target.url).hostname or "").split("."))
+    return not _is_on(target, "bedrock-runtime")
+
+
+def _is_on(target: Target, aws_service: str) -> bool:
+    labels = (urlsplit(target.url).hostname or "").split(".") if aws_service in target.url.lower() else ()
+    return any(label.startswith(aws_service) for label in labels)

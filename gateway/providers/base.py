@@ -103,7 +103,8 @@ class Provider:
         """The call without its credential."""
         address = outgoing.address
         url = _with_query(self.url(address), address.query) if address.query else self.url(address)
-        return HttpCall(address.method, url, self.headers(outgoing, offer), self.body(outgoing))
+        body = outgoing.request.body.edited(self.edits(outgoing))
+        return HttpCall(address.method, url, self.headers(outgoing, offer), body)
 
     def url(self, address: Address) -> str:
         return extended(self.target.url, address.tail)
@@ -114,12 +115,13 @@ class Provider:
             own[BETA_HEADER] = joined_betas(own[BETA_HEADER], *(value for name, value in passed if name == BETA_HEADER))
         return [header for header in passed if header[0] not in own] + list(own.items())
 
-    def body(self, outgoing: Outgoing) -> bytes:
+    def edits(self, outgoing: Outgoing) -> dict[str, bytes | None]:
+        """The members of the body that this upstream needs to be different."""
         request, asked = outgoing.request, outgoing.address.deployment or outgoing.request.model
         # An adapter gets the body's `model` as it came, unless it is an alias or the operator gave another name.
         is_ours = self.target.override_name or self.service.body_rules.model or asked != self.service.deployment
         is_renamed = request.body.data and is_ours and self.model != request.model
-        return request.body.edited({"model": json.dumps(self.model).encode()} if is_renamed else {})
+        return {"model": json.dumps(self.model).encode()} if is_renamed else {}
 
     def credentials(self, key: str) -> Mapping[bytes, bytes]:
         usual = self.key_header or ("x-api-key" if self.service.interface is Interface.MESSAGES else "authorization")

@@ -1,4 +1,4 @@
-"""The two formats that carry Messages in another way: Vertex's rawPredict and Bedrock's InvokeModel.
+"""The clouds' routes that carry Messages in another way: Vertex's rawPredict, and Bedrock's InvokeModel and Mantle.
 
 The edits are those of Anthropic's own clients for these clouds.
 """
@@ -27,6 +27,7 @@ MIN_MAX_TOKENS = 1024
 BASE64_PIECE_BYTES = 3 << 18
 
 _FIRST_VERSION = b"2023-06-01"
+_PROFILE_HEADER = b"anthropic-user-profile-id"
 
 
 class VertexProvider(Provider):
@@ -64,12 +65,24 @@ class BedrockProvider(Provider):
         if outgoing.address.operation is Operation.COUNT_TOKENS:
             verb, data = "count-tokens", _count_request(body, edits)
         else:
-            if (profile := dict(headers).get(b"anthropic-user-profile-id")) and not body.value("user_profile_id"):
-                edits["user_profile_id"] = json.dumps(profile.decode(errors="replace")).encode()
+            edits |= _user_profile(body, headers)
             verb, data = "invoke-with-response-stream" if _is_streamed(outgoing) else "invoke", body.edited(edits)
         url = extended(self.target.url, f"/model/{quote(self.model, safe=':;')}/{verb}")
-        headers = _without(headers, b"anthropic-version", b"anthropic-beta", b"anthropic-user-profile-id")
+        headers = _without(headers, b"anthropic-version", b"anthropic-beta", _PROFILE_HEADER)
         return HttpCall("POST", url, headers, data).with_headers({b"accept": JSON, b"content-type": JSON})
+
+
+class MantleProvider(Provider):
+    """Bedrock's Mantle takes plain Messages, but reads the user's profile only from the body."""
+
+    key_header = "authorization"
+
+    def build(self, outgoing: Outgoing, offer: Headers) -> HttpCall:
+        call = super().build(outgoing, offer)
+        return call._replace(headers=_without(call.headers, _PROFILE_HEADER))
+
+    def edits(self, outgoing: Outgoing) -> dict[str, bytes | None]:
+        return super().edits(outgoing) | _user_profile(outgoing.request.body, self.headers(outgoing, []))
 
 
 def _is_streamed(outgoing: Outgoing) -> bool:
@@ -87,6 +100,13 @@ def _version(body: Body, headers: Headers, clouds_first_version: str) -> dict[st
     asked = dict(headers).get(b"anthropic-version", b"")
     is_later = re.fullmatch(rb"\d{4}-\d\d-\d\d", asked) and asked > _FIRST_VERSION
     return {"anthropic_version": json.dumps(asked.decode() if is_later else clouds_first_version).encode()}
+
+
+def _user_profile(body: Body, headers: Headers) -> dict[str, bytes | None]:
+    profile = dict(headers).get(_PROFILE_HEADER)
+    if not profile or body.value("user_profile_id"):
+        return {}
+    return {"user_profile_id": json.dumps(profile.decode(errors="replace")).encode()}
 
 
 def _betas(body: Body, headers: Headers) -> dict[str, bytes | None]:

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import padding
 from google.auth.transport.requests import Request
 from google.oauth2.service_account import Credentials
 
-from tests.harness.gateway import KEY
+from tests.harness.gateway import KEY, Deployment, Gateway
 from tests.harness.provider import KEY_PREFIX, Reply
 from tests.harness.samples import MESSAGES, events, whole
 from tests.providers import clouds
@@ -108,6 +108,28 @@ def test_native_messages_with_a_signature(cloud, call):
     theirs, ours = map(sent, cloud.visits)
     assert ours == (*theirs[:3], theirs[3].replace("bedrock-mantle", "bedrock"), theirs[4])
     assert [cloud.scope_of(visit)[2] for visit in cloud.visits] == ["bedrock-mantle", "bedrock"]
+
+
+@pytest.fixture(scope="module")
+def mantle(tmp_path_factory, provider, new_database):
+    """Warmgate knows Mantle by its host's name. The mock plays the outbound proxy, so that name is never looked up."""
+    upstream = {"id": "A", "baseUrl": "http://bedrock-mantle.localhost/mantle/A/anthropic", "key": "dummy-key"}
+    config = {"models": {"mantle": {"overrideName": MODEL, "upstreams": [upstream]}}}
+    folder = tmp_path_factory.mktemp("mantle")
+    with Gateway(folder, config, WARMGATE_UPSTREAM_PROXY=provider.url, **new_database()) as gateway:
+        yield Deployment("mantle", gateway, provider)
+
+
+def count_with_profile(client, model):
+    headers = {"anthropic-user-profile-id": "u-1"}
+    return client.beta.messages.count_tokens(model=model, messages=HELLO, extra_headers=headers).input_tokens
+
+
+@pytest.mark.parametrize("call", [create, stream, with_betas, count_with_profile])
+def test_mantle_with_an_api_key(mantle, call):
+    mantle.visits.clear()
+    url = f"{mantle.provider.url}/mantle/A/anthropic"
+    compare(mantle, call, anthropic.AnthropicBedrockMantle(base_url=url, api_key="dummy-key"), MODEL)
 
 
 @only(VERTEX | GOOGLE)
