@@ -75,6 +75,10 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     if task.markers:
         data = dialect.with_markers(data, task.markers, rules.cache_ttl)
         return ParsedRequest(deployment, Body.locating(LOCATED, data, json_text.members(data)))
+    # This comes before the defaults, since a model that the operator names needs no role.
+    further_models = {name[:MAX_NAME_LENGTH] for name in dialect.further_models(document) if isinstance(name, str)}
+    if len(further_models) > MAX_FURTHER_MODELS:
+        raise malformed(f"The request names more than {MAX_FURTHER_MODELS} further models.")
     original = json_text.members(data, on_event_loop=on_event_loop)
     parts, asking = _without_doubles(original), None
     if operation.runs_model and operation is not Operation.COMPACT:  # The other routes refuse most parameters.
@@ -96,9 +100,6 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     except TooManyPositionsError:
         raise too_large(f"The request has more than {MAX_POSITIONS:,} positions (tools, messages, blocks).") from None
     session_id, user = dialect.identify(document)
-    further_models = {name[:MAX_NAME_LENGTH] for name in dialect.further_models(document) if isinstance(name, str)}
-    if len(further_models) > MAX_FURTHER_MODELS:
-        raise malformed(f"The request names more than {MAX_FURTHER_MODELS} further models.")
     return ParsedRequest(
         deployment,
         body,

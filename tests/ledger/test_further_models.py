@@ -15,7 +15,7 @@ def per_input_token(price):
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory, provider, new_database):
-    """OTHER_KEY may not call the large model. Both models have the same two accounts, and B has its own prices."""
+    """OTHER_KEY may not call the large model. All models have the same two accounts, and B has its own prices."""
 
     def model(name, price, **fields):
         upstreams = {"A": {}, "B": {"pricing": per_input_token(2 * price)}}
@@ -26,6 +26,7 @@ def small(tmp_path_factory, provider, new_database):
 
     models = {
         "asked": model("small", 1, aliases=["claude-*", "claude-small-latest"]),
+        "guarded": model("guarded", 1, interfaces={"anthropicMessages": {"defaults": {"fallbacks": [{"model": "x"}]}}}),
         "large": model("large", 100, userRoles=["engineer"]),
     }
     with Gateway(tmp_path_factory.mktemp("further"), {"models": models}, **new_database()) as gateway:
@@ -75,3 +76,8 @@ def test_both_tries_of_a_fallback_have_the_prices_of_the_account_that_answered(s
     small.script(upstream, Reply(body=whole(MESSAGES, reported)))
     row = small.gateway.row_of(small.turn(MESSAGES, force=upstream, fallbacks=[{"model": "claude-large-1"}]))
     assert (Decimal(row["cost"]), row["estimated"]) == (cost, False)
+
+
+def test_a_fallback_in_the_operators_defaults_needs_no_role(small):
+    assert small.turn(MESSAGES, headers=bearer(OTHER_KEY), model="guarded").status_code == 200
+    assert small.visits[-1].json()["fallbacks"] == [{"model": "x"}]
