@@ -17,6 +17,7 @@ USUAL_MIN_TOKENS = 1024
 HIGHEST_MIN_TOKENS = 4096  # Some of Anthropic's models cache nothing shorter.
 SHORTEST_LIFETIME = 300
 PAID_OPENAI_LIFETIME = 1800  # From GPT-5.6 on, which charges for writes. A retention of "24h" is usually as short.
+LONGEST_CHEAP_LIFETIME = 1800  # A write that lasts longer has a price of its own.
 LOOK_BACK = 20  # The blocks that Anthropic searches from each marker.
 _DAY = 86_400
 
@@ -45,6 +46,14 @@ class Reading(NamedTuple):
     changed: str = ""  # The part that its own diagnostics blame.
 
 
+class CacheUse(NamedTuple):
+    """The shares of a prompt that an upstream should read from its cache, and write to it at a price."""
+
+    read: float = 0
+    written: float = 0
+    writes_long: bool = False
+
+
 class Explanation(NamedTuple):
     cause: Cause
     changed_node: str = ""  # A node of the prompt, or a setting.
@@ -64,8 +73,17 @@ def explain(plan: Plan, reading: Reading, continues_stored: bool) -> Explanation
     return _Miss(plan, reading).explain(continues_stored)
 
 
-def warm_share(plan: Plan) -> float:
-    """The part of the prompt that the plan's upstream should be able to read from its cache."""
+def expected_cache_use(plan: Plan) -> CacheUse:
+    """Only a write that the request asks for is foreseen, by a marker or a long lifetime."""
+    prompt, read = plan.demand.prompt, _warm_share(plan)
+    lifetime = prompt.marker_seconds if plan.markers else prompt.requested_seconds
+    is_long = LONGEST_CHEAP_LIFETIME < lifetime < _DAY  # OpenAI's retention of a day costs nothing.
+    if not (prompt.keys and (prompt.needs_markers or is_long)):
+        return CacheUse(read)
+    return CacheUse(read, _cacheable_size(plan) / prompt.keys.sizes[-1] - read, is_long)
+
+
+def _warm_share(plan: Plan) -> float:
     prompt, now = plan.demand.prompt, plan.began
     for match in plan.history.matches:
         warmth = next((each for each in match.entry.warm if each.upstream == plan.target.id), None)

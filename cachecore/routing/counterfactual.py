@@ -10,15 +10,13 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cachecore.routing.causes import SHORTEST_LIFETIME, Reading
+from cachecore.routing.causes import LONGEST_CHEAP_LIFETIME, SHORTEST_LIFETIME, Reading
 from cachecore.routing.entries import Entry, Match
 from cachecore.routing.placement import RouteKind
 from cachecore.routing.plan import Plan
 from models_config.interfaces import Interface
 from models_config.prices import Prices
 from models_config.snapshot import Target
-
-LONGEST_CHEAP_LIFETIME = 1800  # A write that lasts longer has a price of its own.
 
 
 class Draw(NamedTuple):

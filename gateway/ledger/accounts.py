@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from django.conf import settings
 
+from cachecore.routing.causes import CacheUse
 from cachecore.store.link import Link
 from cachecore.store.reservations import ReservationStore
 from gateway import logs
@@ -42,7 +43,7 @@ class Forecast(NamedTuple):
     service: Service
     targets: Sequence[Target]  # Any of these may answer.
     prompt_tokens: float
-    warm_share: float
+    cache_use: CacheUse
     max_output_tokens: int  # It is zero if the request sets no maximum.
     choices: int
 
@@ -140,7 +141,7 @@ class Accounts:
         if not output and service.interface is not Interface.EMBEDDINGS:
             output = self.usual_output(caller.project, service.deployment)
         output = min(output, MAX_ESTIMATED_OUTPUT) * forecast.choices
-        usage = guessed_usage(None, forecast.prompt_tokens, forecast.warm_share, output)
+        usage = guessed_usage(None, forecast.prompt_tokens, forecast.cache_use, output)
         # The dearest counts, since a burst is just what spills over from a free or cheap upstream.
         price_lists = {target.prices for target in forecast.targets if target.prices}
         cost = max((token_cost(usage, prices, service.interface) for prices in price_lists), default=ZERO)

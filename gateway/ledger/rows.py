@@ -8,7 +8,7 @@ from enum import StrEnum
 import msgspec
 from msgspec.structs import replace
 
-from cachecore.routing.causes import Cause
+from cachecore.routing.causes import CacheUse, Cause
 from cachecore.routing.counterfactual import Draw
 from gateway.interfaces.usage import Usage
 from gateway.ledger.pricing import ZERO, bill, token_cost
@@ -73,7 +73,7 @@ class Charge(msgspec.Struct, frozen=True):
     rough_output_tokens: int = 0
     response_id: str | None = None  # Of an unfinished response, whose real usage a retrieval may yet show.
     prompt_tokens: float = 0  # An estimate by the request's size, in case the provider has not said.
-    warm_share: float = 0  # The part of the prompt that the upstream should have had in its cache.
+    cache_use: CacheUse = CacheUse()  # Likewise.
     further: Mapping[str, Service] = {}  # The deployments of the further models that the usage names.
     draws: tuple[Draw, ...] = ()  # What a random balancer could have done with the request.
     settles: Estimate | None = None  # The earlier estimate that this usage replaces.
@@ -163,12 +163,16 @@ def user_name(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else "\ufffd" for each in text)
 
 
-def guessed_usage(known: Usage | None, prompt_tokens: float, warm_share: float, output_tokens: int) -> Usage:
+def guessed_usage(known: Usage | None, prompt_tokens: float, cache_use: CacheUse, output_tokens: int) -> Usage:
     """Fills in what the provider has not reported."""
     usage = known or Usage()
     if usage.input is None:
         tokens = min(int(prompt_tokens), MAX_ESTIMATED_INPUT)
-        usage = replace(usage, input=tokens, cache_read=int(tokens * warm_share), steps=())
+        read, written = int(tokens * cache_use.read), int(tokens * cache_use.written)
+        long_written = written if cache_use.writes_long else 0
+        usage = replace(
+            usage, input=tokens, cache_read=read, cache_write=written, cache_write_long=long_written, steps=()
+        )
     return usage if (usage.output or 0) >= output_tokens else replace(usage, output=output_tokens, steps=())
 
 
@@ -222,7 +226,7 @@ def _enter_charge(row: Row, charge: Charge, interface: Interface) -> None:
     reasons = []
     if not charge.is_final:  # Limits count an estimate, or a client could evade them by cutting streams.
         reasons.append("The provider's usage did not come in full.")
-        usage = guessed_usage(usage, charge.prompt_tokens, charge.warm_share, charge.rough_output_tokens)
+        usage = guessed_usage(usage, charge.prompt_tokens, charge.cache_use, charge.rough_output_tokens)
         billed = bill(usage, prices, interface, by_model) if prices else None
     if billed and billed.unpriced:
         reasons.append(f"There is no price for {', '.join(map(user_name, billed.unpriced))}.")

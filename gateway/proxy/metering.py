@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from cachecore.routing.causes import Reading, explain, warm_share
+from cachecore.routing.causes import CacheUse, Reading, expected_cache_use, explain
 from cachecore.routing.counterfactual import draws
 from cachecore.routing.plan import Plan
 from gateway.interfaces.parsing import ParsedRequest
@@ -44,9 +44,9 @@ class Metering:
     async def admit(self, plan: Plan) -> None:
         """Raises ProxyError if the limits have no room. It needs the plan, because a warm prefix is cheap."""
         demand, caller = plan.demand, self._caller
-        warm = warm_share(plan) if caller.limited_per else 0
+        cached = expected_cache_use(plan) if caller.limited_per else CacheUse()
         targets = [plan.target] if demand.fixed else [target for target in demand.service.targets if target.enabled]
-        forecast = Forecast(demand.service, targets, demand.tokens, warm, demand.max_output_tokens, self._choices)
+        forecast = Forecast(demand.service, targets, demand.tokens, cached, demand.max_output_tokens, self._choices)
         if excess := await self._accounts.admit(self._request_id, caller, self.user, forecast):
             raise over_limit(excess, caller.project, demand.service.deployment)
 
@@ -84,4 +84,6 @@ class Metering:
             # Not its whole maximum: a cancelled response may never show its usage, and then the estimate stays.
             usual = self._accounts.usual_output(demand.project, demand.service.deployment)
             output = max(output, min(usual, demand.max_output_tokens or usual))
-        return replace(charge, prompt_tokens=demand.tokens, warm_share=warm_share(plan), rough_output_tokens=output)
+        return replace(
+            charge, prompt_tokens=demand.tokens, cache_use=expected_cache_use(plan), rough_output_tokens=output
+        )

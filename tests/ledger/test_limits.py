@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, bearer, deployment_config
+from tests.harness.gateway import ACCESS, KEY, OTHER_KEY, PRICES, bearer, deployment_config
 from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
 from tests.harness.samples import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, events, prose, usage, whole
@@ -216,3 +216,15 @@ def test_background_responses_count_with_their_output_until_they_are_retrieved(d
     retrieval = deployment.gateway.http.get(f"/v1/responses/{done[1]['id']}", headers=bearer(deployment.key))
     deployment.gateway.row_of(retrieval)
     assert deployment.turn(RESPONSES).status_code == 200
+
+
+@pytest.mark.deployment(pricing=PRICES | {"cacheWriteLong": "0.000004"})
+@pytest.mark.role(costLimit={"day": "0.1"})
+@pytest.mark.parametrize(
+    ("ttl", "tokens", "next_status"),
+    [(None, 45_000, 200), ("5m", 45_000, 429), ("5m", 30_000, 200), ("1h", 30_000, 429)],
+)
+def test_an_estimate_prices_a_marked_cold_prompt_as_a_write(deployment, ttl, tokens, next_status):
+    marker = {"cache_control": {"type": "ephemeral", "ttl": ttl}} if ttl else {}
+    with under_way(deployment, MESSAGES, system=prose(tokens), **marker):
+        assert deployment.turn(MESSAGES).status_code == next_status
