@@ -76,11 +76,16 @@ def explain(plan: Plan, reading: Reading, continues_stored: bool) -> Explanation
 def expected_cache_use(plan: Plan) -> CacheUse:
     """Only a write that the request asks for is foreseen, by a marker or a long lifetime."""
     prompt, read = plan.demand.prompt, _warm_share(plan)
-    lifetime = prompt.marker_seconds if plan.markers else prompt.requested_seconds
-    is_long = LONGEST_CHEAP_LIFETIME < lifetime < _DAY  # OpenAI's retention of a day costs nothing.
+    is_long = asks_for_long_writes(plan)
     if not (prompt.keys and (prompt.needs_markers or is_long)):
         return CacheUse(read)
     return CacheUse(read, _cacheable_size(plan) / prompt.keys.sizes[-1] - read, is_long)
+
+
+def asks_for_long_writes(plan: Plan) -> bool:
+    prompt = plan.demand.prompt
+    lifetime = prompt.marker_seconds if plan.markers else prompt.requested_seconds
+    return LONGEST_CHEAP_LIFETIME < lifetime < _DAY  # OpenAI's retention of a day costs nothing more.
 
 
 def _warm_share(plan: Plan) -> float:

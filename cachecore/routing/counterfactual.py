@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cachecore.routing.causes import LONGEST_CHEAP_LIFETIME, SHORTEST_LIFETIME, Reading
+from cachecore.routing.causes import SHORTEST_LIFETIME, Reading, asks_for_long_writes
 from cachecore.routing.entries import Entry, Match
 from cachecore.routing.placement import RouteKind
 from cachecore.routing.plan import Plan
@@ -50,7 +50,7 @@ def draws(plan: Plan, reading: Reading) -> tuple[Draw, ...]:
     def expected_read(share: float) -> int:
         return round(sum(tokens * (1 - (1 - share) ** uses) for tokens, uses in parts)) if matches else cache_read
 
-    writes_long = lifetime > LONGEST_CHEAP_LIFETIME
+    writes_long = asks_for_long_writes(plan)
     return tuple(Draw(share * number, prices, expected_read(share), writes_long) for (share, prices), number in kinds)
 
 

@@ -230,3 +230,20 @@ def test_streamed_tool_calls_are_counted_once_whatever_the_closing_event_holds(d
 def test_the_user_in_metadata_counts_without_its_session_and_after_the_bodys(deployment, user_id, user):
     answers = [deployment.turn(MESSAGES, metadata={"user_id": user_id}, **more) for more in ({}, {"user": "bob"})]
     assert [deployment.gateway.row_of(answer)["user"] for answer in answers] == [user, "bob"]
+
+
+@pytest.mark.deployment(
+    upstreams={"A": {}, "B": {}},
+    pinSeconds=3600,
+    pricing={"prompt": "1", "completion": "0", "cacheRead": "0", "cacheWrite": "2", "cacheWriteLong": "3"},
+)
+@pytest.mark.parametrize(
+    ("asked", "price"),
+    [({}, 2), ({"prompt_cache_retention": "24h"}, 2), ({"prompt_cache_options": {"ttl": "12h"}}, 3)],
+)
+def test_routing_saves_the_write_that_the_request_asks_for_whatever_the_pin_lasts(deployment, asked, price):
+    hit = usage(CHAT, 10_000) | {"prompt_tokens_details": {"cached_tokens": 10_000, "cache_write_tokens": 0}}
+    deployment.turn(CHAT, system=prose(10_000), force="A", **asked)
+    deployment.script("A", Reply(body=whole(CHAT, hit)))
+    row = deployment.gateway.row_of(deployment.turn(CHAT, 2, system=prose(10_000), **asked))
+    assert Decimal(row["routing_saved"]) == 5000 * price
