@@ -8,7 +8,7 @@ import pytest
 
 from tests.admin.conftest import hire_cast
 from tests.harness.gateway import ADMIN_PASSWORD, WARMGATE, Gateway, environment
-from tests.harness.processes import PostgresServer
+from tests.harness.processes import PostgresServer, wait_for
 
 NAME = "llm.example.com"
 
@@ -152,6 +152,7 @@ def test_a_database_that_is_down_gives_a_503_that_is_logged_once(needs_postgres,
         page = get(server, "/admin/", session)
         assert page.status_code == 503
         assert "The database is not answering" in page.text
+        wait_for(lambda: "Service Unavailable: /admin/" in server.log)
         assert server.log.count("Service Unavailable: /admin/") == 1
         assert log_in(server, {}).status_code == 503
 
@@ -161,7 +162,7 @@ def test_a_database_that_is_down_gives_a_503_that_is_logged_once(needs_postgres,
 
 @pytest.mark.django_db
 def test_a_fault_gives_a_plain_500_without_its_details(admin_client, monkeypatch):
-    monkeypatch.setattr("gateway.site.admin_site.home_context", lambda request: {}["a detail"])
+    monkeypatch.setattr("gateway.site.home.page.home_context", lambda request: {}["a detail"])
     admin_client.raise_request_exception = False
     page = admin_client.get("/admin/")
     assert page.status_code == 500
