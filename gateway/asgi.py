@@ -49,8 +49,11 @@ async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
     client = Client(scope, receive, send)
     length = int(client.headers.get(b"content-length", 0))
     if length > settings.DATA_UPLOAD_MAX_MEMORY_SIZE or b"transfer-encoding" in client.headers:
-        message = b"A form needs a Content-Length of at most %d MiB.\n" % (settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20)
-        await client.respond(413, [(b"content-type", b"text/plain")], message)
+        message = b"A body needs a Content-Length of at most %d MiB." % (settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20)
+        if scope["path"].startswith("/manage/"):
+            await client.respond(413, [(b"content-type", b"application/json")], b'{"detail": "%b"}' % message)
+        else:
+            await client.respond(413, [(b"content-type", b"text/plain")], message + b"\n")
     else:
         await _pages(scope, receive, send)
 

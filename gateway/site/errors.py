@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.request import split_domain_port
 from django.middleware.csrf import REASON_BAD_ORIGIN, REASON_NO_CSRF_COOKIE
 from django.template.loader import render_to_string
@@ -14,8 +14,10 @@ from django.template.loader import render_to_string
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, DisallowedHost):
-        return _page("wrong_host", 400, host=split_domain_port(request.headers.get("Host", ""))[0])
-    return _page("400", 400)
+        host = split_domain_port(request.headers.get("Host", ""))[0]
+        detail = f"The host name {host!r} is not in WARMGATE_ALLOWED_HOSTS."
+        return _for_script(request, 400, detail) or _page("wrong_host", 400, host=host)
+    return _for_script(request, 400, "The request is malformed.") or _page("400", 400)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
@@ -34,7 +36,7 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return _page("404", 404)
+    return _for_script(request, 404, "This node has no management API: see WARMGATE_ADMIN.") or _page("404", 404)
 
 
 def locked_out(request: HttpRequest, response: HttpResponse, credentials: object) -> HttpResponse:
@@ -47,7 +49,12 @@ def locked_out(request: HttpRequest, response: HttpResponse, credentials: object
 def server_error(request: HttpRequest) -> HttpResponse:
     if isinstance(sys.exception(), OperationalError | InterfaceError):
         return _page("database_down", 503)
-    return _page("500", 500)
+    return _for_script(request, 500, "Something went wrong. The server's log says what.") or _page("500", 500)
+
+
+def _for_script(request: HttpRequest, status: int, detail: str) -> HttpResponse | None:
+    """The management API's callers read JSON, also when a request fails outside its views."""
+    return JsonResponse({"detail": detail}, status=status) if request.path.startswith("/manage/") else None
 
 
 def _page(name: str, status: int, **context: Any) -> HttpResponse:

@@ -140,6 +140,7 @@ def test_the_admin_can_be_turned_off(tmp_path, new_database):
         pages = [get(server, path) for path in ("/", "/admin/", "/admin/login/", "/manage/keys/")]
     assert {page.status_code for page in pages} == {404}
     assert "WARMGATE_ADMIN" in pages[1].text
+    assert "WARMGATE_ADMIN" in pages[3].json()["detail"]
 
 
 def test_a_database_that_is_down_gives_a_503_that_is_logged_once(needs_postgres, tmp_path):

@@ -54,3 +54,12 @@ def test_after_a_flush_the_next_turn_is_new(call, deployment, by):
     done = call("POST", "flush/", {by: deployment.name if by == "deployment" else first["request_id"]}).json()
     assert (done["entries"] > 0, done["cursor"]) == (True, 0)
     assert deployment.gateway.row_of(deployment.turn(CHAT, 2))["route"] == "new"
+
+
+def test_a_request_that_reaches_no_view_is_refused_in_json_too(gateway):
+    wrong_host = gateway.http.get("/manage/keys/", headers={"Host": "other.example.com:8443"})
+    assert wrong_host.status_code == 400
+    assert wrong_host.json() == {"detail": "The host name 'other.example.com' is not in WARMGATE_ALLOWED_HOSTS."}
+    chunked = gateway.http.post("/manage/keys/", content=iter([b"{}"]))
+    assert chunked.status_code == 413
+    assert chunked.json() == {"detail": "A body needs a Content-Length of at most 16 MiB."}
