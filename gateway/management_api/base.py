@@ -71,7 +71,7 @@ def require(request: Request, *needed: str) -> None:
 class ObjectParser(parsers.JSONParser):
     def parse(self, stream: IO[Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
         try:
-            data: object = super().parse(stream, *args, **kwargs)
+            data: object = super().parse(stream, parser_context={"encoding": "utf-8-sig"})
         except RecursionError:
             raise exceptions.ParseError("The body is nested too deeply.") from None
         if not isinstance(data, dict):
@@ -153,7 +153,9 @@ class ManagementView(generics.GenericAPIView[Any]):
 
     @property
     def body(self) -> dict[str, Any]:
-        """The parsers admit only an object. No body at all counts as an empty one."""
+        """The parsers admit only an object. A forgotten body must not pass for `{}`, which would reset every field."""
+        if self.saves_its_body and self.request.stream is None:
+            raise exceptions.ParseError("This needs a JSON object as its body.")
         return dict(cast(Mapping[str, Any], self.request.data))
 
     def chosen_filters(self) -> dict[str, Any]:

@@ -146,3 +146,11 @@ def test_lists_are_paged_and_filtered(api):
     assert [api.ok("GET", f"keys/?{query}")["count"] for query in ("role=eng", "revoked=true", "")] == [1, 0, 6]
     assert api.ok("GET", f"keys/?offset={10**30}")["results"] == []
     assert [api("GET", f"keys/?{query}").status_code for query in ("projekt=ci", "project=%00")] == [400, 400]
+
+
+def test_a_forgotten_body_resets_nothing(api):
+    api.ok("PATCH", "roles/eng/", '\ufeff{"costLimit": {"day": 5}}')  # Windows saves files with a byte-order mark.
+    for method, path in (("PUT", "roles/eng/"), ("PATCH", EAST)):
+        answer = api(method, path)
+        assert (answer.status_code, answer.json()) == (400, {"detail": "This needs a JSON object as its body."})
+    assert api.ok("GET", "roles/eng/")["costLimit"]["day"] == "5"
