@@ -15,9 +15,11 @@ from rest_framework.response import Response
 from cachecore.admin.flushing import flush
 from cachecore.admin.forms import INTERFACES, ScopeForm
 from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES
+from cachecore.routing.causes import Cause
 from cachecore.store.catalog import Scope
 from gateway.ledger import models, reports
 from gateway.ledger.money import MoneyField, plain
+from gateway.ledger.rows import Outcome
 from gateway.ledger.storing import MONEY_COLUMNS
 from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, StrictSerializer, Unavailable
 
@@ -66,8 +68,8 @@ class SelectionFilters(StrictSerializer):
     user = _text()
     deployment = _text()
     upstream = _text()
-    cause = _text("The cause of a miss, or `hit`.")
-    outcome = _text()
+    cause = serializers.ChoiceField([each.value for each in Cause], required=False)
+    outcome = serializers.ChoiceField([each.value for each in Outcome], required=False)
 
 
 class UsageFilters(SelectionFilters):

@@ -78,3 +78,9 @@ def test_a_user_without_the_permissions_gets_nothing(support):
     outsider = Script("outsider")
     calls = [("GET", "requests/"), ("GET", "requests/r1/"), ("GET", "usage/"), ("POST", "flush/")]
     assert {outsider(*each).status_code for each in calls} == {403}
+
+
+@pytest.mark.parametrize("query", ["requests/?outcome=fail", "usage/?cause=miss"])
+def test_a_misspelt_cause_or_outcome_does_not_pass_for_no_requests(support, query):
+    answer = support("GET", query)
+    assert (answer.status_code, list(answer.json())) == (400, [query.partition("?")[2].partition("=")[0]])
