@@ -4,6 +4,7 @@ from django.core.management.base import BaseCommand
 from django.db import transaction
 
 from models_config.encryption import EncryptedTextField
+from models_config.management.database import require_current_tables
 from models_config.models import Installation, Upstream
 
 
@@ -12,6 +13,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def handle(self, **_: Any) -> None:
+        require_current_tables()
         with transaction.atomic():
             for model in (Installation, Upstream):
                 sealed = [field.name for field in model._meta.fields if isinstance(field, EncryptedTextField)]

@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from models_config.encryption import WrongSecretKeyError
 from models_config.file import export_document
-from models_config.management.database import create_tables_if_missing
+from models_config.management.database import require_current_tables
 
 
 class Command(BaseCommand):
@@ -13,7 +13,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, *_: Any, **__: Any) -> None:
-        create_tables_if_missing()
+        require_current_tables()
         try:
             document = export_document()
         except WrongSecretKeyError as error:

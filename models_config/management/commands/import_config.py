@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from models_config.encryption import WrongSecretKeyError
 from models_config.file import ConfigError, import_file
-from models_config.management.database import create_tables_if_missing
+from models_config.management.database import require_current_tables
 
 
 class Command(BaseCommand):
@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument("--prune", action="store_true", help="remove what the file's sections do not list")
 
     def handle(self, *_: Any, file: Path, dry_run: bool, prune: bool, **__: Any) -> None:
-        create_tables_if_missing()
+        require_current_tables()
         try:
             report = import_file(file, prune=prune, dry_run=dry_run)
         except (ConfigError, WrongSecretKeyError) as error:

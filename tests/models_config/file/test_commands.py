@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -32,3 +33,12 @@ def test_a_fault_is_a_message_and_not_a_traceback(monkeypatch):
     with pytest.raises(CommandError, match=r"upstreams\[2\].key: the environment variable SPARE_KEY is not set"):
         call_command("import_config", EXAMPLES / "anthropic.yaml")
     assert not Deployment.objects.exists()
+
+
+def test_a_command_says_that_an_older_database_needs_a_start(tmp_path):
+    data = shutil.copytree(EXAMPLES.parent / "tests/fixtures/format-1/data", tmp_path / "data")
+    environment = os.environ | {"WARMGATE_DATA_DIR": str(data), "DATABASE_URL": ""}
+    command = [sys.executable, EXAMPLES.parent / "manage.py", "usage"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "from an older version. Back it up, then start `warmgate serve` once." in done.stderr

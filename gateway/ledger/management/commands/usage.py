@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from gateway.ledger import reports
-from models_config.management.database import create_tables_if_missing
+from models_config.management.database import require_current_tables
 
 WRITERS = {"json": reports.write_json, "csv": reports.write_csv}
 DAILY = ["day", "project", "deployment"]
@@ -59,7 +59,7 @@ class Command(BaseCommand):
         is_from_rows = not by or reports.needs_rows(selection, by)
         if not is_from_rows and any(each and each.timestamp() % 3600 for each in (since, until)):
             raise CommandError("Totals are kept by the UTC hour, so they need --since and --until on the hour.")
-        create_tables_if_missing()
+        require_current_tables()
         self.stdout.ending = ""
         write = WRITERS[options["format"]]
         if not by:

@@ -4,9 +4,10 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import connection, transaction
+from django.db import transaction
 
 from gateway.management_api.models import TOKEN_PREFIX, Token
+from models_config.management.database import require_current_tables
 
 
 class Command(BaseCommand):
@@ -18,11 +19,10 @@ class Command(BaseCommand):
         parser.add_argument("--label", default="", help="what will use the token")
 
     def handle(self, *_: Any, user: str, label: str, **__: Any) -> None:
-        if Token._meta.db_table not in connection.introspection.table_names():
-            raise CommandError("The database is not set up for this version. Start `warmgate serve` once.")
+        require_current_tables()
         owner = User.objects.filter(username=user).first()
         if owner is None:
-            raise CommandError(f"There is no user {user!r}. Add one in the admin.")
+            raise CommandError(f"There is no user {user!r}. The first `warmgate serve` creates admin, who adds others.")
         if not (owner.is_active and owner.is_staff):
             raise CommandError(f"{user!r} is not an active staff user, so the token would not work.")
         try:
