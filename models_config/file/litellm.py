@@ -20,6 +20,7 @@ from models_config.schema.values import MIN_KEY_LENGTH, Number, read_number, rea
 
 _SECTIONS = {"model_list", "litellm_settings", "router_settings", "general_settings", "include"}
 _OTHER_KINDS = re.compile(r"whisper|tts|transcribe|dall-e|imagen|gpt-image|rerank|moderation|realtime|sora|veo-")
+_SHARED_PARAMETERS = "router_settings.default_litellm_params"
 _METRICS = ("weight", "rpm", "tpm")  # LiteLLM shares the load by the first of these that any entry has.
 _RATES = {
     "prompt": "input_cost_per_token",
@@ -74,6 +75,7 @@ class Conversion:
         self._source.environment = os.environ | {name: own.text(name) for name in own.raw if not own.is_unset(name)}
         self._router, self._settings = top.inner("router_settings"), top.inner("litellm_settings")
         general = top.inner("general_settings")
+        self._refuse_shared_address()
         groups = self._groups(top)
         models = {name: self._model(name, entries) for name, entries in groups.items()}
         self._add_aliases(models)
@@ -106,6 +108,13 @@ class Conversion:
                 )
         return Problems(dict.fromkeys(moved))
 
+    def _refuse_shared_address(self) -> None:
+        """To skip it would send prompts and keys to the provider's public host."""
+        shared = Fields(self._source, self._router.raw.get("default_litellm_params"), _SHARED_PARAMETERS)
+        for fields in (self._settings, shared):
+            for name in sorted(fields.raw.keys() & {"api_base", "base_url"}):
+                fields.fail(name, "Warmgate has no address for all models. Move this into each entry's litellm_params.")
+
     def _groups(self, top: Fields) -> dict[str, list[_Entry]]:
         credentials = {
             each.text("credential_name"): each.inner("credential_values") for each in top.entries("credential_list")
@@ -117,6 +126,8 @@ class Conversion:
                 if credential not in credentials:
                     params.fail("litellm_credential_name", "credential_list has none of this name.")
                 params.raw |= credentials[credential].raw if credential in credentials else {}
+            if "base_url" in params.raw:  # This is another name for api_base, and LiteLLM prefers it.
+                params.raw["api_base"] = params.raw.pop("base_url")
             # LiteLLM also takes these two beside `litellm_params`.
             params.raw |= {key: entry.raw.pop(key) for key in ("rpm", "tpm") if key in entry.raw}
             if not name:

@@ -254,3 +254,12 @@ def test_pruning_with_such_a_file_leaves_the_client_keys():
     import_document(with_key())
     import_document({"model_list": [], "general_settings": {"master_key": "os.environ/TEAM_KEY"}}, prune=True)
     assert len(load_snapshot().callers) == 2
+
+
+def test_no_other_way_to_give_an_address_ends_at_the_public_host():
+    own = "http://gpu.internal/v1"
+    load(entry(base_url=own))
+    assert urls() == {CHAT: f"{own}/chat/completions", RESPONSES: f"{own}/responses"}
+    shared = {"litellm_settings": {"api_base": own}, "router_settings": {"default_litellm_params": {"api_base": own}}}
+    places = [line.partition(":")[0] for line in refusal({"model_list": [entry()]} | shared).splitlines()]
+    assert places == ["litellm_settings.api_base", "router_settings.default_litellm_params.api_base"]
