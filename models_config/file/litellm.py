@@ -16,7 +16,7 @@ from models_config.file.litellm_providers import CHAT, MESSAGES, RESPONSES, Dest
 from models_config.file.parsing import Variables, escape
 from models_config.interfaces import Interface
 from models_config.report import Report
-from models_config.schema.values import MIN_KEY_LENGTH, Number, read_number, read_text
+from models_config.schema.values import MIN_KEY_LENGTH, Number, is_switched_on, read_number, read_text
 
 _SECTIONS = {"model_list", "litellm_settings", "router_settings", "general_settings", "include"}
 _OTHER_KINDS = re.compile(r"whisper|tts|transcribe|dall-e|imagen|gpt-image|rerank|moderation|realtime|sora|veo-")
@@ -157,7 +157,7 @@ class Conversion:
         return destination_of(params, base_model, mode == "embedding" or (not mode and "embed" in model + base_model))
 
     def _model(self, name: str, entries: list[_Entry]) -> dict[str, Any]:
-        upstreams = [_upstream(entry) | share for entry, share in zip(entries, self._shares(entries), strict=True)]
+        upstreams = [share | _upstream(entry) for entry, share in zip(entries, self._shares(entries), strict=True)]
         model: dict[str, Any] = {"upstreams": upstreams, "aliases": [name] if name.endswith("*") else []}
         for field in ("overrideName", "pricing"):
             if all(each.get(field) == upstreams[0].get(field) for each in upstreams):
@@ -256,6 +256,8 @@ def _upstream(entry: _Entry) -> dict[str, Any]:
     if not fields["key"] and "auth" not in fields:
         del fields["key"]  # A key that was entered in the admin then stays.
     rates = {name: rate for name, source in _RATES.items() if (rate := _rate(entry, source)) is not None}
+    if entry.info.get("blocked", is_switched_on):
+        fields["weight"] = 0
     return fields | {"id": entry.info.text("id"), "headers": headers, "pricing": rates or None}
 
 
@@ -289,6 +291,8 @@ def _body_value(name: str, value: object) -> Any:
     """A number that was quoted, or that came from a variable, must reach the provider as a number."""
     if name in _NUMERIC_PARAMETERS:
         return Number(read_number(value))
+    if name == "store":  # LiteLLM reads YAML 1.1, in which `no` and `off` are false.
+        return is_switched_on(value)
     return _object(value) if name == "extra_body" else value
 
 

@@ -263,3 +263,14 @@ def test_no_other_way_to_give_an_address_ends_at_the_public_host():
     shared = {"litellm_settings": {"api_base": own}, "router_settings": {"default_litellm_params": {"api_base": own}}}
     places = [line.partition(":")[0] for line in refusal({"model_list": [entry()]} | shared).splitlines()]
     assert places == ["litellm_settings.api_base", "router_settings.default_litellm_params.api_base"]
+
+
+def test_a_blocked_entry_is_disabled():
+    load(entry(info={"id": "paused", "blocked": True}), entry(info={"id": "live", "blocked": False}))
+    weights = {each["id"]: each.get("weight", 1) for each in export_document()["models"]["m"]["upstreams"]}
+    assert weights == {"paused": 0, "live": 1}
+
+
+def test_store_reaches_the_provider_as_a_boolean():
+    load(entry(store="no"))
+    assert export_document()["models"]["m"]["interfaces"][CHAT]["defaults"] == {"store": False}
