@@ -44,7 +44,7 @@ def track_edits() -> None:
 
 
 def bump(**_: object) -> None:
-    # Plain SQL, because an import runs this three times for each client key.
+    # Plain SQL, because an import may run this three times for each client key.
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE {Installation._meta.db_table} SET revision = revision + 1")
 

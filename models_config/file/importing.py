@@ -20,6 +20,7 @@ from models_config.report import Change, Report
 from models_config.schema.base import Context
 from models_config.schema.sections import FileSection
 from models_config.schema.values import MIN_KEY_LENGTH, read_key
+from models_config.writing import keys
 from models_config.writing.service import Writer, writing
 
 _ADVISED_KEY_LENGTH = 16
@@ -87,10 +88,10 @@ class _Import:
                 self.report.changes.append(Change("revoked", f"{_described(row)}, which has left the file"))
 
     def mark_listed_keys(self, writer: Writer) -> None:
-        listed = self._key_digests(writer)
-        unmarked = ClientKey.objects.filter(file_state="", revoked=False).only("digest")
-        rows = [ClientKey(pk=row.pk, file_state="listed") for row in unmarked if row.digest in listed]
-        ClientKey.objects.bulk_update(rows, ["file_state"], batch_size=500)
+        unmarked = ClientKey.objects.filter(file_state="", revoked=False)
+        digests = list(self._key_digests(writer))
+        for start in range(0, len(digests), keys.BATCH_SIZE):
+            unmarked.filter(digest__in=digests[start : start + keys.BATCH_SIZE]).update(file_state="listed")
 
     def _key_digests(self, writer: Writer) -> set[str]:
         pepper = writer.installation.pepper.encode()
@@ -146,7 +147,7 @@ class _Import:
     def _put_keys(self, writer: Writer, problems: Problems) -> Mapping[str, Model]:
         """Returns the unlisted keys but for revoked ones, whose rows stay so that no older file can bring them back."""
         stored = {row.digest: row for row in ClientKey.objects.prefetch_related("roles")}
-        short = []
+        short, drafts = [], []
         listed, pepper = set(), writer.installation.pepper.encode()
         for index, (written, data) in enumerate(self._entries("keys").items()):
             with problems.collect():
@@ -154,7 +155,7 @@ class _Import:
                 if (digest := digest_client_key(pepper, key)) in listed:
                     refuse(place, "this key is given twice.")
                 listed.add(digest)
-                row = stored.pop(digest, ClientKey(digest=digest))
+                row = stored.pop(digest, None) or ClientKey(digest=digest)
                 if len(key) < MIN_KEY_LENGTH and not row.pk:
                     problems.append(Problem(place, f"this key is too short: under {MIN_KEY_LENGTH} characters."))
                 short += [place] if len(key) < _ADVISED_KEY_LENGTH and not row.revoked else []
@@ -162,7 +163,11 @@ class _Import:
                     row.revoked, row.file_state = False, ""
                     row.save(update_fields=["revoked", "file_state"])
                     self.report.changes.append(Change("restored", f"{_described(row)}, which is back in the file"))
-                writer.put_key(data, row, place)
+                if row.pk:
+                    writer.put_key(data, row, place)
+                else:
+                    drafts.append((row, writer.draft_key(data, row, place)))
+        keys.create_all(drafts)
         if short:
             advice = f"use {_ADVISED_KEY_LENGTH} random characters or more"
             self.report.notes.append(f"these keys are short enough to be guessed ({advice}): {', '.join(short)}")

@@ -201,6 +201,10 @@ class KeySection(Section):
     key: Text | None = Field(default=None, exclude=True)  # DIAL's files may repeat the entry's name here.
     allowed_ip_address_ranges: Annotated[None, BeforeValidator(_refuse_addresses)] = Field(default=None, exclude=True)
 
+    @property
+    def role_names(self) -> list[str]:
+        return [*self.roles, self.role] if self.role else self.roles
+
 
 class Schedule(Section):
     timezone: Annotated[str, one_of("UTC", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""

@@ -1,4 +1,4 @@
-"""Finding and ending a key that has leaked."""
+"""Saving many client keys at once, and finding and ending one that has leaked."""
 
 import re
 from typing import Any
@@ -6,11 +6,23 @@ from typing import Any
 from django.contrib.admin.models import CHANGE
 from django.db.models import QuerySet
 
+from models_config import revision
 from models_config.encryption import digest_client_key
-from models_config.models import ClientKey, Installation
+from models_config.models import ClientKey, Installation, Role
 from models_config.writing import history
 
 MAX_CANDIDATES = 500
+BATCH_SIZE = 500
+
+
+def create_all(drafts: list[tuple[ClientKey, list[Role]]]) -> None:
+    """One by one, the keys of a large file would hold the write lock several times as long."""
+    if drafts:
+        link = ClientKey.roles.through
+        ClientKey.objects.bulk_create([row for row, _ in drafts], BATCH_SIZE)
+        links = [link(clientkey_id=row.pk, role_id=role.pk) for row, roles in drafts for role in roles]
+        link.objects.bulk_create(links, BATCH_SIZE)
+        revision.bump()
 
 
 def candidates_in(text: str) -> list[str]:

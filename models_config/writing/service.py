@@ -109,20 +109,24 @@ class Writer:
 
     def put_key(self, data: object, row: ClientKey, place: str = "") -> ClientKey:
         """`row` is a stored one, or a new one with its digest. A label or an expiry that is not given stays."""
-        given = KeySection.parse(data, place, self.report, masks_names=True)
-        if given.project is None:
-            refuse(place, "a key needs a project.")
-        if given.key and Installation.digest_of(given.key) != row.digest:
-            refuse(child_place(place, "key"), "the name of an entry is the key itself. Use label to describe it.")
+        given = self._read_key(data, row, place)
         stored = copy.copy(row) if row.pk else None
         vars(row).update(given.columns())
         with self._history(row, stored):
             changed = _save(row, stored, given)
-            changed += self._assign_roles(row, stored, [*given.roles, *filter(None, [given.role])], place, "roles")
+            changed += self._assign_roles(row, stored, given.role_names, place, "roles")
         self._report(f"{place} (project {row.project})", stored, changed)
         if row.revoked:
             self.report.notes.append(f"{place} (project {row.project}) was revoked by an operator, and stays revoked")
         return row
+
+    def draft_key(self, data: object, row: ClientKey, place: str) -> list[Role]:
+        """Fills in a new key and returns its roles, for `keys.create_all` to save. That writes no history."""
+        given = self._read_key(data, row, place)
+        vars(row).update(given.columns())
+        roles = self._roles_named(given.role_names, child_place(place, "roles"))
+        self._report(f"{place} (project {row.project})", None, ())
+        return roles
 
     def revoke(self, row: ClientKey) -> None:
         keys.revoke(self._user, row)
@@ -132,6 +136,14 @@ class Writer:
             history.record(self._user, row, DELETION)
         row.delete()
         self.report.changes.append(Change("removed", place))
+
+    def _read_key(self, data: object, row: ClientKey, place: str) -> KeySection:
+        given = KeySection.parse(data, place, self.report, masks_names=True)
+        if given.project is None:
+            refuse(place, "a key needs a project.")
+        if given.key and Installation.digest_of(given.key) != row.digest:
+            refuse(child_place(place, "key"), "the name of an entry is the key itself. Use label to describe it.")
+        return given
 
     def _upstreams(
         self, model: Deployment, given: list[UpstreamSection], stored: dict[str, Upstream], at: str, problems: Problems
@@ -161,10 +173,14 @@ class Writer:
         return rows
 
     def _assign_roles(self, row: Any, stored: Any, names: list[str], place: str, field: str) -> list[str]:
-        """Returns the field's name if the row's roles changed. As in DIAL, a file may name a role that it lacks."""
+        """Returns the field's name if the row's roles changed."""
         if set(names) == ({role.name for role in stored.roles.all()} if stored else set()):
             return []
-        place = child_place(place, field)
+        row.roles.set(self._roles_named(names, child_place(place, field)))
+        return [field]
+
+    def _roles_named(self, names: list[str], place: str) -> list[Role]:
+        """As in DIAL, a file may name a role that it lacks."""
         for name in names:
             if name not in self._roles:
                 if self._user:
@@ -172,8 +188,7 @@ class Writer:
                 Problems(_name_problems(name, place)).raise_any()
                 self.put_role(name, {}, None, child_place("roles", name))
                 self.report.notes.append(f"{place} names the role {name!r}, which is not defined and has no limits")
-        row.roles.set([self._roles[name] for name in names])
-        return [field]
+        return [self._roles[name] for name in dict.fromkeys(names)]
 
     def _weigh(self, found: Iterable[mistakes.Mistake], place: str, problems: Problems) -> None:
         """A person is there to correct a mistake. A file may be an old one, which must still import if it worked."""

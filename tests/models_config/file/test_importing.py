@@ -240,3 +240,17 @@ def test_the_report_of_a_big_import_is_short():
         "skipped models.m0.displayName and 29 more like it",
         "Configuration imported: 30 added.",
     ]
+
+
+def test_many_new_keys_take_few_queries_and_reach_the_workers(django_assert_max_num_queries):
+    import_document({"roles": {"a": {}, "b": {}}})
+    entries = {f"{CLIENT_KEY}-{n}": {"project": f"p{n}", "role": "a", "roles": ["ab"[n % 2]]} for n in range(600)}
+    before = revision.current()
+    with django_assert_max_num_queries(40):
+        import_document({"keys": entries})
+    assert revision.current() > before
+    stored = {
+        row.project: {role.name for role in row.roles.all()} for row in ClientKey.objects.prefetch_related("roles")
+    }
+    assert stored == {f"p{n}": {"a", "ab"[n % 2]} for n in range(600)}
+    assert caller(f"{CLIENT_KEY}-599").project == "p599"
