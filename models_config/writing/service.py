@@ -16,7 +16,8 @@ from models_config.errors import Problem, Problems, child_place, refuse
 from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
 from models_config.report import Change, Report
 from models_config.schema.base import Section
-from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
+from models_config.schema.partial import parse_model
+from models_config.schema.sections import KeySection, RoleSection, UpstreamSection
 from models_config.snapshot import AuthType
 from models_config.writing import checks, history, keys, mistakes
 from models_config.writing.upstream_ids import assign_ids
@@ -46,14 +47,14 @@ class Writer:
 
     def put_model(self, name: str, data: object, stored: Deployment | None, place: str = "") -> Deployment:
         problems = Problems(_name_problems(name, place or "name"))
-        with problems.collect():
-            given = ModelSection.parse(data, place, self.report)
-        problems.raise_any()
+        given = parse_model(data, place, self.report, problems)
         row = Deployment(name=name, restricted=given.user_roles is not None, **given.columns())
         flags = given.features.columns()
         for flag in given.features.paths():
             setattr(row, flag, flags.get(flag, not row.uses_adapter))
-        kept = hiding.restore(row, stored, place)
+        kept: list[str] = []
+        with problems.collect():
+            kept = hiding.restore(row, stored, place)
         problems.add_within(place, checks.deployment_problems(row))
         problems.add_within(place, checks.alias_problems(name, row.aliases, self.aliases))
         self._weigh(mistakes.in_deployment(row, stored), place, problems)

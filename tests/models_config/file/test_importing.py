@@ -254,3 +254,18 @@ def test_many_new_keys_take_few_queries_and_reach_the_workers(django_assert_max_
     }
     assert stored == {f"p{n}": {"a", "ab"[n % 2]} for n in range(600)}
     assert caller(f"{CLIENT_KEY}-599").project == "p599"
+
+
+def test_a_faulty_field_hides_no_fault_between_fields():
+    import_document(with_model())
+    upstreams = [upstream(baseUrl=ELSEWHERE, key=None, weight="100k"), {"id": "west", "teir": 1}]
+    lines = refusal(with_model(pin_seconds="soon", aliases=["m"], upstreams=upstreams)).splitlines()
+    assert {line.partition(":")[0].removeprefix("models.m.") for line in lines} == {
+        *("pinSeconds", "upstreams[0].weight", "upstreams[1].teir"),
+        *("aliases", "upstreams[0].key", "upstreams[1]"),
+    }
+    assert service().targets[0].url.startswith("https://provider.example")
+
+
+def test_a_faulty_url_is_not_also_called_missing():
+    assert len(refusal(with_upstream(baseUrl="nowhere")).splitlines()) == 1
