@@ -147,6 +147,9 @@ class Plan:
     def failed(self, failure: Failure) -> None:
         self._failure, now = failure, self._clock()
         self._blame.note_failure(self.target, failure, now)
+        if self._receipt and not (failure.lacks_room or failure.may_be_billed):
+            self._states[self.target.id].room.give_back(self._receipt)
+            self._receipt = None
         if failure.lacks_room and self.demand.runs_model:
             self._refusals[self.target] += 1
             growth = 2.0 ** (self._refusals[self.target] - 1)

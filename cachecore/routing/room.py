@@ -84,6 +84,7 @@ class Receipt(NamedTuple):
     """When a request was sent, and all that this worker had sent to the upstream up to and with it."""
 
     at: float
+    need: Need
     total: Need
 
 
@@ -107,6 +108,18 @@ class Room:
         self._refused_tokens = 0.0
         self._let_in: int | None = None  # Since the last 429, for as long as a line has waited.
 
+    def need(self, tokens: float, warm_tokens: float, max_output_tokens: int) -> Need:
+        """OpenAI charges the requested output where that is more than the input. No request takes more than a bucket."""
+        total, uncached = max(tokens, max_output_tokens), tokens - warm_tokens
+        for bucket in self.buckets:
+            if bucket.measure is Measure.TOKENS:
+                # An output beyond the whole limit is either refused at once or not counted.
+                is_beyond = max_output_tokens > max(bucket.capacity, 60 * bucket.rate)
+                total = min(tokens if is_beyond else total, total, bucket.capacity)
+            elif bucket.measure is Measure.UNCACHED_TOKENS:
+                uncached = min(uncached, bucket.capacity)
+        return Need(1, total, uncached)
+
     def seconds_by_headers(self, ticket: Ticket, now: float) -> float:
         if not self.buckets:
             return 0
@@ -122,12 +135,19 @@ class Room:
 
     def take(self, need: Need, now: float) -> Receipt:
         for bucket in self.buckets:
-            bucket.level, bucket.at = bucket.level_at(now) - min(need.of(bucket.measure), bucket.capacity), now
+            bucket.level, bucket.at = max(bucket.level_at(now) - need.of(bucket.measure), 0), now
         if self._let_in is not None and now >= self._opens_at:
             self._opens_at = now + FIRST_PACE_SECONDS / (self._let_in + 1)
             self._let_in = self._let_in + 1 if self.line else None
         self._sent = self._sent.plus(need)
-        return Receipt(now, self._sent)
+        return Receipt(now, need, self._sent)
+
+    def give_back(self, receipt: Receipt) -> None:
+        """The upstream did not run this request. Headers that are at least as new have already said so."""
+        if self.learnt_at < receipt.at:
+            self._sent = self._sent.plus(Need(-1, -receipt.need.tokens, -receipt.need.uncached_tokens))
+            for bucket in self.buckets:
+                bucket.level += receipt.need.of(bucket.measure)
 
     def refused(self, need: Need, until: float) -> None:
         self._opens_at, self._refused_tokens, self._let_in = until, need.tokens, 0
@@ -139,9 +159,10 @@ class Room:
         buckets = []
         for measure, names in _HEADERS:
             if names[0] in headers and (bucket := _bucket(measure, [headers.get(n, b"") for n in names], receipt.at)):
-                sent_since = self._sent.of(measure) - receipt.total.of(measure)
+                sent_since = max(self._sent.of(measure) - receipt.total.of(measure), 0)
                 refilled = bucket.rate * (now - receipt.at)
-                bucket.level, bucket.at = min(bucket.level + refilled - sent_since, bucket.capacity), now
+                # What did not fit was refused, so the upstream's bucket is never less than empty.
+                bucket.level, bucket.at = min(max(bucket.level + refilled - sent_since, 0), bucket.capacity), now
                 buckets.append(bucket)
         # Anthropic's `tokens` repeats the tightest of its other limits, which may be the one on output.
         if sum(bucket.measure is Measure.UNCACHED_TOKENS for bucket in buckets) == 2:

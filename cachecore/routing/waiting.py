@@ -43,9 +43,8 @@ class Waiting:
         return max(min(self.max_seconds - sum(self.waited.values()), self.deadline - self._clock()), 0)
 
     def need(self, target: Target) -> Need:
-        """OpenAI charges its quota the requested output where that is more than the input."""
-        tokens, warm = self._demand.tokens, self.warm_sizes.get(target.id, 0) / BYTES_PER_TOKEN
-        return Need(1, max(tokens, self._demand.max_output_tokens), tokens - warm)
+        demand, warm = self._demand, self.warm_sizes.get(target.id, 0) / BYTES_PER_TOKEN
+        return self._states[target.id].room.need(demand.tokens, warm, demand.max_output_tokens)
 
     def surely_until_room(self, target: Target, now: float) -> float:
         """The seconds that this upstream's own words ask of this very request."""

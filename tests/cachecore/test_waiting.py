@@ -173,3 +173,18 @@ def test_a_queued_request_is_bounded_by_its_time_and_never_calls_in_a_tight_loop
         else:
             plan.failed(throttled(seconds))
     assert plan.attempts == calls
+
+
+def test_a_huge_request_in_line_counts_as_one_bucket_and_no_more():
+    world = World(A, max_wait_seconds=100)
+    world.hear("A", openai(50_000, "10s"))
+    assert [world.plan(tokens).next().seconds for tokens in (10**7, 1000)] == [10, 11]
+
+
+def test_what_was_sent_before_the_first_headers_cannot_close_an_upstream_for_long():
+    world = World(A)
+    first = world.plan(10)
+    first.next()
+    world.plan(10**7).next()
+    first.heard({name.encode(): str(value).encode() for name, value in openai(60_000, "0s").items()})
+    assert world.plan(1000).next().seconds == 1
