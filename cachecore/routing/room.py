@@ -16,6 +16,8 @@ MAX_WAITING_REQUESTS = 1024
 MAX_WAITING_BYTES = 128 << 20
 FIRST_PACE_SECONDS = 0.2
 PEER_LEAD_SECONDS = 1
+TRUSTED_SECONDS = 60  # After this long with nothing sent, one request goes and brings new headers.
+MAX_RESET_SECONDS = 86_400  # No quota takes longer to fill, so a larger number is something else, such as a Unix time.
 
 _DURATION = re.compile(rb"([0-9.]+)(ms|[hms]?)")
 _UNIT_SECONDS = {b"h": 3600, b"m": 60, b"s": 1, b"ms": 0.001, b"": 1}  # Azure gives bare numbers.
@@ -76,6 +78,8 @@ class Bucket(msgspec.Struct, array_like=True, gc=False):
 
     def seconds_until(self, need: Need, ahead: Need, now: float) -> float:
         """A request that is larger than the bucket needs a full one."""
+        if now - self.at > TRUSTED_SECONDS and not ahead.requests:
+            return 0
         wanted = min(max(need.of(self.measure), 1), self.capacity) + ahead.of(self.measure)
         return (wanted - self.level_at(now)) / self.rate
 
@@ -231,7 +235,7 @@ def _bucket(measure: Measure, values: list[bytes], at: float) -> Bucket | None:
     if not (0 <= remaining <= limit < math.inf and limit):
         return None
     # Limits are for a minute, unless filling up takes longer than that. One can be enforced over less than a minute.
-    is_slow = until_full is not None and 61 < until_full < math.inf and remaining < limit
+    is_slow = until_full is not None and 61 < until_full <= MAX_RESET_SECONDS and remaining < limit
     rate = (limit - remaining) / until_full if until_full and is_slow else limit / 60
     capacity = limit if until_full is None else min(remaining + rate * until_full, limit)
     return Bucket(measure, capacity, rate, remaining, at)

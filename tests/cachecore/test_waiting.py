@@ -188,3 +188,17 @@ def test_what_was_sent_before_the_first_headers_cannot_close_an_upstream_for_lon
     world.plan(10**7).next()
     first.heard({name.encode(): str(value).encode() for name, value in openai(60_000, "0s").items()})
     assert world.plan(1000).next().seconds == 1
+
+
+def test_a_slow_quota_is_asked_again_once_a_minute():
+    world = World(A)
+    world.hear("A", openai(0, "24h"))
+    assert world.plan(5000).next() is None
+    world.now += 61
+    assert [world.plan(5000).next() for _ in range(2)] == [(A, "new"), None]
+
+
+def test_a_reset_that_is_a_unix_time_is_not_taken_for_a_duration():
+    world = World(A)
+    world.hear("A", openai(0, 1_798_761_900))
+    assert world.plan(5000).next().seconds == 5
