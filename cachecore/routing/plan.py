@@ -139,6 +139,8 @@ class Plan:
     def succeeded(self) -> None:
         """A good answer has had its first output."""
         self._blame.note_answer(self.target, self.began, self._clock())
+        if self._receipt:
+            self._states[self.target.id].room.answered(self._receipt)
 
     def completed(self) -> None:
         self.unanswered = ()
@@ -154,7 +156,7 @@ class Plan:
             self._refusals[self.target] += 1
             growth = 2.0 ** (self._refusals[self.target] - 1)
             seconds = self._backoff(failure, FIRST_ROOM_BACKOFF_SECONDS * growth)
-            self._states[self.target.id].room.refused(self.waiting.need(self.target), now + seconds)
+            self._states[self.target.id].room.refused(self.waiting.need(self.target), now, seconds)
             if self.demand.goes_by_price:
                 self.waiting.not_before[self.target] = now + max(seconds, MIN_ROOM_WAIT_SECONDS * growth)
 

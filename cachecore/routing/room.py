@@ -98,6 +98,7 @@ class Ticket(NamedTuple):
     turn: tuple[float, int]
     need: Need
     ready_at: float
+    project: str
 
 
 class Room:
@@ -108,7 +109,7 @@ class Room:
         self.learnt_at = 0.0
         self.line: list[Ticket] = []
         self._sent = Need()
-        self._opens_at = 0.0
+        self._refused_at = self._opens_at = 0.0
         self._refused_tokens = 0.0
         self._let_in: int | None = None  # Since the last 429, for as long as a line has waited.
 
@@ -153,8 +154,13 @@ class Room:
             for bucket in self.buckets:
                 bucket.level += receipt.need.of(bucket.measure)
 
-    def refused(self, need: Need, until: float) -> None:
-        self._opens_at, self._refused_tokens, self._let_in = until, need.tokens, 0
+    def refused(self, need: Need, now: float, seconds: float) -> None:
+        self._refused_at, self._opens_at, self._refused_tokens, self._let_in = now, now + seconds, need.tokens, 0
+
+    def answered(self, receipt: Receipt) -> None:
+        """An answer to a later request that is not much smaller shows that the last 429 no longer holds."""
+        if not self.line and receipt.at > self._refused_at and receipt.need.tokens >= self._refused_tokens / 4:
+            self._let_in = None
 
     def learn(self, headers: Mapping[bytes, bytes], receipt: Receipt, now: float) -> None:
         """Headers tell of the moment when the request arrived, which may be long before its answer began."""
@@ -178,6 +184,9 @@ class Room:
         """Takes another worker's view if it is clearly newer. Our own also knows what we have sent since."""
         if learnt_at > self.learnt_at + PEER_LEAD_SECONDS:
             self.buckets, self.learnt_at = list(buckets), learnt_at
+
+    def has_in_line(self, project: str) -> bool:
+        return any(ticket.project == project for ticket in self.line)
 
     def join(self, ticket: Ticket) -> None:
         bisect.insort(self.line, ticket)

@@ -53,9 +53,9 @@ class Waiting:
         return max(self.not_before.get(target, now) - now, by_headers)
 
     def until_room(self, target: Target, now: float, *, is_first_choice: bool) -> float:
-        """With nobody in line, another request's 429 does not keep a request from trying its first choice."""
+        """Another's 429 may be about that request alone, so each project tries its first choice before it queues."""
         room, seconds = self._states[target.id].room, self.surely_until_room(target, now)
-        if is_first_choice and not room.line and not self._turn:
+        if is_first_choice and not self._turn and not room.has_in_line(self._demand.project):
             return seconds
         return max(seconds, room.seconds_by_refusals(self._ticket(target), now))
 
@@ -86,4 +86,4 @@ class Waiting:
 
     def _ticket(self, target: Target) -> Ticket:
         turn = self._turn or self._queue.next_turn(self._demand.project, self._demand.tokens)
-        return Ticket(turn, self.need(target), self.not_before.get(target, 0))
+        return Ticket(turn, self.need(target), self.not_before.get(target, 0), self._demand.project)

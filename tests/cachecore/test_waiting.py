@@ -110,6 +110,9 @@ def test_a_project_is_served_beside_anothers_flood_and_not_after_it(with_headers
         flood[0].failed(throttled(2))
     assert all(isinstance(plan.next(), Wait) for plan in flood)
     other = world.plan(500, project="billing")
+    if not with_headers:
+        assert other.next() == (A, "new")
+        other.failed(throttled(2))
     order = world.send_all([*flood, other])
     assert (order.index(other), [plan for plan in order if plan is not other]) == (1, flood)
 

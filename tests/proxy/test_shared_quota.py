@@ -44,3 +44,20 @@ def test_a_request_beyond_the_whole_quota_holds_no_line(deployment):
     deployment.turn(CHAT)
     row = deployment.gateway.row_of(deployment.turn(CHAT, max_tokens=10**6))
     assert (row["status"], row["waits"]) == (400, [])
+
+
+@lone
+def test_a_429_for_one_projects_request_keeps_no_other_project_waiting(deployment):
+    deployment.script("A", Reply(429, {"Retry-After": "2"}))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(deployment.turn, CHAT)
+        wait_for(lambda: deployment.visits and not deployment.visits[0].is_open)
+        time.sleep(0.3)
+        assert waits_of_another_project(deployment) == (200, [])
+
+
+@lone
+def test_a_long_429_is_forgotten_once_the_upstream_has_answered_again(deployment):
+    deployment.script("A", Reply(429, {"Retry-After": "3000"}), Reply(headers=quota(0, "1m")))
+    answers = [deployment.turn(CHAT, system=prose(900, subject)) for subject in "abc"]
+    assert [answer.status_code for answer in answers] == [429, 200, 200]
