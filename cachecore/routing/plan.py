@@ -178,7 +178,6 @@ class Plan:
             state.add_load(self.demand.size, now)
         if self.demand.runs_model:
             self._receipt = state.room.take(self.waiting.need(target), now)
-        self.waiting.note_sent()
         self._blame.note_attempt(target, now)
         self._tried.add(target)
         self.attempts, self.began = self.attempts + 1, now

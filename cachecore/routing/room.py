@@ -125,6 +125,10 @@ class Room:
                 uncached = min(uncached, bucket.capacity)
         return Need(1, total, uncached)
 
+    def seconds_taken_by(self, need: Need) -> float:
+        """How long the request's scarcest quota takes to make up for it. Without headers, all count alike."""
+        return max([need.of(bucket.measure) / bucket.rate for bucket in self.buckets], default=FIRST_PACE_SECONDS)
+
     def seconds_by_headers(self, ticket: Ticket, now: float) -> float:
         if not self.buckets:
             return 0
@@ -204,35 +208,37 @@ class Queue:
     def __init__(self) -> None:
         self._requests: Counter[str] = Counter()
         self._bytes: Counter[str] = Counter()
-        self._last_turns: dict[str, float] = {}
-        self._served = 0.0
+        self._last_turns: dict[str, dict[str, float]] = {}  # By project and deployment.
         self._serial = itertools.count()
 
     def __len__(self) -> int:
         return self._requests.total()
 
-    def next_turn(self, project: str, tokens: float) -> tuple[float, int]:
-        """Fair queueing: a request comes after its own project's, and after as many tokens of each other project's."""
-        return max(self._served, self._last_turns.get(project, 0)) + tokens, next(self._serial)
+    def next_turn(self, project: str, deployment: str, room: Room, need: Need) -> tuple[float, int]:
+        """Fair queueing: a request comes after its own project's, and after as much quota of each other project's."""
+        head = room.line[0].turn[0] - room.seconds_taken_by(room.line[0].need) if room.line else 0
+        own = self._last_turns.get(project, {}).get(deployment, 0)
+        return max(head, own) + room.seconds_taken_by(need), next(self._serial)
 
-    def enter(self, project: str, size: int, turn: tuple[float, int]) -> bool:
+    def enter(self, project: str, size: int) -> bool:
         """A project may hold no more than is still free, so that there is always space for another."""
         free_requests, free_bytes = MAX_WAITING_REQUESTS - len(self), MAX_WAITING_BYTES - self._bytes.total()
         if self._requests[project] >= free_requests or self._bytes[project] + size > free_bytes:
             return False
         self._requests[project] += 1
         self._bytes[project] += size
-        self._last_turns[project] = max(turn[0], self._last_turns.get(project, 0))
         return True
+
+    def note_turn(self, project: str, deployment: str, turn: tuple[float, int]) -> None:
+        turns = self._last_turns.setdefault(project, {})
+        turns[deployment] = max(turn[0], turns.get(deployment, 0))
 
     def leave(self, project: str, size: int) -> None:
         self._requests[project] -= 1
         self._bytes[project] -= size
         if not self._requests[project]:
-            del self._requests[project], self._bytes[project], self._last_turns[project]
-
-    def note_served(self, turn: tuple[float, int]) -> None:
-        self._served = max(self._served, turn[0])
+            del self._requests[project], self._bytes[project]
+            self._last_turns.pop(project, None)
 
 
 def _bucket(measure: Measure, values: list[bytes], at: float) -> Bucket | None:

@@ -61,12 +61,13 @@ class Waiting:
 
     def begin(self, wait: Wait, target: Target) -> bool:
         """False if the queue is full. Only a wait for room takes a place in the upstream's line."""
-        ticket = self._ticket(target)
-        if not self._queue.enter(self._demand.project, self._demand.size, ticket.turn):
+        demand, ticket = self._demand, self._ticket(target)
+        if not self._queue.enter(demand.project, demand.size):
             return False
         is_in_line = wait.reason in (WaitReason.WARM, WaitReason.ROOM)
         if is_in_line:
             self._turn = ticket.turn  # It keeps its turn in any line, and after a further 429.
+            self._queue.note_turn(demand.project, demand.service.deployment, ticket.turn)
             self._states[wait.upstream].room.join(ticket)
         self._current = wait, self._clock(), ticket if is_in_line else None
         return True
@@ -80,10 +81,7 @@ class Waiting:
             if ticket:
                 self._states[wait.upstream].room.leave(ticket)
 
-    def note_sent(self) -> None:
-        if self._turn:
-            self._queue.note_served(self._turn)
-
     def _ticket(self, target: Target) -> Ticket:
-        turn = self._turn or self._queue.next_turn(self._demand.project, self._demand.tokens)
-        return Ticket(turn, self.need(target), self.not_before.get(target, 0), self._demand.project)
+        demand, need, room = self._demand, self.need(target), self._states[target.id].room
+        turn = self._turn or self._queue.next_turn(demand.project, demand.service.deployment, room, need)
+        return Ticket(turn, need, self.not_before.get(target, 0), demand.project)

@@ -11,6 +11,7 @@ from cachecore.routing import room
 from cachecore.routing.demand import Demand
 from cachecore.routing.entries import Entry, History, Match, Warmth
 from cachecore.routing.fleet import Fleet
+from cachecore.routing.placement import Placement, RouteKind
 from cachecore.routing.plan import Plan
 from cachecore.routing.verdicts import judge
 from cachecore.routing.waiting import Wait
@@ -27,10 +28,10 @@ class World:
         self.now, self.fleet = 1000.0, Fleet()
         self.service = Service("model", Interface.CHAT, targets or (A, B), **fields)
 
-    def plan(self, tokens, warm_on=None, project="search"):
+    def plan(self, tokens, warm_on=None, project="search", **more):
         entry = Entry("", "", "", "", 0, (Warmth(warm_on, 9999),))
         history = History([Match(0, 4 * tokens, entry)] if warm_on else [])
-        demand = Demand(self.service, 4 * tokens, policy=CachePolicy.COST, project=project)
+        demand = Demand(self.service, 4 * tokens, policy=CachePolicy.COST, project=project, **more)
         return Plan(demand, history, self.fleet, lambda: self.now, Random(1))
 
     def hear(self, upstream, headers):
@@ -205,3 +206,21 @@ def test_a_reset_that_is_a_unix_time_is_not_taken_for_a_duration():
     world = World(A)
     world.hear("A", openai(0, 1_798_761_900))
     assert world.plan(5000).next().seconds == 5
+
+
+@pytest.mark.parametrize(("measure", "limit", "max_output_tokens"), [("requests", 60, 0), ("tokens", 600_000, 10_000)])
+def test_turns_go_by_the_quota_that_is_scarce_and_not_by_a_prompts_size(measure, limit, max_output_tokens):
+    world = World(A)
+    world.hear("A", {f"x-ratelimit-limit-{measure}": limit, f"x-ratelimit-remaining-{measure}": 0})
+    assert all(world.plan(10, max_output_tokens=max_output_tokens).next() for _ in range(30))
+    assert world.plan(10_000, project="billing").next().seconds == 2
+
+
+def test_a_turn_served_on_one_upstream_does_not_put_others_behind_a_flood_on_another():
+    world = World()
+    world.hear("A", openai(0, "1m"))
+    world.hear("B", openai(0, "1m", limit=6_000_000))
+    flood = [world.plan(1000, "A", fixed=Placement(A, RouteKind.BOUND)) for _ in range(25)]
+    assert all(plan.next() for plan in flood)
+    world.send_all([world.plan(1000, "B")])
+    assert world.plan(1000, project="billing", fixed=Placement(A, RouteKind.BOUND)).next().seconds < 2
