@@ -119,17 +119,7 @@ class Plan:
         failure, self._failure = self._failure, None
         if failure and not self._go_on_after(failure):
             return None
-        now = self._clock()
-        if self.demand.goes_by_price and self.target not in self._spent:
-            wait = self._choose_by_room(now)
-        else:
-            wait = Wait(self.waiting.not_before.get(self.target, now) - now, WaitReason.RETRY, self.target.id)
-        if wait.seconds <= 0:
-            return self._begin_attempt(now)
-        if wait.seconds <= self.waiting.seconds_left and self.waiting.begin(wait, self.target):
-            return wait
-        self.retry_after = wait.seconds
-        return None
+        return self._attempt_or_wait(self._clock())
 
     def heard(self, headers: Mapping[bytes, bytes]) -> None:
         """Takes the headers of any answer."""
@@ -171,6 +161,21 @@ class Plan:
         self.waiting.end()
         self._unanswered.leave(self._contested)
         self._contested = None
+
+    def _attempt_or_wait(self, now: float) -> Placement | Wait | None:
+        if self.demand.goes_by_price and self.target not in self._spent:
+            wait = self._choose_by_room(now)
+        else:
+            wait = Wait(self.waiting.not_before.get(self.target, now) - now, WaitReason.RETRY, self.target.id)
+        if wait.seconds <= 0:
+            return self._begin_attempt(now)
+        if wait.seconds > self.waiting.seconds_left:
+            self.retry_after = wait.seconds
+            return None
+        if self.waiting.begin(wait, self.target):
+            return wait
+        self.waiting.max_seconds = 0  # The queue is full, but another upstream may have room now.
+        return self._attempt_or_wait(now)
 
     def _begin_attempt(self, now: float) -> Placement:
         target, state = self.target, self._states[self.target.id]

@@ -224,3 +224,10 @@ def test_a_turn_served_on_one_upstream_does_not_put_others_behind_a_flood_on_ano
     assert all(plan.next() for plan in flood)
     world.send_all([world.plan(1000, "B")])
     assert world.plan(1000, project="billing", fixed=Placement(A, RouteKind.BOUND)).next().seconds < 2
+
+
+def test_a_request_that_finds_the_queue_full_moves_to_an_upstream_with_room(monkeypatch):
+    monkeypatch.setattr(room, "MAX_WAITING_REQUESTS", 0)
+    world = World()
+    world.hear("A", openai(19_000, "41s"))
+    assert world.plan(20_000, "A").next() == (B, "failover")
