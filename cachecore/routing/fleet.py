@@ -144,6 +144,9 @@ class UpstreamState:
     def add_load(self, size: int, now: float) -> None:
         self.own_load = self.own_load.plus(size, now)
 
+    def remove_load(self, size: int, added_at: float, now: float) -> None:
+        self.own_load = Load(max(self.own_load.value(now) - Load(size, added_at).value(now), 0), now)
+
 
 class Observation(msgspec.Struct, frozen=True, array_like=True):
     """What one worker reports about one upstream."""

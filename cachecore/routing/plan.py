@@ -50,6 +50,7 @@ class Plan:
         self._has_replayed = self._has_repeated = False
         self._contested: str | None = None
         self._receipt: Receipt | None = None
+        self._expected: tuple[Target, float] | None = None  # Where and when its load was counted before an attempt.
         self._shared: tuple[int, ...] = ()  # A position that an unanswered request has too.
         self.place(history)
 
@@ -58,6 +59,7 @@ class Plan:
 
     def place(self, history: History, leader: str | None = None) -> None:
         """Chooses the first upstream. A request that has waited in a burst is placed again, behind its `leader`."""
+        self._withdraw_load()
         demand, pool = self.demand, self.pool()
         self.history, self.longest = history, pool.longest(history.matches)
         self.waiting.warm_sizes = history.warm_sizes(pool.now)
@@ -88,6 +90,9 @@ class Plan:
             self._move(other)
         elif self.kind is RouteKind.BOUND and self.target.id not in pool.pin_holders:
             self._move(self._best_other(set()) or self.target)
+        # Others are placed while this one asks Redis for a lock, and would all choose the same idlest upstream.
+        self._states[self.target.id].add_load(demand.size, pool.now)
+        self._expected = self.target, pool.now
 
     @property
     def may_join_burst(self) -> bool:
@@ -109,6 +114,7 @@ class Plan:
         """None once this request should wait no longer for one that has been writing its prefix `since` then."""
         waiting = self.waiting
         waiting.end()
+        self._withdraw_load()
         waited = max(self._clock() - since, sum(waiting.waited.values()))
         wait = Wait(min(MAX_BURST_WAIT_SECONDS - waited, waiting.seconds_left), WaitReason.BURST, upstream)
         return wait if wait.seconds > 0 and waiting.begin(wait, self.target) else None
@@ -159,6 +165,7 @@ class Plan:
     def release(self) -> None:
         """The request no longer waits or counts as unanswered. A second call does nothing."""
         self.waiting.end()
+        self._withdraw_load()
         self._unanswered.leave(self._contested)
         self._contested = None
 
@@ -169,6 +176,7 @@ class Plan:
             wait = Wait(self.waiting.not_before.get(self.target, now) - now, WaitReason.RETRY, self.target.id)
         if wait.seconds <= 0:
             return self._begin_attempt(now)
+        self._withdraw_load()
         if wait.seconds > self.waiting.seconds_left:
             self.retry_after = wait.seconds
             return None
@@ -179,7 +187,10 @@ class Plan:
 
     def _begin_attempt(self, now: float) -> Placement:
         target, state = self.target, self._states[self.target.id]
-        if target not in self._tried:
+        if self._expected and self._expected[0] is target:
+            self._expected = None
+        elif target not in self._tried:
+            self._withdraw_load()
             state.add_load(self.demand.size, now)
         if self.demand.runs_model:
             self._receipt = state.room.take(self.waiting.need(target), now)
@@ -187,6 +198,11 @@ class Plan:
         self._tried.add(target)
         self.attempts, self.began = self.attempts + 1, now
         return Placement(target, self.kind)
+
+    def _withdraw_load(self) -> None:
+        if self._expected:
+            (target, since), self._expected = self._expected, None
+            self._states[target.id].remove_load(self.demand.size, since, self._clock())
 
     def _go_on_after(self, failure: Failure) -> bool:
         """Chooses the upstream of the next attempt, if there is to be one."""

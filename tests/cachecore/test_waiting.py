@@ -231,3 +231,14 @@ def test_a_request_that_finds_the_queue_full_moves_to_an_upstream_with_room(monk
     world = World()
     world.hear("A", openai(19_000, "41s"))
     assert world.plan(20_000, "A").next() == (B, "failover")
+
+
+@pytest.mark.parametrize(("is_sent", "loads"), [(True, [0, 80_000]), (False, [0, 0])])
+def test_load_stays_only_where_a_request_was_sent(is_sent, loads):
+    world = World()
+    world.hear("A", openai(0, "1m"))
+    plan = world.plan(20_000, "A")
+    if is_sent:
+        plan.next()
+    plan.release()
+    assert [world.fleet.states("model")[each].load(world.now) for each in "AB"] == loads

@@ -28,6 +28,21 @@ def at_once(count, send):
         return list(threads.map(send, range(count)))
 
 
+def together(deployment, bodies):
+    """The gateway gets the last byte of every request in the same moment."""
+    connections = []
+    for body in bodies:
+        data = deployment.request(CHAT, body).content
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\napi-key: {KEY}\r\nContent-Length: {len(data)}\r\n\r\n"
+        connections.append(socket.create_connection(("127.0.0.1", deployment.gateway.port)))
+        connections[-1].sendall(head.encode() + data[:-1])
+    for connection in connections:
+        connection.sendall(b"}")
+    for connection in connections:
+        with connection:
+            assert connection.recv(12) == b"HTTP/1.1 200"
+
+
 def charges(accounts):
     return [charge for account in accounts.values() for charge in account.charges]
 
@@ -124,6 +139,14 @@ def test_a_burst_writes_its_prefix_once(deployment, interface):
     answers = at_once(12, lambda number: deployment.turn(interface, system=system, subject=str(number)))
     assert [charge.read < 7000 for charge in charges(accounts)] == [True] + [False] * 11
     assert {wait["reason"] for answer in answers for wait in deployment.gateway.row_of(answer)["waits"]} == {"burst"}
+
+
+@three_equal
+def test_conversations_that_begin_together_are_shared_out(deployment):
+    for size, upstream in enumerate("ABC"):
+        deployment.turn(CHAT, force=upstream, system=upstream * size)
+    together(deployment, [conversation(CHAT, system=prose(1500, f"topic{number:02}")) for number in range(30)])
+    assert Counter(deployment.trail) == {"A": 11, "B": 11, "C": 11}
 
 
 @three_equal
