@@ -125,7 +125,12 @@ class Plan:
         failure, self._failure = self._failure, None
         if failure and not self._go_on_after(failure):
             return None
-        return self._attempt_or_wait(self._clock())
+        now = self._clock()
+        # It may have been blocked, or have got its one probe, while this request waited.
+        is_blocked = self._states[self.target.id].health.is_blocked(now) and self.target not in self._tried
+        if is_blocked and self.target.id not in self.pool().pin_holders:
+            self._move(self._best_other(self._spent) or self.target)
+        return self._attempt_or_wait(now)
 
     def heard(self, headers: Mapping[bytes, bytes]) -> None:
         """Takes the headers of any answer."""
