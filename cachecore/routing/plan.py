@@ -162,7 +162,7 @@ class Plan:
                 self.waiting.not_before[self.target] = now + max(seconds, MIN_ROOM_WAIT_SECONDS * growth)
 
     def went_unanswered(self) -> None:
-        """The client gave up on the upstream, or got its failure when it was too late to move."""
+        """The client gave up on the upstream, or got its failure from a request that could not move."""
         if self.demand.runs_model:
             self.unanswered = (*self.unanswered, self.target.id)[-MAX_UNANSWERED_KEPT:]
             self._states[self.target.id].note_unanswered(self._clock())

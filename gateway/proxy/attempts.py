@@ -107,7 +107,9 @@ class Attempts:
             self.note_failure(self._judge(answer, None))
         if failure := self._failure:
             was_too_late = failure.fault is Fault.TIMEOUT or bool(answer and answer.is_relayed and answer.is_stream)
-            if was_too_late and failure.verdict in (Verdict.SERVER, Verdict.ACCOUNT):
+            # Where no other upstream was asked, only the client's next tries can give a contrast.
+            was_alone = not self.plan.demand.fixed and len({attempt.upstream for attempt in self.log}) == 1
+            if (was_too_late or was_alone) and failure.verdict in (Verdict.SERVER, Verdict.ACCOUNT):
                 self.plan.went_unanswered()
         elif answer and answer.is_complete:
             self.plan.completed()

@@ -161,6 +161,23 @@ def test_a_request_whose_stream_twice_broke_goes_elsewhere(deployment):
     assert deployment.trail == "AAB"
 
 
+@pytest.mark.deployment(maxRetryAttempts=1)
+@pytest.mark.parametrize("reply", [Reply(503), refusal(402)])
+def test_with_one_attempt_the_clients_third_try_goes_elsewhere(deployment, reply):
+    deployment.script("A", *[reply] * 9)
+    for _ in range(3):
+        deployment.gateway.row_of(answer := deployment.turn(CHAT))
+    assert (answer.status_code, deployment.trail) == (200, "AAB")
+
+
+@pytest.mark.deployment(maxRetryAttempts=2, cachePolicy="cache-priority")
+def test_cache_priority_does_not_hold_a_conversation_on_a_broken_upstream_for_good(deployment):
+    deployment.script("A", Reply(), *[Reply(503)] * 9)
+    for number in (1, 2, 2, 2):
+        deployment.gateway.row_of(answer := deployment.turn(CHAT, number))
+    assert (answer.status_code, deployment.trail) == (200, "AAAAAB")
+
+
 @pytest.mark.deployment(timeouts={"firstOutput": 1.5})
 @pytest.mark.parametrize("reply", [Reply(after=NEVER), Reply(stream=[events(MESSAGES)[0], NEVER])])
 def test_first_output_fails_over_by_itself(deployment, reply):
