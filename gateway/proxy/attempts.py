@@ -4,7 +4,10 @@ import asyncio
 import math
 import re
 import time
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
@@ -77,7 +80,7 @@ class Attempts:
             if answer.has_output or answer.is_good:
                 self._amend_log(status=answer.response.status)
                 return answer
-            failure = self._judge(answer, outgoing.request.body.data)
+            failure = self._judge(answer, outgoing)
             self.note_failure(failure)
             if failure.verdict is Verdict.REQUEST:
                 return answer
@@ -143,16 +146,9 @@ class Attempts:
                 raise UpstreamError(Fault.SILENT, f"gave no output within {first_output:g} s") from None
             raise UpstreamError(Fault.TIMEOUT, f"did not answer within {timeouts.headers:g} s") from None
 
-    def _judge(self, answer: Answer, body: bytes | None) -> Failure:
-        """`body` is None once the request's is gone, and then any text may have been in it."""
-        is_opaque = body is not None and _ESCAPED_LETTER.search(body) is not None
-
-        def client_sent(text: str) -> bool:
-            is_word = " " not in text  # Many words are asked about, so a large body is searched only for phrases.
-            if body is None or is_opaque or (is_word and len(body) > MAX_SEARCHED_BYTES):
-                return is_word or body is not None
-            return text.encode(errors="replace") in body
-
+    def _judge(self, answer: Answer, outgoing: Outgoing | None) -> Failure:
+        """`outgoing` is None once the request's body is gone, and then any word may have been in it."""
+        client_sent = _search_in(outgoing) if outgoing else lambda text: " " not in text
         operation, response = self._operation, answer.response
         also_retried = self.plan.demand.service.retriable_statuses
         if not (operation.runs_model or self.plan.demand.fixed):  # Not every upstream can count tokens.
@@ -187,3 +183,18 @@ class Attempts:
 
     def _amend_log(self, **facts: object) -> None:
         self.log[-1] = replace(self.log[-1], ms=round((time.time() - self.plan.began) * 1000), **facts)
+
+
+def _search_in(outgoing: Outgoing) -> Callable[[str], bool]:
+    """Says whether a request may hold a text. Most failures ask about none, and so cost no pass over a large body."""
+    body, query = outgoing.request.body.data, unquote_to_bytes(outgoing.address.query.replace(b"+", b" "))
+    beside_body = b"\n".join([query, *(value for _, value in outgoing.headers)])
+    is_opaque = cache(lambda: _ESCAPED_LETTER.search(body) is not None)
+
+    def holds(text: str) -> bool:
+        wanted = text.encode(errors="replace")
+        if b" " not in wanted:  # Many words are asked about, so a large body is searched only for phrases.
+            return len(body) > MAX_SEARCHED_BYTES or wanted in body or is_opaque()
+        return wanted in beside_body or wanted in body or is_opaque()
+
+    return holds

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -96,6 +97,13 @@ def test_a_clients_own_words_in_an_error_block_nothing(deployment, spelling):
         [200],
         "AA",
     )
+
+
+@pytest.mark.parametrize("carrier", [{"tail": f"?{quote_plus(NO_CREDIT)}=1"}, {"headers": {"X-Note": NO_CREDIT}}])
+def test_a_clients_words_in_its_query_or_headers_block_nothing(deployment, carrier):
+    deployment.script("A", refusal(400, f"{NO_CREDIT}: Extra inputs are not permitted"))
+    answer = deployment.send(MESSAGES, conversation(MESSAGES), **carrier)
+    assert (answer.status_code, strangers(deployment, 1), deployment.trail) == (400, [200], "AA")
 
 
 def test_when_every_account_is_broken_the_client_gets_a_502_that_names_the_kind(deployment):
