@@ -15,7 +15,7 @@ from cachecore.router import Route
 from cachecore.routing.adapter_contract import offer_headers
 from cachecore.routing.verdicts import Failure, Fault, Verdict, judge
 from gateway.interfaces import DIALECTS
-from gateway.interfaces.errors import LONG_WAIT_SECONDS, ProxyError, quoted, rate_limited, shutting_down
+from gateway.interfaces.errors import DO_NOT_RETRY, LONG_WAIT_SECONDS, ProxyError, quoted, rate_limited, shutting_down
 from gateway.ledger.rows import Attempt
 from gateway.providers import provider_for
 from gateway.providers.base import Outgoing
@@ -27,6 +27,7 @@ MIN_GIVING_UP_SECONDS = 0.5  # A client that leaves sooner has changed its mind,
 MAX_SEARCHED_BYTES = 1 << 20
 NO_SUCH_ROUTE = frozenset({404, 405, 501})
 
+_NO_ROOM = Failure(Verdict.THROTTLED, Fault.REFUSED, "has no room")
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:20|[46][1-9a-fA-F]|[57][0-9aA])")
 
 
@@ -168,11 +169,14 @@ class Attempts:
         best = min(self._setbacks, key=_Setback.unhelpfulness, default=None)
         # An upstream that was never asked may have room sooner than any that refused.
         is_unasked = all(setback.upstream != plan.target.id for setback in self._setbacks)
-        if plan.retry_after is not None and is_unasked and (best is None or best.wait > plan.retry_after + 1):
+        sooner = _Setback("", _NO_ROOM._replace(retry_after=(plan.retry_after or 0) + 1), None, time.time())
+        if plan.retry_after is not None and is_unasked and (not best or sooner.unhelpfulness() < best.unhelpfulness()):
             message = f"No upstream of {quoted(deployment)} has room for this request in time."
             raise rate_limited("rate_limit_exceeded", message, math.ceil(plan.retry_after))
         assert best
         if best.answer:
+            if best.failure.verdict is Verdict.THROTTLED and best.wait > LONG_WAIT_SECONDS + 1:
+                best.answer.advice = [(name.encode(), value.encode()) for name, value in DO_NOT_RETRY.items()]
             return best.answer
         failure, message = best.failure, f"Upstream {best.upstream!r} {best.failure.reason}."
         if failure.verdict is Verdict.THROTTLED:

@@ -49,6 +49,7 @@ class Answer:
         self.response, self.reader, self.target = response, reader, target
         self.is_complete = False  # The upstream's whole answer has been read.
         self.is_relayed = False
+        self.advice: Headers = []  # For the client, in place of any headers of the upstream's with these names.
         self._idle_seconds = idle_seconds
         self._held: list[bytes] = []
 
@@ -81,7 +82,7 @@ class Answer:
 
     def _headers(self, own: Headers) -> Headers:
         self.is_relayed = True
-        headers = relayable(self.response.raw_headers, own)
+        headers = relayable(self.response.raw_headers, own + self.advice)
         return headers if self.is_good else [(name, self._masked(value)) for name, value in headers]
 
     def _take_held(self) -> bytes:

@@ -135,6 +135,23 @@ def test_when_all_fail_the_client_gets_the_answer_that_helps_most(deployment, fi
     assert answer.json()["error"]["message"] == f"{expected[0]} from A"
 
 
+@pytest.mark.parametrize(("seconds", "advice"), [(40, "true"), (3000, "false")])
+def test_the_sdks_are_told_not_to_sleep_out_a_long_429_of_the_upstreams(deployment, seconds, advice):
+    for upstream in "AB":
+        deployment.script(upstream, Reply(429, {"Retry-After": str(seconds), "X-Should-Retry": "true"}))
+    answer = deployment.turn(MESSAGES)
+    assert (answer.headers["Retry-After"], answer.headers["X-Should-Retry"]) == (str(seconds), advice)
+
+
+def test_an_upstream_that_will_have_room_helps_more_than_a_broken_account(deployment):
+    spent = {"x-ratelimit-remaining-requests": "0", "x-ratelimit-limit-requests": "1"}
+    deployment.script("A", Reply(headers=spent))
+    deployment.script("B", refusal(402), refusal(402))
+    deployment.turn(CHAT)
+    answer = deployment.turn(CHAT, system="Another.")
+    assert (answer.status_code, 50 < int(answer.headers.get("Retry-After", 0)) <= 60) == (429, True)
+
+
 def test_an_error_whose_body_never_ends_does_not_hold_up_the_failover(deployment):
     deployment.script("A", Reply(503, stream=[b"{", NEVER]))
     assert (deployment.turn(CHAT).status_code, deployment.trail) == (200, "AB")
