@@ -79,5 +79,7 @@ class Blame:
     def _update(self, upstream: str, health: Health, now: float) -> None:
         state = self._states[upstream]
         before, state.health = state.health, health
-        if health is not before and health.condition(now) is not before.condition(now):
+        # An ejection runs out by itself, so only the answer after it shows that the upstream is back.
+        is_back = health.ejections < before.ejections
+        if health is not before and (is_back or health.condition(now) is not before.condition(now)):
             self._fleet.on_change(self._deployment, upstream, health, now)

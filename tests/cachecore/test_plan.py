@@ -116,3 +116,13 @@ def test_a_block_is_probed_at_growing_intervals_up_to_a_quarter_of_an_hour():
         intervals.append(health.blocked_until - due)
     assert intervals == [10, 20, 40, 80, 160, 320, 640, 900, 900]
     assert health.after_success(began=9000, now=9001) == Health(changed_at=9001)
+
+
+def test_an_ejection_and_the_return_from_it_are_each_announced_once():
+    changes, service = [], Service("model", Interface.CHAT, TARGETS[:1])
+    fleet = Fleet(lambda deployment, upstream, health, now: changes.append(health.condition(now)))
+    for now in (1, 2, 3, 20, 21):
+        plan = Plan(Demand(service, 1), History([]), fleet, lambda now=now: now, Random(1))
+        plan.next()
+        plan.failed(Failure.of(Fault.UNREACHABLE, "")) if now < 10 else plan.completed()
+    assert changes == ["ejected", "available"]
