@@ -23,8 +23,8 @@ class ChatReader(AnswerReader):
         self.note_openai_usage(answer, "prompt_tokens", "completion_tokens")
 
     def read_event(self, kind: str, event: dict[str, Any]) -> EventKind:
-        if event.get("error"):
-            self.note_error(event["error"])
+        if event.get("error") or "error" in (kind, event.get("object")):  # Some servers send it with no envelope.
+            self.note_error(event.get("error") or event)
             return EventKind.OUTPUT
         self.read_answer(event)
         choices = event.get("choices")

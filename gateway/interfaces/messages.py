@@ -44,8 +44,8 @@ class MessagesReader(AnswerReader):
             self._note_usage(event, is_final=True)
         elif kind == "message_stop":
             self.has_ended = True
-        elif kind == "error":
-            self.note_error(event.get("error"))
+        elif kind == "error" or (not kind and event.get("error")):
+            self.note_error(event.get("error") or event)
         return EventKind.OPENING if kind in ("message_start", "ping") else EventKind.OUTPUT
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:

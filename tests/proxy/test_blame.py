@@ -157,6 +157,26 @@ def test_an_error_whose_body_never_ends_does_not_hold_up_the_failover(deployment
     assert (deployment.turn(CHAT).status_code, deployment.trail) == (200, "AB")
 
 
+@pytest.mark.parametrize(
+    ("interface", "event"),
+    [
+        (MESSAGES, sse({"error": {"type": "overloaded_error"}}, named=False)),
+        (CHAT, sse({"type": "error", "code": "rate_limit_exceeded"})),
+        (CHAT, sse({"object": "error", "type": "InternalServerError", "code": 503}, named=False)),
+    ],
+)
+def test_an_error_in_a_stream_is_judged_however_it_is_wrapped(deployment, interface, event):
+    deployment.script("A", Reply(stream=[event]))
+    row = deployment.gateway.row_of(deployment.turn(interface, stream=True))
+    assert (deployment.trail, row["attempt_log"][0]["error_type"] != "") == ("AB", True)
+
+
+def test_an_error_without_an_envelope_in_a_chat_stream_is_the_requests_own(deployment):
+    event = sse({"object": "error", "message": "Too long.", "type": "BadRequestError", "code": 400}, named=False)
+    deployment.script("A", Reply(stream=[event]))
+    assert (deployment.turn(CHAT, stream=True).content, deployment.trail) == (event, "A")
+
+
 def test_azures_throttling_inside_a_stream_is_passed_over(deployment):
     failed = sse({"type": "response.failed", "response": {"id": "resp_no", "error": None}})
     reason = sse({"type": "error", "error": {"type": "too_many_requests", "code": "rate_limit_exceeded"}})
