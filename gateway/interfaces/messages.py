@@ -22,7 +22,7 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     504: "timeout_error",
 }
-_STATELESS_BLOCKS = ("text", "image", "thinking", "tool_use", "tool_result")
+_STATELESS_BLOCKS = ("text", "image", "thinking", "tool_use")
 _LEGACY_USER_ID = re.compile(r"(user_[0-9a-f]+)_account_[0-9a-f-]*_session_([0-9a-f-]+)")
 MAX_EDITED_MARKERS = 16  # Anthropic refuses a request with more than four anyway.
 MAX_USER_ID_LENGTH = 2048
@@ -125,6 +125,7 @@ def _unusual_blocks(body: dict[str, Any]) -> list[dict[str, Any]]:
         if type(message) is dict and type(content := message.get("content")) is list
         for block in content
         if type(block) is dict and block.get("type") not in _STATELESS_BLOCKS
+        if block.get("type") != "tool_result" or type(block.get("content")) is list
     ]
 
 

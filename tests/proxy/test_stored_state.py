@@ -175,6 +175,15 @@ def test_a_container_in_a_messages_stream_is_bound_and_a_tools_arguments_are_not
     assert deployment.trail == "BAB"
 
 
+def test_encrypted_content_inside_a_tools_result_is_bound_and_owned(deployment):
+    found = [{"type": "web_search_result", "encrypted_content": uuid.uuid4().hex}]
+    deployment.script("B", Reply(body=whole(MESSAGES, content=[{"type": "web_search_tool_result", "content": found}])))
+    deployment.turn(MESSAGES, force="B")
+    body = {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": found}]}]}
+    assert deployment.send(MESSAGES, body).headers["X-Warmgate-Route"] == "bound"
+    assert (deployment.send(MESSAGES, body, bearer(OTHER_KEY)).status_code, deployment.trail) == (404, "BB")
+
+
 def test_an_id_that_another_answer_shows_again_keeps_its_owner(deployment):
     body = make(deployment, "B")["previous"]
     for headers in (bearer(OTHER_KEY), {}):
