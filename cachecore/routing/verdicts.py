@@ -71,6 +71,7 @@ class Rule(NamedTuple):
 
 _NO_CREDIT, _CAPPED, _DISABLED = "is out of credit", "has reached its spend cap", "has a disabled account"
 _NO_MODEL, _BAD_KEY, _LIMITED = "does not have the model", "refused the gateway's key for it", "is rate-limited"
+_ABOUT_A_MODEL = r"(?i)((the|this|requested|specified|publisher|unknown|invalid|no such) )*(model|deployment)\b:? ?\S*"
 _SERVER_STATUSES = (500, 502, 503, 504, *range(520, 530))
 
 # The first row that applies decides. Codes say more than statuses, so they come first.
@@ -96,7 +97,7 @@ RULES = (
     # OpenAI's error-code guide, Azure's deployments, and botocore's model of Bedrock.
     Rule(Verdict.ACCOUNT, _NO_MODEL, "model_not_found|DeploymentNotFound|ResourceNotFoundException", [404]),
     # Anthropic's, vLLM's and Vertex's words. A request can name further models, so they may be about one of those.
-    Rule(Verdict.ACCOUNT, _NO_MODEL, "", [404], r"(model: |The model |Publisher Model |model ['\"`])\S+", False),
+    Rule(Verdict.ACCOUNT, _NO_MODEL, "", [404], _ABOUT_A_MODEL, False),
     # A 404 with no error in it, or Azure's for an unknown path, means that the upstream's URL is wrong.
     Rule(Verdict.ACCOUNT, "has nothing at its URL", "", [404], "$|Resource not found|File Not Found", False),
     # OpenAI's rate-limit guide. No wait helps, and other requests still fit.
