@@ -114,7 +114,7 @@ class Room:
         self._let_in: int | None = None  # Since the last 429, for as long as a line has waited.
 
     def need(self, tokens: float, warm_tokens: float, max_output_tokens: int) -> Need:
-        """OpenAI charges the requested output where that is more than the input. No request takes more than a bucket."""
+        """OpenAI charges the requested output if that is more than the input. No request takes over a bucket."""
         total, uncached = max(tokens, max_output_tokens), tokens - warm_tokens
         for bucket in self.buckets:
             if bucket.measure is Measure.TOKENS:
@@ -125,9 +125,12 @@ class Room:
                 uncached = min(uncached, bucket.capacity)
         return Need(1, total, uncached)
 
-    def seconds_taken_by(self, need: Need) -> float:
-        """How long the request's scarcest quota takes to make up for it. Without headers, all count alike."""
-        return max([need.of(bucket.measure) / bucket.rate for bucket in self.buckets], default=FIRST_PACE_SECONDS)
+    def turn_after(self, own_last: float, need: Need, now: float) -> float:
+        """Fair queueing by a virtual clock: when a request would be served if its project had the upstream alone."""
+        if self.buckets:
+            return max(now, own_last) + max(need.of(bucket.measure) / bucket.rate for bucket in self.buckets)
+        # Without headers the line's pace is not known, so all requests count alike, from the head of the line.
+        return max(self.line[0].turn[0] if self.line else now, own_last + FIRST_PACE_SECONDS)
 
     def seconds_by_headers(self, ticket: Ticket, now: float) -> float:
         if not self.buckets:
@@ -214,11 +217,8 @@ class Queue:
     def __len__(self) -> int:
         return self._requests.total()
 
-    def next_turn(self, project: str, deployment: str, room: Room, need: Need) -> tuple[float, int]:
-        """Fair queueing: a request comes after its own project's, and after as much quota of each other project's."""
-        head = room.line[0].turn[0] - room.seconds_taken_by(room.line[0].need) if room.line else 0
-        own = self._last_turns.get(project, {}).get(deployment, 0)
-        return max(head, own) + room.seconds_taken_by(need), next(self._serial)
+    def next_turn(self, project: str, deployment: str, room: Room, need: Need, now: float) -> tuple[float, int]:
+        return room.turn_after(self._last_turns.get(project, {}).get(deployment, 0), need, now), next(self._serial)
 
     def enter(self, project: str, size: int) -> bool:
         """A project may hold no more than is still free, so that there is always space for another."""

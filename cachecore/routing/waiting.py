@@ -83,5 +83,5 @@ class Waiting:
 
     def _ticket(self, target: Target) -> Ticket:
         demand, need, room = self._demand, self.need(target), self._states[target.id].room
-        turn = self._turn or self._queue.next_turn(demand.project, demand.service.deployment, room, need)
+        turn = self._turn or self._queue.next_turn(demand.project, demand.service.deployment, room, need, self._clock())
         return Ticket(turn, need, self.not_before.get(target, 0), demand.project)

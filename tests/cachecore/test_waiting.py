@@ -250,3 +250,14 @@ def test_of_requests_that_were_placed_together_one_probes_a_blocked_upstream():
     state.health = state.health.after_account_fault("is out of credit", world.now - 11, at_once=True)
     plans = [world.plan(5000) for _ in range(3)]
     assert [plan.next().target.id for plan in plans] == ["A", "B", "B"]
+
+
+def test_a_steady_trickle_of_small_requests_does_not_keep_another_projects_large_one_out():
+    world = World(A)
+    world.hear("A", openai(0, "1m"))
+    large, small = world.plan(10_000, project="billing"), world.plan(500)
+    while isinstance(step := large.next(), Wait):
+        world.now += 0.1
+        if not isinstance(small.next(), Wait):
+            small = world.plan(500)
+    assert (step, world.now <= 1021) == ((A, "new"), True)
