@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from cachecore.routing.entries import Match, Session, Warmth
+from cachecore.routing.entries import SHORTEST_LIFETIME, Match, Session, Warmth
 from cachecore.routing.placement import RouteKind, is_shared
 from cachecore.routing.plan import Plan
 from models_config.interfaces import Interface
@@ -15,7 +15,6 @@ TELLING_SHARE = 0.25  # A known prefix below this share of the prompt explains n
 # These are from Anthropic's and OpenAI's guides to prompt caching.
 USUAL_MIN_TOKENS = 1024
 HIGHEST_MIN_TOKENS = 4096  # Some of Anthropic's models cache nothing shorter.
-SHORTEST_LIFETIME = 300
 PAID_OPENAI_LIFETIME = 1800  # From GPT-5.6 on, which charges for writes. A retention of "24h" is usually as short.
 LONGEST_CHEAP_LIFETIME = 1800  # A write that lasts longer has a price of its own.
 LOOK_BACK = 20  # The blocks that Anthropic searches from each marker.

@@ -11,6 +11,7 @@ from cachecore.keys import NodeEnd
 # An expired tip stays this long, so that a miss can be told "expired" and not "new".
 LINGER_SECONDS = 3600
 KEPT_MATCH_TIMES = 8
+SHORTEST_LIFETIME = 300  # Of any provider's cache. It is that of a marker without a `ttl`.
 
 
 class Warmth(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -53,8 +54,11 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def warm_upstreams(self, now: float) -> list[str]:
         return [warmth.upstream for warmth in self.warm if warmth.expires > now]
 
-    def is_warm_on(self, upstream: str, now: float, *, marked: bool = False) -> bool:
-        return any(each.upstream == upstream and each.expires > now and each.is_marked >= marked for each in self.warm)
+    def is_warm_on(self, upstream: str, now: float) -> bool:
+        return self.warmth_on(upstream, now) is not None
+
+    def warmth_on(self, upstream: str, now: float) -> Warmth | None:
+        return next((each for each in self.warm if each.upstream == upstream and each.expires > now), None)
 
     def confirmation(self, upstream: str, now: float) -> Warmth | None:
         return next((each for each in self.warm if each.upstream == upstream and each.confirmed_until > now), None)

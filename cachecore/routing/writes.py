@@ -1,11 +1,10 @@
 """Which prefixes a request will write to a provider's cache, and where a marker would pay for itself. Pure."""
 
 import bisect
-import itertools
 from collections.abc import Sequence
 
 from cachecore.keys import Prefix
-from cachecore.routing.entries import Match
+from cachecore.routing.entries import SHORTEST_LIFETIME, Match
 from cachecore.shapes import Prompt
 
 MIN_CACHED_BYTES = 2048  # No hosted provider caches fewer than 512 tokens.
@@ -43,9 +42,16 @@ def cold_prefixes(
 ) -> list[Prefix]:
     """A few prefixes that are most of the request and largely cold on the upstream, by which its likes can find it."""
     keys = prompt.keys
-    # A prefix that has been there without a marker is not in the provider's cache.
-    is_warm = (match.entry.is_warm_on(upstream, now, marked=bool(added_markers)) for match in matches)
-    warm_size = next((match.size for match in itertools.compress(matches, is_warm)), 0)
+
+    def is_cached(match: Match) -> bool:
+        warmth = match.entry.warmth_on(upstream, now)
+        if not (warmth and prompt.needs_markers):
+            return warmth is not None
+        # A pin outlasts a marker's lifetime, and a prefix that has been there without a marker was never cached.
+        is_alive = now < max(warmth.used_at + (warmth.ttl or SHORTEST_LIFETIME), warmth.confirmed_until)
+        return is_alive and (warmth.is_marked or not added_markers)
+
+    warm_size = next((match.size for match in matches if is_cached(match)), 0)
     total = keys.sizes[-1]
     least = max(total // 2, warm_size + max(total // 4, MIN_BURST_BYTES))
     if least > total:
