@@ -1,5 +1,6 @@
 """Which upstream gets a request first. Pure. docs/routing.md explains the rules."""
 
+import math
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from random import Random
@@ -68,7 +69,8 @@ class Pool:
         return health.is_blocked(self.now), health.is_ejected(self.now), target.draining, health.is_cooling(self.now)
 
     def load_per_weight(self, target: Target) -> float:
-        return self.states[target.id].load(self.now) / target.weight
+        """A disabled upstream has no weight, but still serves its stored state."""
+        return self.states[target.id].load(self.now) / target.weight if target.enabled else math.inf
 
     def best_tier(self) -> list[Target]:
         ranks = {target: (self.reluctance(target), target.tier) for target in self.enabled}

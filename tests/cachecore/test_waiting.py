@@ -261,3 +261,11 @@ def test_a_steady_trickle_of_small_requests_does_not_keep_another_projects_large
         if not isinstance(small.next(), Wait):
             small = world.plan(500)
     assert (step, world.now <= 1021) == ((A, "new"), True)
+
+
+def test_a_bound_request_waits_for_its_disabled_owner():
+    retired = Target("retired", weight=0)
+    plan = World(A, retired).plan(100, fixed=Placement(retired, RouteKind.BOUND))
+    plan.next()
+    plan.failed(throttled(2))
+    assert plan.next() == (2, "room", "retired")
