@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cachecore.routing.causes import SHORTEST_LIFETIME, Reading, asks_for_long_writes
-from cachecore.routing.entries import Entry, Match
+from cachecore.routing.causes import Reading, asks_for_long_writes
+from cachecore.routing.entries import SHORTEST_LIFETIME, Entry, Match
 from cachecore.routing.placement import RouteKind
 from cachecore.routing.plan import Plan
 from models_config.interfaces import Interface
