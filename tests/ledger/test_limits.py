@@ -204,8 +204,14 @@ def test_a_request_that_spills_over_from_a_free_upstream_counts_at_the_paid_ones
         assert deployment.turn(CHAT).status_code == 200
 
 
-@pytest.mark.role(limits={"day": 4500})
-def test_background_responses_count_with_their_output_until_they_are_retrieved(deployment):
+@pytest.mark.parametrize(
+    "limited",
+    [
+        pytest.param("tokens", marks=pytest.mark.role(limits={"day": 4500})),
+        pytest.param("cost", marks=pytest.mark.role(costLimit={"day": "0.045"})),
+    ],
+)
+def test_background_responses_count_with_their_output_until_they_are_retrieved(deployment, limited):
     done = [whole(RESPONSES), whole(RESPONSES)]
     deployment.script("A", *(Reply(body=each | {"status": "queued", "usage": None}) for each in done))
     answers = [deployment.turn(RESPONSES, background=True, max_output_tokens=most) for most in (1000, None, None)]

@@ -247,3 +247,19 @@ def test_routing_saves_the_write_that_the_request_asks_for_whatever_the_pin_last
     deployment.script("A", Reply(body=whole(CHAT, hit)))
     row = deployment.gateway.row_of(deployment.turn(CHAT, 2, system=prose(10_000), **asked))
     assert Decimal(row["routing_saved"]) == 5000 * price
+
+
+@pytest.mark.parametrize(("interface", "last_output"), [(CHAT, -3), (MESSAGES, -3), (RESPONSES, -2)])
+def test_a_client_that_leaves_after_the_last_output_is_charged_the_real_usage(deployment, interface, last_output):
+    sent = events(interface, usage(interface, output=30_000))
+    deployment.script("A", Reply(stream=[*sent[: last_output + 1], 0.5, *sent[last_output + 1 :]]))
+    with deployment.open_stream(interface) as answer:
+        assert any(sent[last_output] in chunk for chunk in answer.iter_bytes())
+    row = deployment.gateway.row_of(answer)
+    assert (row["output_tokens"], row["estimated"]) == (30_000, False)
+
+
+@pytest.mark.deployment(upstreams={"A": {"weight": 3}, "B": {"pricing": {"prompt": "0", "completion": "0"}}})
+def test_a_random_balancer_would_have_paid_each_upstreams_own_prices(deployment):
+    row = deployment.gateway.row_of(deployment.turn(CHAT))
+    assert Decimal(row["routing_saved"]) == Decimal("0.00027") * 3 / 4 - Decimal(row["cost"])

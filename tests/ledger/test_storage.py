@@ -209,3 +209,9 @@ def test_a_draft_is_deleted_once_no_worker_can_still_be_writing_it(tmp_path):
     os.utime(tmp_path / "old.draft", (0, 0))
     Spool(tmp_path, SECTIONS).tidy()
     assert [path.name for path in tmp_path.iterdir()] == ["new.draft"]
+
+
+def test_no_formula_begins_after_a_semicolon_either():
+    out = io.StringIO()
+    reports.write_csv(out, ["user"], [{"user": "ann;=1+1; @x;y"}])
+    assert out.getvalue().splitlines() == ["user", "ann;'=1+1;' @x;y"]
