@@ -196,7 +196,8 @@ LOGGING = {
     "root": {"handlers": ["events"], "level": "WARNING"},
     "loggers": {
         "cachecore": {"level": "INFO"},
-        "gateway": {"level": "INFO"},
+        # `serve --demo` sets this, or its simulated rate limits would scroll the password off the screen.
+        "gateway": {"level": "WARNING" if env.str("WARMGATE_IS_DEMO", "") else "INFO"},
         "psycopg": {"level": "ERROR"},  # It warns of what the database threads report anyway.
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # Any scanner causes it, and its page explains it.

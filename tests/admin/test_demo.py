@@ -101,6 +101,7 @@ def test_the_printed_login_shows_full_charts_and_the_terminal_stays_quiet(demo):
     wait_for(lambda: causes <= set(re.findall(r";cause=(\w+)", get(demo, "/admin/", session).text)), 60)
     assert "simulated-east" in get(demo, "/admin/", session).text
     assert "request_id" not in demo.log
+    assert "cools down" not in demo.log
 
 
 def test_it_leaves_the_real_installation_alone(demo, real_services):

@@ -87,6 +87,7 @@ def isolated_demo() -> Iterator[Demo]:
     for name in IGNORED_SETTINGS:
         os.environ.pop(name, None)
     os.environ["WARMGATE_DATA_DIR"] = folder
+    os.environ["WARMGATE_IS_DEMO"] = "true"
     os.environ.setdefault("WARMGATE_REQUEST_LOG", "false")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
