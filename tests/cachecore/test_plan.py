@@ -126,3 +126,26 @@ def test_an_ejection_and_the_return_from_it_are_each_announced_once():
         plan.next()
         plan.failed(Failure.of(Fault.UNREACHABLE, "")) if now < 10 else plan.completed()
     assert changes == ["ejected", "available"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "failure", "times", "expected"),
+    [
+        (CachePolicy.CACHE, BUSY, 2, 0),
+        (CachePolicy.AVAILABILITY, BUSY, 1, 1),
+        (CachePolicy.CACHE, Failure.of(Fault.UNREACHABLE, ""), 3, 1),
+    ],
+)
+def test_a_failure_counts_once_for_a_request_and_only_with_a_contrast_or_no_connection(
+    policy, failure, times, expected
+):
+    plan, clock = route_from_a(policy=policy)
+    while step := plan.next():
+        if isinstance(step, Wait):
+            clock.now += step.seconds
+        elif plan.attempts > times:
+            break
+        else:
+            plan.failed(failure)
+    plan.succeeded()
+    assert plan.pool().states["A"].health.failures == expected

@@ -28,10 +28,10 @@ class World:
         self.now, self.fleet = 1000.0, Fleet()
         self.service = Service("model", Interface.CHAT, targets or (A, B), **fields)
 
-    def plan(self, tokens, warm_on=None, project="search", **more):
+    def plan(self, tokens, warm_on=None, project="search", policy=CachePolicy.COST, **more):
         entry = Entry("", "", "", "", 0, (Warmth(warm_on, 9999),))
         history = History([Match(0, 4 * tokens, entry)] if warm_on else [])
-        demand = Demand(self.service, 4 * tokens, policy=CachePolicy.COST, project=project, **more)
+        demand = Demand(self.service, 4 * tokens, policy=policy, project=project, **more)
         return Plan(demand, history, self.fleet, lambda: self.now, Random(1))
 
     def hear(self, upstream, headers):
@@ -269,3 +269,66 @@ def test_a_bound_request_waits_for_its_disabled_owner():
     plan.next()
     plan.failed(throttled(2))
     assert plan.next() == (2, "room", "retired")
+
+
+def test_only_cost_priority_brings_a_conversation_back_from_a_spare_tier():
+    world = World(Target("low", prices=FREE), Target("high", tier=1, prices=PRICES))
+    plans = [world.plan(20_000, "high", policy=policy) for policy in (CachePolicy.AVAILABILITY, CachePolicy.CACHE)]
+    assert [plan.target.id for plan in plans] == ["high", "high"]
+
+
+def test_a_request_waits_and_is_not_moved_to_a_draining_upstream():
+    world = World(A, Target("B", draining=True))
+    world.hear("A", openai(0, "1m"))
+    assert world.plan(1000).next() == (1, "room", "A")
+
+
+def test_a_slow_answers_headers_do_not_replace_newer_ones():
+    world = World(A)
+    slow = world.plan(10)
+    slow.next()
+    world.now += 5
+    world.hear("A", openai(0, "1m"))
+    slow.heard({name.encode(): str(value).encode() for name, value in openai(60_000, "0s").items()})
+    assert world.plan(3000).next() == (3, "room", "A")
+
+
+def test_a_worker_learns_room_from_another():
+    one, other = World(A), World(A)
+    one.plan(10).next()
+    one.hear("A", openai(0, "1m"))
+    other.fleet.absorb(one.fleet.report(one.now), other.now)
+    assert other.plan(3000).next() == (3, "room", "A")
+
+
+@pytest.mark.parametrize(("leaders_age", "expected"), [(4, (6, "burst", "A")), (10, None)])
+def test_a_follower_waits_until_ten_seconds_after_its_leader_began(leaders_age, expected):
+    world = World()
+    assert world.plan(5000).wait_for_leader("A", world.now - leaders_age) == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_mix_of_requests_failures_and_leavers_ends_with_an_empty_queue(seed):
+    rng = Random(seed)
+    targets = [A, *(Target(name, weight=rng.randrange(2), tier=rng.randrange(2), account="one") for name in "BC")]
+    world, plans, is_sent = World(*targets, max_wait_seconds=5), [], {}
+    failures = [throttled(0), throttled(2), *(judge(status, {}, None, 0) for status in (400, 402, 429, 500, 503))]
+    for _ in range(200):
+        world.now += rng.random() / 5
+        home = rng.choice(targets)
+        fixed = rng.choice([None, None, Placement(home, RouteKind.BOUND)])
+        policy, project = rng.choice([*CachePolicy, CachePolicy.COST]), rng.choice(["search", "billing"])
+        plans.append(world.plan(rng.choice([10, 50_000]), rng.choice([None, home.id]), project, policy, fixed=fixed))
+        for plan in list(plans):
+            if is_sent.pop(plan, False):
+                plan.failed(rng.choice(failures))
+            step = plan.next()
+            is_sent[plan] = isinstance(step, Placement)
+            assert sum(plan.waiting.waited.values()) < 5.2
+            if step is None or rng.random() < 0.02:
+                plan.release()
+                plans.remove(plan)
+    for plan in plans:
+        plan.release()
+    lines = [state.room.line for state in world.fleet.states("model").values()]
+    assert (len(world.fleet.queue), world.fleet.unanswered, any(lines)) == (0, {}, False)
