@@ -45,12 +45,15 @@ def measure(case, options):
             elif name == "litellm":
                 trial.start_litellm(options.litellm)
             outcome = trial.run(clients, options.seed)
+            warnings = trial.warnings()
         print(
             f"  {title:9} {outcome.bill / least:5.2f}x the least bill; {outcome.refused_share:.1%} met a 429;"
             f" mean {outcome.mean_seconds:.1f} s, slowest {outcome.slowest_seconds:.1f} s;"
             f" the accounts refused {outcome.upstream_refusals} calls",
             flush=True,
         )
+        for line in warnings:  # On a busy machine Redis can answer too late, and pins are then missed.
+            print(f"    {line}")
         yield title, outcome.bill / least
 
 

@@ -83,6 +83,11 @@ class Trial:
             upstream_refusals=sum(account.refusals for account in self.accounts.values()),
         )
 
+    def warnings(self):
+        """Those in Warmgate's log."""
+        lines = (line for path in self._folder.glob("gateway-*.log") for line in path.read_text().splitlines())
+        return [line for line in lines if " WARNING " in line]
+
     def _start(self, server):
         self._urls = [self._running.enter_context(server).url]
         return server
