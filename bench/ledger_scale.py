@@ -31,14 +31,14 @@ def fill_and_query(name, env):
     from gateway.ledger.rows import Row
     from gateway.ledger.storing import store_rows
 
-    chance = Random(1)
+    rng = Random(1)
 
     def row(number):
         return Row(
-            *(f"{number:032x}", DAY.timestamp() + number * 86_400 / ROWS, f"p{chance.randrange(20)}"),
-            *("anthropicMessages", "create_message", f"d{chance.randrange(5)}", f"u{chance.randrange(4)}"),
+            *(f"{number:032x}", DAY.timestamp() + number * 86_400 / ROWS, f"p{rng.randrange(20)}"),
+            *("anthropicMessages", "create_message", f"d{rng.randrange(5)}", f"u{rng.randrange(4)}"),
             outcome="answered",
-            cause=chance.choice(["hit", "new", "expired"]),
+            cause=rng.choice(["hit", "new", "expired"]),
             input_tokens=9000,
             output_tokens=300,
             cost=COST,
