@@ -74,10 +74,8 @@ def test_the_azure_client_makes_and_retrieves_responses(direct, visits):
     with azure_client(direct) as client:
         made = client.responses.create(model="gpt", input="Hello.").id
         client.responses.retrieve(made)
-    assert [visit.path for visit in visits] == [
-        "/openai/v1/responses?api-version=2025-04-01-preview",
-        f"/openai/v1/responses/{made}?api-version=2025-04-01-preview",
-    ]
+    # The client's api-version is left out, because Azure's v1 API refuses a date.
+    assert [visit.path for visit in visits] == ["/openai/v1/responses", f"/openai/v1/responses/{made}"]
     assert visits[0].json()["model"] == "my-gpt-deployment"
 
 
