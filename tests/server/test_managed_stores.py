@@ -93,7 +93,7 @@ def test_pins_and_the_admin_leave_a_demoted_primary(own_gateway, tmp_path):
         wait_for(lambda: pins_reach(deployment, new), PINS_RETURN_WITHIN)
         assert "Flushed" in flush(deployment.gateway)
         assert stored_hashes(new) == set()
-        assert deployment.gateway.log.count("Redis refuses") == 1
+        assert wait_for(lambda: deployment.gateway.log.count("Redis refuses")) == 1
 
 
 def test_a_cluster_holds_pins_and_owners_and_the_admin_lists_and_flushes_all_its_nodes(own_gateway, tmp_path):

@@ -65,7 +65,8 @@ def test_redis_may_need_tls_and_a_password(own_gateway, needs_redis, tmp_path):
         assert pins_hold(own_gateway(REDIS_URL=f"rediss://:p%40ss@127.0.0.1:{port}/3?ssl_ca_certs={tmp_path}/ca.pem"))
         refused = own_gateway(REDIS_URL=f"rediss://:hidden@127.0.0.1:{port}/3?ssl_ca_certs={tmp_path}/ca.pem")
         assert not pins_hold(refused)
-    assert ("Redis is down" in refused.gateway.log, "hidden" in refused.gateway.log) == (True, False)
+        wait_for(lambda: "Redis is down" in refused.gateway.log)
+    assert "hidden" not in refused.gateway.log
 
 
 @pytest.mark.deployment(adapter=True)

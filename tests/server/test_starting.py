@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import ON_POSTGRES
 from tests.harness.gateway import KEY, OTHER_KEY, WARMGATE, Gateway, bearer, environment
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX
@@ -91,8 +92,10 @@ def test_a_busy_port_and_a_bad_file_are_named(tmp_path):
     assert "models.a.upstream" in refusal(tmp_path, "--config", tmp_path / "config.json")
 
 
-def test_the_secret_key_can_be_rotated_and_a_wrong_one_stops_the_start(own_gateway, tmp_path):
-    deployment = own_gateway(WARMGATE_SECRET_KEY="$first")
+def test_the_secret_key_can_be_rotated_and_a_wrong_one_stops_the_start(own_gateway, tmp_path, request):
+    # The usual database is a copy of one that has a secret key already.
+    empty = {"DATABASE_URL": request.getfixturevalue("postgres").new_database()} if ON_POSTGRES else {}
+    deployment = own_gateway(WARMGATE_SECRET_KEY="$first", **empty)
     gateway = deployment.gateway
     gateway.stop()
     gateway.env["WARMGATE_SECRET_KEY"] = "second"
