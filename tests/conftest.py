@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import hashlib
 import shutil
 
@@ -17,6 +18,7 @@ ON_POSTGRES = "postgresql" in settings.DATABASES["default"]["ENGINE"]
 DJANGO_FIXTURES = {"db", "transactional_db", "client", "rf", "settings", "needs_postgres", "page"}
 DJANGO_WORDS = ("django", "rest_framework", "DATABASE", ".ledger(", "import_config", "/admin/", "/manage/", "owner")
 
+gc.set_threshold(50_000)  # With the SDKs loaded, collecting as often as usual takes a good part of a test's time.
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis_settings.load_profile("seeded")
 
@@ -37,6 +39,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("only_django"):
         config.hook.pytest_deselected(items=[item for item in items if not _touches_django(item)])
         items[:] = filter(_touches_django, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def _touches_django(item):

@@ -3,7 +3,10 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
+
+sys.dont_write_bytecode = False  # Or every run would compile all tests anew, where the environment asks for that.
 
 for name in [name for name in os.environ if name.startswith("WARMGATE_") or name in ("DATABASE_URL", "REDIS_URL")]:
     del os.environ[name]

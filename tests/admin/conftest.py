@@ -10,13 +10,15 @@ from tests.harness.gateway import ADMIN_PASSWORD
 CAST = {"operator": "Operator", "support": "Support", "outsider": None}  # Staff users, and their groups.
 _HIRE = """
 from django.contrib.auth.models import Group, User
-hashed = User.objects.get(username="admin").password  # Hashing the same password again is slow by design.
+hashed = User.objects.get(username="admin").password
 for name, group in {cast!r}.items():
     user = User.objects.create(username=name, password=hashed, is_staff=True)
     user.groups.set(Group.objects.filter(name=group))
 """
+# The headless shell is the same engine without the browser's own windows, which cost most of a test's time.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_COOKIES = {}  # A login is kept for the next test, because checking a password is slow by design.
+_COOKIES = {}  # A login is kept for the next test, which saves it two pages.
 
 expect.set_options(timeout=30_000)  # A busy machine takes longer than the usual 5 s to save a form.
 
@@ -25,15 +27,14 @@ def hire_cast(gateway):
     gateway.run("shell", "--command", _HIRE.format(cast=CAST))
 
 
-@pytest.fixture(
-    scope="module"
-)  # While Playwright runs, Django takes this thread for an event loop and refuses queries.
+@pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    """It lasts for a module only: while Playwright runs, Django takes this thread for a loop and refuses queries."""
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not program:
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+        yield playwright.chromium.launch(executable_path=program, args=[*_OFFLINE, "--disable-gpu"])
 
 
 @pytest.fixture

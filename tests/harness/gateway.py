@@ -16,7 +16,7 @@ from tests.harness.accounts import Account
 from tests.harness.processes import Process, unused_port, wait_for
 from tests.harness.template import data_template
 
-WARMGATE = [sys.executable, str(Path(__file__).parents[2] / "manage.py")]
+WARMGATE = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py"))]
 ADMIN_PASSWORD = "correct-horse-for-tests"
 KEY = "client-key-of-the-search-project"
 OTHER_KEY = "client-key-of-the-billing-project"
@@ -43,7 +43,9 @@ def bearer(key):
 def environment(folder, **settings):
     """Nothing of the developer's own settings. A setting given as None stays unset."""
     inherited = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR", "LANG") if name in os.environ}
-    own = {"WARMGATE_DATA_DIR": folder / "data", "WARMGATE_ADMIN_PASSWORD": ADMIN_PASSWORD} | settings
+    own = {"WARMGATE_DATA_DIR": folder / "data", "WARMGATE_ADMIN_PASSWORD": ADMIN_PASSWORD}
+    # No test needs the public authorities, and reading their certificates takes a tenth of a start.
+    own |= {"SSL_CERT_FILE": "", "SSL_CERT_DIR": folder} | settings
     return inherited | {name: str(value) for name, value in own.items() if value is not None}
 
 
@@ -57,7 +59,9 @@ class Gateway(Process):
         if FIRST_START_SETTINGS.isdisjoint(settings) and not (folder / "data").exists():
             shutil.copytree(data_template(tuple(WARMGATE), ADMIN_PASSWORD), folder / "data")
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self.http = httpx.Client(base_url=self.url, headers=bearer(KEY), timeout=60, limits=limits, trust_env=False)
+        self.http = httpx.Client(
+            base_url=self.url, headers=bearer(KEY), timeout=60, limits=limits, trust_env=False, verify=False
+        )
         command = [*WARMGATE, "serve", "--port", self.port, *options]
         if config is not None:
             command += ["--config", self._write(ACCESS | config, "config")]

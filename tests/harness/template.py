@@ -1,4 +1,4 @@
-"""A data folder that was set up once, since migrating and hashing a password take a third of a gateway's start."""
+"""A data folder that was set up once, since migrating takes as long as the rest of a gateway's start."""
 
 import contextlib
 import functools
@@ -12,7 +12,12 @@ import django
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".templates_cache"
 # A change to one of these files makes a new template.
-SOURCES = ("[cgm]*/**/migrations/*.py", "gateway/**/groups.py", "models_config/**/encryption.py")
+SOURCES = (
+    "[cgm]*/**/migrations/*.py",
+    "gateway/**/groups.py",
+    "models_config/**/encryption.py",
+    "tests/harness/launcher.py",
+)
 _SET_UP = """
 from django.contrib.auth.models import User
 from django.core.management import call_command
