@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.fields import GenericForeignKey
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
@@ -439,6 +440,8 @@ class ClientKey(models.Model):
 
 
 class HistoryEntry(LogEntry):
+    subject = GenericForeignKey()  # None once the row has been deleted.
+
     class Meta:
         proxy = True
         verbose_name_plural = "history entries"

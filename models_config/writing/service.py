@@ -130,6 +130,8 @@ class Writer:
         given = read_key_entry(data, row.digest, place, self.report)
         stored = copy.copy(row) if row.pk else None
         vars(row).update(given.columns())
+        if self._user and not stored and row.has_expired:
+            refuse("expiresAt", "this is in the past, so the key would never work.")
         for role in stored.roles.exclude(name__in=given.role_names) if stored else ():
             if has_limits(role):
                 self.report.notes.append(f"{place} no longer has the limits of the role {role.name!r}")
