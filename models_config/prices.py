@@ -64,10 +64,10 @@ FREE = Prices(*[Decimal(0)] * 6)
 
 def parse_prices(pricing: Mapping[str, Any]) -> Prices | None:
     """None if no rate is set. The schema has checked what is stored."""
-    if is_free(pricing):
-        return FREE
+    if not pricing:
+        return None
     rates = [_rate(pricing.get(name)) for name in (*RATE_LABELS, "webSearch")]
-    if rates[:2] == [0, 0] and not any(rates):
+    if is_free(pricing) or (rates[:2] == [0, 0] and not any(rates)):
         return FREE
     return Prices(*rates) if any(rate is not None for rate in rates) else None
 
@@ -110,7 +110,7 @@ def is_free(pricing: Mapping[str, Any]) -> bool:
 
 
 def _rate(value: Any) -> Rate:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, dict):
         return None if value is None else Decimal(str(value))
     test, if_true, if_false = value["test"], _rate(value.get("ifTrue")), _rate(value.get("ifFalse"))
     return RateTree(test["field"], test["operator"], as_text(test["value"]), if_true, if_false)

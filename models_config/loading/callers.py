@@ -5,7 +5,7 @@ from functools import cache
 from itertools import product
 from typing import cast, get_args
 
-from models_config.models import ClientKey, Role, RoleLimit
+from models_config.models import ClientKey, Deployment, Role, RoleLimit
 from models_config.snapshot import ANY_DEPLOYMENT, Allowance, Caller, Limit, Measure, Per, Period
 
 DEFAULT_ROLE = "default"
@@ -48,6 +48,14 @@ def has_limits(role: Role) -> bool:
     return bool(_limits(role, role)) or any(_limits(role, row) for row in role.limits.all())
 
 
+def role_names(model: type[ClientKey | Deployment]) -> defaultdict[int, list[str]]:
+    """The roles of each of its rows, by the row's id."""
+    found = defaultdict(list)
+    for pk, name in model.roles.through.objects.values_list(f"{model._meta.model_name}", "role__name"):
+        found[pk].append(name)
+    return found
+
+
 def load_callers() -> dict[str, Caller]:
     """By the digest of their key."""
     role_limits = RoleLimits()
@@ -58,13 +66,11 @@ def load_callers() -> dict[str, Caller]:
         return allowances, frozenset(limit.per for each in allowances.values() for limits in each for limit in limits)
 
     # Every edit reloads every key, and plain tuples are read many times faster than model instances.
-    role_names = defaultdict(list)
-    for key_id, role_name in ClientKey.roles.through.objects.values_list("clientkey", "role__name"):
-        role_names[key_id].append(role_name)
+    roles = role_names(ClientKey)
     keys = ClientKey.objects.order_by().values_list("pk", "digest", "project", "label", "expires_at", "revoked")
     callers = {}
     for pk, digest, project, label, expiry, revoked in keys:
-        names, expires_at = frozenset(role_names[pk]), expiry.timestamp() if expiry else None
+        names, expires_at = frozenset(roles[pk]), expiry.timestamp() if expiry else None
         callers[digest] = Caller(project, names, expires_at, revoked, *limits_of(names), pk, label)
     return callers
 

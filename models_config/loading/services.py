@@ -1,13 +1,15 @@
 """The snapshot, and in it each deployment as a service on each interface."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
+from typing import Any
 
 from models_config import revision
 from models_config.interfaces import Interface
-from models_config.loading.callers import load_callers
-from models_config.loading.targets import encoded, target_of
+from models_config.loading.callers import load_callers, role_names
+from models_config.loading.targets import Targets, encoded
 from models_config.models import Deployment, Installation, Upstream
 from models_config.prices import parse_prices
 from models_config.providers import PROVIDERS, catalog
@@ -26,108 +28,108 @@ from models_config.snapshot import (
 
 REMEMBERED_NAMES = 1024
 
-_Services = Mapping[Interface, Mapping[str, Service]]
+# Those of the last load, each by all that it was made from. Most edits change one deployment, or none.
+_last_models: dict[str, "_Model"] = {}
 
 
 def load_snapshot() -> Snapshot:
     day = catalog.today()
     with revision.consistent_read():
-        installation = Installation.objects.get()
-        deployments = list(Deployment.objects.prefetch_related("upstreams", "roles"))
-        callers = load_callers()
-    services: dict[Interface, dict[str, Service]] = {interface: {} for interface in Interface}
-    allowed_roles = {}
-    for deployment in deployments:
-        roles = frozenset(role.name for role in deployment.roles.all())
-        allowed_roles[deployment.name] = roles if deployment.restricted else None
-        for interface, service in services_of(deployment, installation).items():
-            services[interface][deployment.name] = service
-    body_rules = {
-        interface: {name: service.body_rules for name, service in by_name.items()}
-        for interface, by_name in services.items()
+        installation, callers, roles = Installation.objects.get(), load_callers(), role_names(Deployment)
+        deployments: list[Any] = list(Deployment.objects.values())
+        upstream_rows: list[Any] = list(Upstream.objects.values())
+    upstreams = defaultdict(list)
+    for columns in upstream_rows:
+        upstreams[columns.pop("deployment_id")].append(columns)
+    models, known = {}, dict(_last_models)
+    _last_models.clear()
+    for columns in deployments:
+        own = upstreams[columns["id"]]
+        source = repr((columns, own, installation.pepper, installation.retriable_error_codes, day))
+        if source not in known:
+            row = Deployment(**columns)
+            known[source] = _Model(row, [Upstream(deployment=row, **each) for each in own], installation)
+        models[columns["name"]] = _last_models[source] = known[source]
+    services = {
+        each: {name: model.own[each] for name, model in models.items() if each in model.own} for each in Interface
     }
-    aliases = name_table({row.name: row.aliases for row in deployments})
-    match = _matcher(services, aliases, [row for row in deployments if row.is_pattern], installation)
-    pepper = installation.pepper.encode()
-    return Snapshot(installation.revision, pepper, allowed_roles, services, body_rules, callers, aliases, match, day)
+    aliases = name_table({name: model.row.aliases for name, model in models.items()})
+    return Snapshot(
+        revision=installation.revision,
+        pepper=installation.pepper.encode(),
+        allowed_roles={row["name"]: frozenset(roles[row["id"]]) if row["restricted"] else None for row in deployments},
+        services=services,
+        body_rules={each: {name: one.body_rules for name, one in services[each].items()} for each in Interface},
+        callers=callers,
+        aliases=aliases,
+        match=lru_cache(REMEMBERED_NAMES)(partial(_match, models, aliases)),
+        day=day,
+    )
 
 
 def is_current(snapshot: Snapshot) -> bool:
     return (snapshot.revision, snapshot.day) == (revision.current(), catalog.today())
 
 
-def services_of(
-    deployment: Deployment, installation: Installation, upstreams: Iterable[Upstream] | None = None, name: str = ""
-) -> dict[Interface, Service]:
-    """`upstreams` stands in for the stored ones, so that rows can be tried before they are saved.
-
-    `name` is one that the deployment's pattern matches.
-    """
-    rows = list(deployment.upstreams.all() if upstreams is None else upstreams)
-    services = {each: _service(deployment, rows, each, installation, name or deployment.name) for each in Interface}
-    return {interface: service for interface, service in services.items() if service}
+def services_of(deployment: Deployment, installation: Installation) -> dict[Interface, Service]:
+    return _Model(deployment, deployment.upstreams.all(), installation).own
 
 
-def _matcher(
-    services: _Services, aliases: Mapping[str, str], patterns: list[Deployment], installation: Installation
-) -> Callable[[Interface, str], Service | None]:
-    """The result runs on the event loop. Its rows are in memory, and loading their own services read the catalog."""
-    rows = {row.name: (row, list(row.upstreams.all())) for row in patterns}
-
-    @lru_cache(REMEMBERED_NAMES)
-    def match(interface: Interface, name: str) -> Service | None:
-        deployment = resolve_alias(aliases, name)
-        if deployment not in rows or deployment not in services[interface]:
-            return services[interface].get(deployment)
-        service = _service(*rows[deployment], interface, installation, name)
-        # With `overrideName: "*"`, the matched part alone becomes a step of some providers' paths.
-        models = [target.model for target in service.targets] if service else []
-        return service if all(model.strip("./") and len(model) <= MAX_MATCHED_LENGTH for model in models) else None
-
-    return match
-
-
-def _service(
-    deployment: Deployment, upstreams: list[Upstream], interface: Interface, installation: Installation, name: str
+def _match(
+    models: Mapping[str, "_Model"], aliases: Mapping[str, str], interface: Interface, name: str
 ) -> Service | None:
-    direct = not deployment.uses_adapter
-    adapter = adapter_for(deployment, interface)
-    if not (lists(deployment, interface) if direct else adapter):
-        return None
-    # An adapter that is given no upstreams finds its own.
-    rows = upstreams if upstreams or direct else [Upstream(deployment=deployment, name="adapter")]
-    targets = tuple(filter(None, (target_of(row, interface, name, installation.pepper) for row in rows)))
-    if upstreams and not targets:
-        return None
-    options = (deployment.interfaces or {}).get(interface, {})
-    default_policy = CachePolicy.COST if direct else CachePolicy.AVAILABILITY
-    lifetimes = [math.ceil(target.cache_rules.seconds) for target in targets if interface.node_order]
-    override_name, is_matched = deployment.filled_in(deployment.override_name, name), name != deployment.name
-    return Service(
-        deployment=deployment.name,
-        interface=interface,
-        override_name=override_name,
-        adapter=adapter,
-        targets=targets,
-        body_rules=_body_rules(deployment, interface, targets, override_name or (name if direct else None)),
-        default_headers=encoded(deployment.default_headers | options.get("defaultHeaders", {})),
-        pin_seconds=deployment.pin_seconds or max([interface.default_pin_seconds, *lifetimes]),
-        max_attempts=deployment.max_retry_attempts,
-        retriable_statuses=frozenset([*installation.retriable_error_codes, *deployment.retriable_error_codes]),
-        timeouts=Timeouts(
-            deployment.connect_timeout,
-            deployment.header_timeout,
-            deployment.idle_timeout,
-            deployment.first_output_timeout,
-        ),
-        prices=parse_prices(deployment.pricing),
-        cache_policy=CachePolicy(deployment.cache_policy or default_policy),
-        max_wait_seconds=deployment.max_wait_seconds,
-        matched_name=name if is_matched else "",
-        keep_warm=deployment.keep_warm == "auto",
-        fallbacks=tuple(each for each in deployment.fallbacks if each != name),
-        known_names=_known_names(deployment, targets) if deployment.is_pattern and not is_matched else (),
-    )
+    """It runs on the event loop. The rows are in memory, and loading their own services read the catalog."""
+    model = models.get(resolve_alias(aliases, name))
+    if not (model and model.row.is_pattern and interface in model.own):
+        return model.own.get(interface) if model else None
+    service = model.services(name, [interface]).get(interface)
+    # With `overrideName: "*"`, the matched part alone becomes a step of some providers' paths.
+    sent = [target.model for target in service.targets] if service else []
+    return service if all(each.strip("./") and len(each) <= MAX_MATCHED_LENGTH for each in sent) else None
+
+
+class _Model:
+    """Makes a deployment's services, under its own name or one that its pattern matches."""
+
+    def __init__(self, row: Deployment, upstreams: Iterable[Upstream], installation: Installation) -> None:
+        self.row, self._statuses = row, frozenset([*installation.retriable_error_codes, *row.retriable_error_codes])
+        # An adapter that is given no upstreams finds its own.
+        upstreams = list(upstreams) or ([Upstream(deployment=row, name="adapter")] if row.uses_adapter else [])
+        self._targets = [Targets(each, installation.pepper) for each in upstreams]
+        served = [each for each in Interface if (adapter_for(row, each) if row.uses_adapter else lists(row, each))]
+        self.own = self.services(row.name, served)
+
+    def services(self, name: str, interfaces: list[Interface]) -> dict[Interface, Service]:
+        """An interface that none of its upstreams can serve is left out."""
+        found = [each.named(name, interfaces) for each in self._targets]
+        targets = {interface: tuple(each[interface] for each in found if interface in each) for interface in interfaces}
+        return {each: self._service(name, each, targets[each]) for each in interfaces if targets[each] or not found}
+
+    def _service(self, name: str, interface: Interface, targets: tuple[Target, ...]) -> Service:
+        row, direct = self.row, not self.row.uses_adapter
+        options = (row.interfaces or {}).get(interface, {})
+        lifetimes = [math.ceil(target.cache_rules.seconds) for target in targets if interface.node_order]
+        override_name, is_matched = row.filled_in(row.override_name, name), name != row.name
+        return Service(
+            deployment=row.name,
+            interface=interface,
+            override_name=override_name,
+            adapter=None if direct else adapter_for(row, interface),
+            targets=targets,
+            body_rules=_body_rules(row, interface, targets, override_name or (name if direct else None)),
+            default_headers=encoded(row.default_headers | options.get("defaultHeaders", {})),
+            pin_seconds=row.pin_seconds or max([interface.default_pin_seconds, *lifetimes]),
+            max_attempts=row.max_retry_attempts,
+            retriable_statuses=self._statuses,
+            timeouts=Timeouts(row.connect_timeout, row.header_timeout, row.idle_timeout, row.first_output_timeout),
+            prices=parse_prices(row.pricing),
+            cache_policy=CachePolicy(row.cache_policy or (CachePolicy.COST if direct else CachePolicy.AVAILABILITY)),
+            max_wait_seconds=row.max_wait_seconds,
+            matched_name=name if is_matched else "",
+            keep_warm=row.keep_warm == "auto",
+            fallbacks=tuple(each for each in row.fallbacks if each != name),
+            known_names=_known_names(row, targets) if row.is_pattern and not is_matched else (),
+        )
 
 
 def _known_names(deployment: Deployment, targets: tuple[Target, ...]) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
-"""An upstream as one interface calls it: what the operator gave, completed by what is known of its provider."""
+"""An upstream as each interface calls it: what the operator gave, completed by what is known of its provider."""
 
 import hmac
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from urllib.parse import urlsplit
 
 from models_config.interfaces import Interface
@@ -11,53 +12,70 @@ from models_config.models import Secret, Upstream
 from models_config.prices import parse_prices
 from models_config.providers import PROVIDERS, catalog
 from models_config.providers.credentials import GOVERNMENT_SCOPE
-from models_config.providers.endpoints import adapter_for, provider_of, provider_url, spoken_interface
+from models_config.providers.endpoints import Routes, provider_of
 from models_config.schema import hiding
-from models_config.snapshot import AuthType, CacheRules, Format, Target
+from models_config.snapshot import Auth, AuthType, CacheRules, Format, Target
 from models_config.validators import map_values, parsed_json
 
 _ACCOUNT_HEADERS = (b"openai-organization", b"openai-project", b"anthropic-workspace-id")
+_ADDRESSES = ("base_url", "endpoint", "responses_endpoint", "interfaces")
 
 
-def target_of(upstream: Upstream, interface: Interface, name: str, pepper: str) -> Target | None:
-    """`name` is the deployment's, or one that its pattern matches. None if the upstream cannot serve the interface."""
-    deployment, provider = upstream.deployment, provider_of(upstream)
-    model = upstream.model_for(name)
-    spoken = interface if deployment.uses_adapter else spoken_interface(upstream, interface, model)
-    if spoken is None:
-        return None
-    url, headers = provider_url(upstream, spoken, through_adapter=deployment.uses_adapter), encoded(upstream.headers)
-    secrets, auth = upstream.get_secrets(), upstream.auth
-    if auth.type is AuthType.ENTRA and not auth.scope and (urlsplit(url).hostname or "").endswith(".azure.us"):
-        auth = replace(auth, scope=GOVERNMENT_SCOPE)
-    key = "" if auth.type is AuthType.FILE else secrets.get(Secret("key", spoken), upstream.key)
-    secret_data = secrets.get(Secret("secretExtraData", spoken), upstream.secret_extra_data)
-    plain_data = upstream.interfaces.get(spoken, {}).get("extraData") or upstream.extra_data
-    quote = quote_for(upstream, name)
-    return Target(
-        id=upstream.name,
-        weight=upstream.weight,
-        tier=upstream.tier,
-        draining=upstream.draining,
-        url=url,
-        key=key,
-        auth_header=upstream.auth_header.lower() or _usual_key_header(upstream, provider, spoken, key),
-        extra_data=_merged_extra_data(plain_data, secret_data),
-        secrets=_secrets_to_mask(upstream, interface, key, secret_data, [url, plain_data]),
-        account=_digest(pepper, "account", upstream.account or _default_account(upstream, url, key, headers)),
-        override_name=deployment.filled_in(upstream.override_name, name),
-        prices=quote.prices,
-        headers=headers,
-        format=Format(upstream.format),
-        auth=auth,
-        provider=provider,
-        model=model,
-        translated_to=None if spoken is interface else spoken,
-        cache_rules=_cache_rules(PROVIDERS[provider].cache_rules(model, spoken), upstream),
-        price_source=quote.source,
-        assumed_prices=quote.assumed,
-        identity=_digest(pepper, "identity", _identity(upstream)),
-    )
+class Targets:
+    """Those of one upstream. What no model's name decides is worked out once, since a pattern serves many names."""
+
+    def __init__(self, upstream: Upstream, pepper: str) -> None:
+        self._upstream, self._routes, self._pepper = upstream, Routes(upstream), pepper
+        self._shared = partial(
+            Target,
+            id=upstream.name,
+            weight=upstream.weight,
+            tier=upstream.tier,
+            draining=upstream.draining,
+            secrets=_secrets_to_mask(upstream),
+            headers=encoded(upstream.headers),
+            format=Format(upstream.format),
+            provider=self._routes.provider,
+            identity=_digest(pepper, "identity", _identity(upstream)),
+        )
+        self._addressed: dict[Interface, partial[Target]] = {}
+
+    def named(self, name: str, interfaces: list[Interface]) -> dict[Interface, Target]:
+        """For the interfaces that it can serve. `name` is the deployment's, or one that its pattern matches."""
+        upstream, provider = self._upstream, PROVIDERS[self._routes.provider]
+        model, quote = upstream.model_for(name), quote_for(upstream, name)
+        return {
+            interface: self._address(spoken)(
+                override_name=upstream.deployment.filled_in(upstream.override_name, name),
+                model=model,
+                translated_to=None if spoken is interface else spoken,
+                cache_rules=_cache_rules(provider.cache_rules(model, spoken), upstream),
+                prices=quote.prices,
+                price_source=quote.source,
+                assumed_prices=quote.assumed,
+            )
+            for interface in interfaces
+            if (spoken := self._routes.spoken_for(interface, model))
+        }
+
+    def _address(self, spoken: Interface) -> "partial[Target]":
+        """Adds where the upstream is called in this interface, and with which credentials."""
+        if spoken not in self._addressed:
+            upstream, url = self._upstream, self._routes.urls[spoken]
+            secrets = upstream.get_secrets()
+            key = "" if upstream.auth_type == AuthType.FILE else secrets.get(Secret("key", spoken), upstream.key)
+            secret_data = secrets.get(Secret("secretExtraData", spoken), upstream.secret_extra_data)
+            plain_data = upstream.interfaces.get(spoken, {}).get("extraData") or upstream.extra_data
+            self._addressed[spoken] = partial(
+                self._shared,
+                url=url,
+                key=key,
+                auth=_auth(upstream, url),
+                auth_header=upstream.auth_header.lower() or _usual_key_header(upstream, spoken, key),
+                extra_data=_merged_extra_data(plain_data, secret_data),
+                account=_digest(self._pepper, "account", upstream.account or _default_account(upstream, url, key)),
+            )
+        return self._addressed[spoken]
 
 
 def quote_for(upstream: Upstream, name: str = "") -> catalog.Quote:
@@ -88,49 +106,56 @@ def _cache_rules(usual: CacheRules, upstream: Upstream) -> CacheRules:
     return replace(usual, seconds=seconds, long_seconds=long_seconds, minimum_tokens=minimum)
 
 
-def _usual_key_header(upstream: Upstream, provider: str, spoken: Interface, key: str) -> str:
+def _auth(upstream: Upstream, url: str) -> Auth:
+    is_government = upstream.auth_type == AuthType.ENTRA and (urlsplit(url).hostname or "").endswith(".azure.us")
+    return replace(upstream.auth, scope=upstream.auth_scope or GOVERNMENT_SCOPE) if is_government else upstream.auth
+
+
+def _usual_key_header(upstream: Upstream, spoken: Interface, key: str) -> str:
     """A token, which begins as every JWT does, goes in Authorization. A key file is most often one."""
     is_token = key.startswith("eyJ") or (upstream.auth_type == AuthType.FILE and not upstream.provider)
-    return "" if is_token or spoken is Interface.MESSAGES else PROVIDERS[provider].key_header
+    return "" if is_token or spoken is Interface.MESSAGES else PROVIDERS[provider_of(upstream)].key_header
 
 
 def _digest(pepper: str, purpose: str, value: object) -> str:
     return hmac.digest(pepper.encode(), f"{purpose}\0{json.dumps(value)}".encode(), "sha256").hex()[:32]
 
 
-def _default_account(upstream: Upstream, url: str, key: str, headers: Mapping[bytes, bytes]) -> list[object]:
+def _default_account(upstream: Upstream, url: str, key: str) -> list[object]:
     """Stored responses hang on its digest, so what it gives for an existing upstream must never change."""
     if not (url or key):
         return [upstream.deployment.name, upstream.name]  # Nothing says that two such upstreams are one account.
-    identity = [upstream.auth_name, upstream.auth_tenant_id, upstream.auth_client_id]
+    identity, headers = (
+        [upstream.auth_name, upstream.auth_tenant_id, upstream.auth_client_id],
+        encoded(upstream.headers),
+    )
     selectors = [headers.get(name, b"").decode() for name in _ACCOUNT_HEADERS]
     return [urlsplit(url)[:3], key, *filter(None, identity + selectors)]
 
 
 def _identity(upstream: Upstream) -> list[object]:
     """All that an operator may correct when an upstream fails."""
-    both = ("base_url", "endpoint", "responses_endpoint", "interfaces", "override_name")
     own = ("provider", "format", "key", "auth_header", "headers", "extra_data", "secret_extra_data")
     return [
-        *(getattr(upstream, column) for column in (*both, *own, "interface_secrets")),
-        *(getattr(upstream.deployment, column) for column in (*both, "default_headers")),
+        *(getattr(upstream, column) for column in (*_ADDRESSES, "override_name", *own, "interface_secrets")),
+        *(getattr(upstream.deployment, column) for column in (*_ADDRESSES, "override_name", "default_headers")),
         repr(upstream.auth),
     ]
 
 
-def _secrets_to_mask(
-    upstream: Upstream, interface: Interface, key: str, secret_data: str, plain: list[str]
-) -> tuple[str, ...]:
-    deployment = upstream.deployment
-    adapter = adapter_for(deployment, interface)
-    adapter_urls = [adapter.base_url, adapter.endpoint, *adapter.override_paths.values()] if adapter else []
-    own_headers = (deployment.interfaces or {}).get(interface, {}).get("defaultHeaders")
-    # A key that is JSON, such as a service account's, has secrets of its own inside.
-    sent = [key, *plain, *adapter_urls, upstream.headers, deployment.default_headers, own_headers]
-    values: list[object] = [key, *hiding.credentials_in(sent)]
-    map_values(parsed_json(secret_data) or secret_data, lambda value, _: values.append(value))
-    found = {value for value in values if value and isinstance(value, str)}
-    return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
+def _secrets_to_mask(upstream: Upstream) -> tuple[str, ...]:
+    """All that the upstream or its adapter may be sent and might quote, on any interface."""
+    rows = (upstream, upstream.deployment)
+    sent = [value for row in rows for column in hiding.COLUMNS if (value := getattr(row, column, None))]
+    found: list[object] = []
+    for secret, text in upstream.get_secrets().items():
+        if secret.name == "key":
+            found.append(text)
+            sent.append(text)  # A key that is JSON, such as a service account's, has secrets of its own inside.
+        else:
+            map_values(parsed_json(text) or text, lambda value, _: found.append(value))
+    texts = {each for each in found if each and isinstance(each, str)} | hiding.credentials_in(sent)
+    return tuple(sorted(texts, key=lambda secret: (-len(secret), secret)))
 
 
 def _merged_extra_data(plain: str, secret: str) -> str:

@@ -11,6 +11,7 @@ from models_config.snapshot import Adapter, Format
 VERTEX_ROOT = re.compile(r"^[^?#]*/locations/[\w-]+/?(\?|$)")
 
 _VERSIONED_ROOT = re.compile(r"(/v\d+((alpha|beta)\d*)?(/openai)?|/endpoints/openapi)$")
+_TAILS = {interface: interface.route.removeprefix("/v1") for interface in Interface}
 # Where a client's interface is not spoken, the one that loses least of its request comes first.
 _TRANSLATIONS = {CHAT: (RESPONSES, MESSAGES), RESPONSES: (CHAT, MESSAGES), MESSAGES: (RESPONSES, CHAT)}
 
@@ -21,8 +22,7 @@ def lists(deployment: Deployment, interface: Interface) -> bool:
 
 def main_interface(deployment: Deployment) -> Interface:
     """The one that the model's `endpoint` and `defaults` are for. An embedding model is one that lists nothing else."""
-    is_embedding_model = list(deployment.interfaces or ()) == [Interface.EMBEDDINGS]
-    return Interface.EMBEDDINGS if is_embedding_model and not _is_for(deployment.endpoint, CHAT) else Interface.CHAT
+    return Interface.EMBEDDINGS if deployment.only_embeds and _interface_at(deployment.endpoint) is not CHAT else CHAT
 
 
 def adapter_for(deployment: Deployment, interface: Interface) -> Adapter | None:
@@ -47,26 +47,34 @@ def first_url(upstream: Upstream) -> str:
     return _own_url(upstream) or PROVIDERS[upstream.provider or CUSTOM].url
 
 
-def spoken_interface(upstream: Upstream, client: Interface, model: str) -> Interface | None:
-    """The interface in which a direct upstream is sent this client's requests. None if there is none."""
-    best = MESSAGES if "claude" in model.lower() else CHAT if PROVIDERS[provider_of(upstream)].prefers_chat else None
-    others = sorted(_TRANSLATIONS.get(client, ()), key=lambda each: each is not best)
-    return next((each for each in (client, *others) if _speaks(upstream, each, model)), None)
+class Routes:
+    """An upstream's URL for each interface, and which of them it is called at."""
 
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream, self._has_adapter = upstream, upstream.deployment.uses_adapter
+        self.provider = provider_of(upstream)
+        self.urls = {each: provider_url(upstream, each, through_adapter=self._has_adapter) for each in Interface}
 
-def _speaks(upstream: Upstream, interface: Interface, model: str) -> bool:
-    if not (url := provider_url(upstream, interface, through_adapter=False)):
-        return False
-    if upstream.speaks:
-        return interface in upstream.speaks
-    # A URL that the operator gave for this very interface says more than its provider's habits.
-    is_given = url == upstream.responses_endpoint or interface in upstream.interfaces
-    if upstream.format != Format.STANDARD or is_given or (url == upstream.endpoint and _is_for(url, interface)):
-        return True
-    provider = provider_of(upstream)
-    if provider == CUSTOM:
-        return lists(upstream.deployment, interface)
-    return interface in PROVIDERS[provider].speaks(model, url if url == upstream.endpoint else first_url(upstream))
+    def spoken_for(self, client: Interface, model: str) -> Interface | None:
+        """The interface in which it is sent this client's requests. None if there is none."""
+        if self._has_adapter or self._speaks(client, model):
+            return client
+        best = MESSAGES if "claude" in model.lower() else CHAT if PROVIDERS[self.provider].prefers_chat else None
+        others = sorted(_TRANSLATIONS.get(client, ()), key=lambda each: each is not best)
+        return next((each for each in others if self._speaks(each, model)), None)
+
+    def _speaks(self, interface: Interface, model: str) -> bool:
+        upstream, url = self._upstream, self.urls[interface]
+        if not url or upstream.speaks:
+            return bool(url) and interface in upstream.speaks
+        # A URL that the operator gave for this very interface says more than its provider's habits.
+        is_given = url == upstream.responses_endpoint or interface in upstream.interfaces
+        if upstream.format != Format.STANDARD or is_given or (url == upstream.endpoint and _interface_at(url)):
+            return True
+        if self.provider == CUSTOM:
+            return lists(upstream.deployment, interface)
+        given = url if url == upstream.endpoint else first_url(upstream)
+        return interface in PROVIDERS[self.provider].speaks(model, given)
 
 
 def provider_url(upstream: Upstream, interface: Interface, *, through_adapter: bool) -> str:
@@ -79,7 +87,7 @@ def provider_url(upstream: Upstream, interface: Interface, *, through_adapter: b
     base_url = _base_url(upstream, interface, through_adapter)
     from_base = _with_route(base_url, interface) if base_url else ""
     complete = upstream.responses_endpoint if interface is Interface.RESPONSES else upstream.endpoint
-    if _is_for_another_interface(complete, interface):
+    if _interface_at(complete) not in (None, interface):
         # One `endpoint` serves chat and Messages alike, but only an adapter can translate between them.
         return from_base or (complete if through_adapter else "")
     return (from_base or complete) if listed is not None else (complete or from_base)
@@ -107,22 +115,17 @@ def _with_route(base_url: str, interface: Interface) -> str:
     """Adds /v1 too, unless the URL ends in a version or in a route, which show where the provider's routes begin."""
     parts = urlsplit(base_url)
     path = parts.path.rstrip("/")
-    root = next((path.removesuffix(_tail(each)) for each in Interface if path.endswith(_tail(each))), None)
-    if root is None:
-        root = path if _VERSIONED_ROOT.search(path) else f"{path}/v1"
-    return urlunsplit(parts._replace(path=root + _tail(interface)))
+    if listed := _interface_at(base_url):
+        path = path.removesuffix(_TAILS[listed])
+    elif not _VERSIONED_ROOT.search(path):
+        path += "/v1"
+    return urlunsplit(parts._replace(path=path + _TAILS[interface]))
 
 
-def _is_for_another_interface(url: str, interface: Interface) -> bool:
-    return any(_is_for(url, other) for other in Interface if other is not interface)
-
-
-def _is_for(url: str, interface: Interface) -> bool:
-    return urlsplit(url).path.rstrip("/").endswith(_tail(interface))
-
-
-def _tail(interface: Interface) -> str:
-    return interface.route.removeprefix("/v1")
+def _interface_at(url: str) -> Interface | None:
+    """The one in whose route the URL ends."""
+    path = urlsplit(url).path.rstrip("/")
+    return next((interface for interface, tail in _TAILS.items() if path.endswith(tail)), None)
 
 
 def _trimmed(url: str) -> str:

@@ -1,7 +1,6 @@
 """Saving many client keys at once, and finding one that has leaked."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from django.utils import timezone
 
 from models_config import revision
 from models_config.encryption import digest_client_key
-from models_config.loading.callers import DEFAULT_ROLE, has_limits
+from models_config.loading.callers import DEFAULT_ROLE, has_limits, role_names
 from models_config.models import ClientKey, Installation, Role
 
 MAX_CANDIDATES = 500
@@ -27,9 +26,7 @@ _UNLINK = f"DELETE FROM {_LINKS} WHERE clientkey_id = (SELECT id FROM {_KEYS} WH
 
 def read_all() -> dict[str, KeyFields]:
     """By digest."""
-    roles = defaultdict(list)
-    for key_id, name in ClientKey.roles.through.objects.values_list("clientkey", "role__name"):
-        roles[key_id].append(name)
+    roles = role_names(ClientKey)
     rows: Any = ClientKey.objects.order_by("pk").values("pk", "digest", *_COLUMNS)
     return {row["digest"]: row | {"roles": sorted(roles[row["pk"]])} for row in rows}
 

@@ -166,3 +166,17 @@ def test_a_printed_snapshot_shows_no_secret_or_provider_url():
     import_document(with_model() | with_key())
     assert "secret" not in repr(load_snapshot())
     assert PROVIDER not in repr(load_snapshot())
+
+
+def test_a_reload_builds_only_what_has_changed():
+    def documents(**fields):
+        return {"models": {"m": with_model(**fields)["models"]["m"], "n": with_model()["models"]["m"]}}
+
+    import_document(documents(defaults={"store": 1}))
+    untouched = service(name="n")
+    import_document(documents(defaults={"store": True}) | with_key())
+    assert service().body_rules.defaults["store"] is True
+    Upstream.objects.filter(deployment__name="m").update(key="rotated")
+    assert (service().targets[0].key, service(name="n") is untouched) == ("rotated", True)
+    import_document({"retriableErrorCodes": [408]})
+    assert service(name="n").retriable_statuses == {408}

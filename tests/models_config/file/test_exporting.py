@@ -136,7 +136,8 @@ def test_credentials_outside_the_secret_fields_are_hidden_and_kept():
 def test_every_credential_of_an_upstream_is_listed_for_masking_longest_first():
     with_credentials()
     secrets = service().targets[0].secrets
-    kinds = ("provider", "query", "extra", "hidden", "own-header", "adapter", "header", "other", "Bearer other")
+    kinds = ("provider", "own", "query", "extra", "hidden", "own-header", "adapter", "header", "default", "other")
+    kinds += ("Bearer other",)
     assert set(secrets) == {f"{kind}-secret-1" for kind in kinds}
     assert [len(each) for each in secrets] == sorted(map(len, secrets), reverse=True)
 
