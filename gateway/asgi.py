@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import os
 import signal
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -52,6 +53,8 @@ async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
     if length > settings.DATA_UPLOAD_MAX_MEMORY_SIZE or b"transfer-encoding" in client.headers:
         await send_response(client, await asyncio.to_thread(errors.too_large, scope["path"]))
     else:
+        # The first page loads the whole admin, which would stall the streams if the event loop did it.
+        await asyncio.to_thread(import_module, settings.ROOT_URLCONF)
         await _pages(scope, receive, send)
 
 

@@ -1,8 +1,11 @@
 """The `warmgate` command, which is also `manage.py`."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
+
+import django
 
 USAGE = """\
 usage: warmgate COMMAND [options]
@@ -19,7 +22,14 @@ usage: warmgate COMMAND [options]
 `warmgate COMMAND --help` describes one; `warmgate help` lists Django's own commands too."""
 
 
+def set_up_django() -> None:
+    django.setup()
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
+    gc.disable()  # Until Django is set up: imports make no garbage, and looking for it would slow every command.
     # Imported here, because every process that multiprocessing spawns imports this module first.
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import CommandError, execute_from_command_line
@@ -39,9 +49,7 @@ def main() -> None:
 
             serve(sys.argv[2:])
         else:
-            from django.conf import settings
-
-            settings.INSTALLED_APPS  # noqa: B018  # Django would hide a bad setting behind "Unknown command".
+            set_up_django()  # Django's own call would hide a bad setting behind "Unknown command".
             execute_from_command_line(["warmgate", *sys.argv[1:]])
     except (ImproperlyConfigured, CommandError) as error:
         sys.exit(f"warmgate: {error}")

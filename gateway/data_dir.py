@@ -11,31 +11,23 @@ from django.core.exceptions import ImproperlyConfigured
 from platformdirs import user_data_path
 
 
-def configured_data_dir() -> Path:
-    return Path(os.environ.get("WARMGATE_DATA_DIR") or user_data_path("warmgate")).expanduser().absolute()
-
-
 @contextlib.contextmanager
 def naming_failure(what: str) -> Iterator[None]:
-    """Turns an error of the file system into one line for the operator."""
+    """Turns an error of the operating system into one line for the operator."""
     try:
         yield
     except OSError as error:
         raise ImproperlyConfigured(f"{what}: {error.strerror}.") from None
 
 
-def create_private(folder: Path) -> Path:
+def private_data_dir() -> Path:
+    folder = Path(os.environ.get("WARMGATE_DATA_DIR") or user_data_path("warmgate")).expanduser().absolute()
     with naming_failure(f"WARMGATE_DATA_DIR: cannot create {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A mounted volume may be read-only, or belong to another user, who then decides its mode.
     with contextlib.suppress(OSError):
         folder.chmod(0o700)
     return folder
-
-
-def require_writable(folder: Path) -> None:
-    with naming_failure(f"WARMGATE_DATA_DIR: cannot write to {folder}"), tempfile.TemporaryFile(dir=folder):
-        pass
 
 
 def generated_secret(path: Path) -> str:

@@ -8,51 +8,58 @@ from pathlib import Path
 from typing import Any
 
 import django_stubs_ext
-import environ
 from django.core.exceptions import ImproperlyConfigured
+from environ import Env
 
 from cachecore.store.backend import cache_settings
 from cachecore.store.layout import CACHE_ALIAS
-from gateway.data_dir import configured_data_dir, create_private, generated_secret
+from gateway.data_dir import generated_secret, private_data_dir
 
 django_stubs_ext.monkeypatch()  # This lets admin classes and fields take type arguments.
 
-# An empty variable counts as unset. "$" is escaped, or a secret that starts with it would name another variable.
-env = environ.Env()
-env.ENVIRON = {name: value.replace("$", r"\$") for name, value in os.environ.items() if value}
-env.escape_proxy = True
+
+def _text(name: str, default: str = "") -> str:
+    """An empty variable counts as unset."""
+    return os.environ.get(name) or default
 
 
 def _number(name: str, default: float, minimum: float) -> Any:
     with contextlib.suppress(ValueError):
-        if (value := type(default)(env.str(name, str(default)))) >= minimum:
+        if (value := type(default)(_text(name, str(default)))) >= minimum:
             return value
-    raise ImproperlyConfigured(f"{name} must be a number, at least {minimum}, not {env.str(name)!r}.")
+    raise ImproperlyConfigured(f"{name} must be a number, at least {minimum}, not {_text(name)!r}.")
 
 
-def _switch(name: str, default: bool) -> Any:
-    """django-environ alone would take a misspelt "true" for false."""
-    if env.str(name, "0").lower() not in (*env.BOOLEAN_TRUE_STRINGS, "0", "false", "no", "off"):
-        raise ImproperlyConfigured(f"{name} must be true or false, not {env.str(name)!r}.")
-    return env.bool(name, default)
+def _switch(name: str, default: bool) -> bool:
+    is_on = (word := _text(name, str(default)).lower()) in Env.BOOLEAN_TRUE_STRINGS
+    if not is_on and word not in ("0", "false", "no", "off"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {_text(name)!r}.")
+    return is_on
 
 
 def _list(name: str) -> list[str]:
-    return list(filter(None, env.list(name, str.strip, [])))
+    return [item.strip() for item in _text(name).split(",") if item.strip()]
+
+
+def _origins(name: str, pattern: str, example: str) -> list[str]:
+    origins = [origin.rstrip("/").lower() for origin in _list(name)]
+    if not all(re.fullmatch(pattern, origin) for origin in origins):
+        raise ImproperlyConfigured(f"{name} must list origins, such as {example}.")
+    return origins
 
 
 def _url(name: str) -> str:
     """The error does not quote it, since a URL may be a secret."""
-    if (url := env.str(name, "").strip()) and not re.fullmatch(r"https?://[^/\s]+\S*", url):
+    if (url := _text(name).strip()) and not re.fullmatch(r"https?://[^/\s]+\S*", url):
         raise ImproperlyConfigured(f"{name} must be a URL that starts with https:// or http://.")
-    return str(url)
+    return url
 
 
 def _database(url: str) -> dict[str, Any]:
     if url and not url.startswith(("postgres://", "postgresql://", "sqlite://")):
         raise ImproperlyConfigured("DATABASE_URL must start with postgresql:// or sqlite://.")
     sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "warmgate.sqlite3")}
-    database: dict[str, Any] = env.db_url_config(url) if url else sqlite
+    database: dict[str, Any] = Env.db_url_config(url) if url else sqlite
     options: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
     if database["ENGINE"] == sqlite["ENGINE"]:
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
@@ -61,42 +68,42 @@ def _database(url: str) -> dict[str, Any]:
     return database | {"OPTIONS": options | database.get("OPTIONS", {})}
 
 
-DATA_DIR = create_private(configured_data_dir())
-DATABASE_URL = env.str("DATABASE_URL", "")
-REDIS_URL = env.str("REDIS_URL", f"unix://{DATA_DIR / 'no-redis'}")  # `serve` always sets one.
-if DATABASE_URL and not env.str("WARMGATE_SECRET_KEY", ""):
+DATA_DIR = private_data_dir()
+DATABASE_URL = _text("DATABASE_URL")
+REDIS_URL = _text("REDIS_URL", f"unix://{DATA_DIR / 'no-redis'}")  # `serve` always sets one.
+if DATABASE_URL and not _text("WARMGATE_SECRET_KEY"):
     raise ImproperlyConfigured("DATABASE_URL needs WARMGATE_SECRET_KEY: one long random value, the same on every node.")
 
-SECRET_KEY = env.str("WARMGATE_SECRET_KEY", "") or generated_secret(DATA_DIR / "secret_key")
+SECRET_KEY = _text("WARMGATE_SECRET_KEY") or generated_secret(DATA_DIR / "secret_key")
 SECRET_KEY_FALLBACKS = _list("WARMGATE_OLD_SECRET_KEYS")
 DEBUG = False
 
 ADMIN_ENABLED = _switch("WARMGATE_ADMIN", default=True)
 REQUEST_LOG = _switch("WARMGATE_REQUEST_LOG", default=True)
-USER_HEADER = env.str("WARMGATE_USER_HEADER", "").strip().lower().encode()
-METRICS_TOKEN = env.str("WARMGATE_METRICS_TOKEN", "")
+USER_HEADER = _text("WARMGATE_USER_HEADER").strip().lower().encode()
+METRICS_TOKEN = _text("WARMGATE_METRICS_TOKEN")
 LEDGER_RETENTION_DAYS = _number("WARMGATE_LEDGER_RETENTION_DAYS", 90, minimum=1)
 GRACE_SECONDS = _number("WARMGATE_GRACE_SECONDS", 60, minimum=0)
 DRAIN_SECONDS = _number("WARMGATE_DRAIN_SECONDS", 0, minimum=0)
 CLIENT_TIMEOUT_SECONDS = _number("WARMGATE_CLIENT_TIMEOUT_SECONDS", 10.0, minimum=0.1)
 BODY_BUDGET_MIB = _number("WARMGATE_BODY_BUDGET_MIB", 160, minimum=128)  # The largest body must fit.
-KEY_DIR = env.str("WARMGATE_KEY_DIR", "")
-UPSTREAM_CA_FILE = env.str("WARMGATE_UPSTREAM_CA_FILE", "")
-UPSTREAM_PROXY = env.str("WARMGATE_UPSTREAM_PROXY", "")
-NO_PROXY = env.str("NO_PROXY", "") or env.str("no_proxy", "")
-CORS_ORIGINS = [origin.rstrip("/").lower() for origin in _list("WARMGATE_CORS_ORIGINS")]
-if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", origin) for origin in CORS_ORIGINS):
-    raise ImproperlyConfigured("WARMGATE_CORS_ORIGINS must list origins, such as https://chat.example.com, or be *.")
+KEY_DIR = _text("WARMGATE_KEY_DIR")
+UPSTREAM_CA_FILE = _text("WARMGATE_UPSTREAM_CA_FILE")
+UPSTREAM_PROXY = _text("WARMGATE_UPSTREAM_PROXY")
+NO_PROXY = _text("NO_PROXY") or _text("no_proxy")
+CORS_ORIGINS = _origins(
+    "WARMGATE_CORS_ORIGINS", r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", "https://chat.example.com, or be *"
+)
 TRUSTED_PROXIES = _list("WARMGATE_TRUSTED_PROXIES") or ["127.0.0.1", "::1"]
 ALERT_WEBHOOK = _url("WARMGATE_ALERT_WEBHOOK")
-_otel_endpoint = env.str("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "") or env.str("OTEL_EXPORTER_OTLP_ENDPOINT", "")
-TRACING = "otlp" in env.str("OTEL_TRACES_EXPORTER", "otlp" if _otel_endpoint else "")
+_otel_endpoint = _text("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or _text("OTEL_EXPORTER_OTLP_ENDPOINT")
+TRACING = "otlp" in _text("OTEL_TRACES_EXPORTER", "otlp" if _otel_endpoint else "")
 
 SSO_ISSUER = _url("WARMGATE_SSO_ISSUER")
-SSO_CLIENT_ID = env.str("WARMGATE_SSO_CLIENT_ID", "")
-SSO_CLIENT_SECRET = env.str("WARMGATE_SSO_CLIENT_SECRET", "")
+SSO_CLIENT_ID = _text("WARMGATE_SSO_CLIENT_ID")
+SSO_CLIENT_SECRET = _text("WARMGATE_SSO_CLIENT_SECRET")
 SSO_SCOPES = " ".join(dict.fromkeys(["openid", *(_list("WARMGATE_SSO_SCOPES") or ["profile", "email"])]))
-SSO_GROUPS_CLAIM = env.str("WARMGATE_SSO_GROUPS_CLAIM", "groups")
+SSO_GROUPS_CLAIM = _text("WARMGATE_SSO_GROUPS_CLAIM", "groups")
 SSO_GROUPS = {role: _list(f"WARMGATE_SSO_{role.upper()}_GROUPS") for role in ("Operator", "Support")}
 if SSO_ISSUER and not (SSO_CLIENT_ID and SSO_CLIENT_SECRET and any(SSO_GROUPS.values())):
     raise ImproperlyConfigured(
@@ -107,9 +114,7 @@ if SSO_ISSUER and not find_spec("authlib"):
     raise ImproperlyConfigured('WARMGATE_SSO_ISSUER needs the extra sso: pip install ".[sso]" in a clone.')
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_list("WARMGATE_ALLOWED_HOSTS")]
-CSRF_TRUSTED_ORIGINS = [origin.rstrip("/").lower() for origin in _list("WARMGATE_CSRF_ORIGINS")]
-if not all(re.fullmatch(r"https?://[^/\s]+", origin) for origin in CSRF_TRUSTED_ORIGINS):
-    raise ImproperlyConfigured("WARMGATE_CSRF_ORIGINS must list origins, such as https://llm.example.com.")
+CSRF_TRUSTED_ORIGINS = _origins("WARMGATE_CSRF_ORIGINS", r"https?://[^/\s]+", "https://llm.example.com")
 CSRF_FAILURE_VIEW = "gateway.site.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _switch(
     "WARMGATE_SECURE_COOKIES", default=any(origin.startswith("https://") for origin in CSRF_TRUSTED_ORIGINS)
@@ -224,7 +229,7 @@ LOGGING = {
     "loggers": {
         "cachecore": {"level": "INFO"},
         # `serve --demo` sets this, or its simulated rate limits would scroll the password off the screen.
-        "gateway": {"level": "WARNING" if env.str("WARMGATE_IS_DEMO", "") else "INFO"},
+        "gateway": {"level": "WARNING" if _text("WARMGATE_IS_DEMO") else "INFO"},
         "psycopg": {"level": "ERROR"},  # It warns of what the database threads report anyway.
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # Any scanner causes it, and its page explains it.

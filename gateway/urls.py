@@ -1,5 +1,6 @@
 """The pages. The proxy's routes are in gateway/proxy/urls.py."""
 
+from axes.models import AccessFailureLog
 from django.conf import settings
 from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path
@@ -7,6 +8,9 @@ from django.views.generic import RedirectView
 
 from gateway.site import errors
 from gateway.site.connection_test.findings import connection_test
+
+admin.autodiscover()  # Here and not at the start, since commands and most workers never show a page.
+admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.
 
 handler400 = errors.bad_request
 handler403 = errors.forbidden

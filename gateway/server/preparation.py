@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +15,20 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.db import connection, connections
 
-from gateway.data_dir import naming_failure, require_writable
+from gateway.data_dir import naming_failure
+from gateway.providers.http import UpstreamClient
 from models_config.file import ConfigError, import_file_if_changed
 from models_config.loading import load_snapshot
 
-ADMIN_NAME = "admin"
 LOCK_ID = int.from_bytes(b"warmgate")
 LOCK_POLL_SECONDS = 0.2
 
 
 def prepare(config_file: Path | None) -> None:
     """Nodes that start together take turns."""
-    require_writable(settings.DATA_DIR)
+    UpstreamClient()  # A bad CA file or proxy URL is reported here, in one line.
+    with naming_failure(f"WARMGATE_DATA_DIR: cannot write to {settings.DATA_DIR}"):
+        tempfile.TemporaryFile(dir=settings.DATA_DIR).close()
     with _postgres_lock() if connection.vendor == "postgresql" else _file_lock(), contextlib.closing(connection):
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
         load_snapshot()  # A secret key that cannot open what is stored stops the start here.
@@ -77,6 +80,6 @@ def _import(config_file: Path) -> None:
 def _create_first_user() -> None:
     given = os.environ.get("WARMGATE_ADMIN_PASSWORD")
     password = given or secrets.token_urlsafe(15)
-    User.objects.create_superuser(ADMIN_NAME, password=password)
+    User.objects.create_superuser("admin", password=password)
     if not given:
-        print(f"Admin login: {ADMIN_NAME} / {password}  (shown only this once)", flush=True)
+        print(f"Admin login: admin / {password}  (shown only this once)", flush=True)

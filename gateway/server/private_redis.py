@@ -1,11 +1,12 @@
 """The Redis that `serve` runs when it is given none.
 
-A keeper process, `python private_redis.py FOLDER [PROGRAM]`, runs it until its standard input closes, which happens
-however the parent ends. Without a program it serves fakeredis.
+A keeper process, `python private_redis.py FOLDER PROGRAM`, runs it until its standard input closes, which happens
+however the parent ends. With an empty program it serves fakeredis.
 """
 
 import contextlib
 import itertools
+import select
 import shutil
 import socket
 import subprocess
@@ -28,25 +29,22 @@ START_SECONDS = 30
 RESTART_SECONDS = 0.2
 
 
-def keep_program(folder: Path, program: str, parent_gone: threading.Event) -> None:
-    options = {
-        "port": "0",
-        "unixsocket": str(folder / SOCKET_NAME),
-        "unixsocketperm": "700",
-        "dir": str(folder),
-        "save": "",
-        "maxmemory": MAX_MEMORY,
-        "maxmemory-policy": "allkeys-lru",
-    }
-    command = [program, *(word for name, value in options.items() for word in (f"--{name}", value))]
-    while not parent_gone.is_set():
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
-            while not parent_gone.wait(RESTART_SECONDS) and server.poll() is None:
+def parent_lives(seconds: float) -> bool:
+    """Waits that long for its end."""
+    return not select.select([sys.stdin], [], [], seconds)[0]
+
+
+def keep_program(folder: Path, program: str) -> None:
+    place = ["--port", "0", "--unixsocket", str(folder / SOCKET_NAME), "--unixsocketperm", "700", "--dir", str(folder)]
+    memory = ["--save", "", "--maxmemory", MAX_MEMORY, "--maxmemory-policy", "allkeys-lru"]
+    while parent_lives(0):
+        with subprocess.Popen([program, *place, *memory], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as redis:
+            while parent_lives(RESTART_SECONDS) and redis.poll() is None:
                 pass
-            server.kill()
+            redis.kill()
 
 
-def keep_fake(folder: Path, parent_gone: threading.Event) -> None:
+def keep_fake(folder: Path) -> None:
     from fakeredis import TcpFakeServer
 
     numbers = itertools.count()
@@ -59,7 +57,7 @@ def keep_fake(folder: Path, parent_gone: threading.Event) -> None:
 
     server = PrivateServer(str(folder / SOCKET_NAME))  # type: ignore[arg-type]
     threading.Thread(target=server.serve_forever, args=[RESTART_SECONDS], daemon=True).start()
-    while not parent_gone.wait(SWEEP_SECONDS):
+    while parent_lives(SWEEP_SECONDS):
         sweep(server.fake_server, MAX_FAKE_BYTES)
     server.shutdown()
 
@@ -80,23 +78,6 @@ def sweep(server: Any, max_bytes: int) -> None:
         excess -= size
 
 
-def main(folder: Path, program: str | None) -> None:
-    parent_gone = threading.Event()
-
-    def watch_parent() -> None:
-        sys.stdin.buffer.read()
-        parent_gone.set()
-
-    threading.Thread(target=watch_parent, daemon=True).start()
-    try:
-        if program:
-            keep_program(folder, program, parent_gone)
-        else:
-            keep_fake(folder, parent_gone)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 @contextlib.contextmanager
 def private_redis() -> Iterator[str]:
     """Yields its URL: a socket in a folder that only this user can enter."""
@@ -106,7 +87,7 @@ def private_redis() -> Iterator[str]:
     # The data folder's path may be too long for a socket.
     folder = Path(tempfile.mkdtemp(prefix="warmgate-"))
     path = folder / SOCKET_NAME
-    command = [sys.executable, "-P", __file__, str(folder), *filter(None, [program])]
+    command = [sys.executable, "-P", __file__, str(folder), program or ""]
     # It gets a session of its own, so that Ctrl-C leaves it to the requests that are still draining.
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as keeper:
         until = time.monotonic() + START_SECONDS
@@ -118,4 +99,11 @@ def private_redis() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else None)
+    folder, program = Path(sys.argv[1]), sys.argv[2]
+    try:
+        if program:
+            keep_program(folder, program)
+        else:
+            keep_fake(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

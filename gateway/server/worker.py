@@ -62,46 +62,30 @@ ALERT_SECONDS = 1
 _dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics.registry)
 
 
-class LiveConfig:
-    """While the database is down, the last snapshot stays in force."""
-
-    def __init__(self, database: DatabaseThread, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self._database = database
-
-    async def refresh(self) -> None:
-        with contextlib.suppress(DatabaseUnavailableError):
-            self.snapshot = await self._database.run(self._current, LOAD_SECONDS)
-
-    def _current(self) -> Snapshot:
-        return self.snapshot if is_current(self.snapshot) else load_snapshot()
-
-
 async def prune(database: DatabaseThread) -> None:
     now = timezone.now()
     long_ago = now - timedelta(days=settings.LEDGER_RETENTION_DAYS)
     logins = [model.objects.filter(attempt_time__lt=long_ago) for model in (AccessAttempt, AccessLog)]
     sessions = Session.objects.filter(expire_date__lt=now)
-    with contextlib.suppress(DatabaseUnavailableError):
-        await database.run(suspend_absent_users, LOAD_SECONDS)
-        for rows in (*outdated_rows(), outdated_bindings(), outdated_alerts(), sessions, *logins):
-            while await database.run(partial(delete_some, rows), LOAD_SECONDS):
-                pass
+    await database.run(suspend_absent_users, LOAD_SECONDS)
+    for rows in (*outdated_rows(), outdated_bindings(), outdated_alerts(), sessions, *logins):
+        while await database.run(partial(delete_some, rows), LOAD_SECONDS):
+            pass
 
 
 class Worker:
     def __init__(self, reads: DatabaseThread, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot  # While the database is down, the last one stays in force.
         self.open_requests = 0
         self._reads, self._writes = reads, DatabaseThread("writes")
         self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
-        self.config = LiveConfig(reads, snapshot)
         self.redis = RedisLink(settings.REDIS_URL)
         self.router = Router(EntryStore(self.redis), Locks(self.redis), Fleet(self._note_health), Random())
         self.accounts = Accounts(self._journal, reads, self.redis)
         self._closing = contextlib.AsyncExitStack()
         self._announcer = Announcer(settings.ALERT_WEBHOOK, self._writes, self.accounts.tally)
         owners = Owners(self.redis, reads, self._journal)
-        self.resources = Resources(self.config, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
+        self.resources = Resources(self, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
 
     @property
     def database_is_up(self) -> bool:
@@ -122,7 +106,7 @@ class Worker:
         fleet_sync = FleetSync(self.router.fleet, self.redis)
         chores = [_repeat(self.redis.run, 1), _repeat(self._journal.run, 1)]
         await self.redis.first_tried.wait()
-        self.router.fleet.configure(self.config.snapshot, time.time())
+        self.router.fleet.configure(self.snapshot, time.time())
         await fleet_sync.sync()
         await self._journal.empty_spool()
         await self._share_spending()
@@ -170,20 +154,24 @@ class Worker:
         self._closing.push_async_callback(tracing.close)
 
     def _note_health(self, deployment: str, upstream: str, health: Health, now: float) -> None:
-        _log_change(deployment, upstream, health, now)
+        condition = health.condition(now)
+        if condition in (Condition.BLOCKED, Condition.EJECTED):
+            logger.warning("Upstream %r of %r is %s: it %s", upstream, deployment, condition, health.reason)
+        elif condition is Condition.COOLING:
+            logger.info("Upstream %r of %r cools down for %.0f s", upstream, deployment, health.cooling_until - now)
+        else:
+            logger.info("Upstream %r of %r answers again", upstream, deployment)
         if settings.ALERT_WEBHOOK:  # The change may be one interface's, while another is still blocked.
-            self._announcer.note_health(
-                deployment, upstream, self.router.fleet.states(deployment)[upstream].health, now
-            )
+            overall = self.router.fleet.states(deployment)[upstream].health
+            self._announcer.note_health(deployment, upstream, overall, now)
 
     async def _follow_configuration(self) -> None:
-        before = self.config.snapshot
-        await self.config.refresh()
-        if self.config.snapshot is not before:
-            self.router.fleet.configure(self.config.snapshot, time.time())
+        if not await self._reads.run(partial(is_current, self.snapshot), LOAD_SECONDS):
+            self.snapshot = await self._reads.run(load_snapshot, LOAD_SECONDS)
+            self.router.fleet.configure(self.snapshot, time.time())
 
     async def _share_spending(self) -> None:
-        await self.accounts.read_other_workers(self.config.snapshot)
+        await self.accounts.read_other_workers(self.snapshot)
 
     async def _count_dropped(self) -> None:
         _dropped.labels("stdout_lines").inc(logs.stdout.take_dropped())
@@ -192,16 +180,6 @@ class Worker:
 
     async def _forget_old_spending(self) -> None:
         self.accounts.tally.forget_expired(time.time())
-
-
-def _log_change(deployment: str, upstream: str, health: Health, now: float) -> None:
-    condition = health.condition(now)
-    if condition in (Condition.BLOCKED, Condition.EJECTED):
-        logger.warning("Upstream %r of %r is %s: it %s", upstream, deployment, condition, health.reason)
-    elif condition is Condition.COOLING:
-        logger.info("Upstream %r of %r cools down for %.0f s", upstream, deployment, health.cooling_until - now)
-    else:
-        logger.info("Upstream %r of %r answers again", upstream, deployment)
 
 
 def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> asyncio.Task[None]:
@@ -213,6 +191,8 @@ def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> async
             try:
                 await chore()
                 is_failing = False
+            except DatabaseUnavailableError:
+                pass  # The database's thread has logged it.
             except Exception:
                 if not is_failing:
                     logger.exception("A background task failed and will be tried again")
@@ -235,9 +215,7 @@ async def scrape(client: Client, worker: Worker) -> HttpResponse:
         return json_response({"error": {"message": "Metrics are off. Set WARMGATE_METRICS_TOKEN."}}, 404)
     if not any(hmac.compare_digest(token, key.encode()) for key in presented_keys(client.headers)):
         return json_response({"error": {"message": "Send WARMGATE_METRICS_TOKEN as 'Authorization: Bearer'."}}, 401)
-    gauges = metrics.state_gauges(
-        worker.config.snapshot, worker.router.fleet, worker.redis.state, worker.database_is_up
-    )
+    gauges = metrics.state_gauges(worker.snapshot, worker.router.fleet, worker.redis.state, worker.database_is_up)
     return HttpResponse(await asyncio.to_thread(metrics.render, gauges), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -1,6 +1,5 @@
 from axes import apps as axes_apps
 from django.apps import AppConfig
-from django.contrib import admin
 from django.contrib.admin import apps as admin_apps
 from django.db.models.signals import post_migrate
 
@@ -15,7 +14,7 @@ class SiteConfig(AppConfig):
         post_migrate.connect(grant_new_permissions)
 
 
-class AdminConfig(admin_apps.AdminConfig):
+class AdminConfig(admin_apps.SimpleAdminConfig):
     default = False
     default_site = "gateway.site.admin_site.WarmgateSite"
 
@@ -23,9 +22,3 @@ class AdminConfig(admin_apps.AdminConfig):
 class LoginsConfig(axes_apps.AppConfig):
     default = False
     verbose_name = "Logins"
-
-    def ready(self) -> None:
-        from axes.models import AccessFailureLog
-
-        super().ready()  # type: ignore[no-untyped-call]
-        admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.
