@@ -8,26 +8,16 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 from django.utils.decorators import method_decorator
 from django.views.decorators.cache import never_cache
-from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.utils import OpenApiResponse
-from rest_framework import (
-    authentication,
-    exceptions,
-    generics,
-    pagination,
-    parsers,
-    permissions,
-    renderers,
-    serializers,
-)
+from rest_framework import authentication, exceptions, pagination, parsers, renderers, serializers, viewsets
+from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.settings import api_settings
 
 from gateway.management_api.models import TOKEN_PREFIX, Token
+from gateway.management_api.openapi import ManagementSchema
 from models_config.schema.errors import ConfigError
 
-TAG = "Management"
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 MAX_OFFSET = 2**31 - 1
@@ -50,23 +40,6 @@ class TokenAuthentication(authentication.TokenAuthentication):
             Token.objects.filter(pk=token.pk).update(used_at=timezone.now())
         vars(token.user)["acting_token"] = token  # The history names it.
         return token.user, token
-
-
-class HasPermissions(permissions.BasePermission):
-    """Requires the admin's permissions that the view lists for the request's method."""
-
-    def has_permission(self, request: Request, view: Any) -> bool:
-        if request.auth is None:
-            return False
-        method = "GET" if request.method == "HEAD" else request.method
-        if method in view.allowed_methods:
-            require(request, *view.needs[method])
-        return True
-
-
-def require(request: Request, *needed: str) -> None:
-    if missing := [name for name in needed if not request.user.has_perm(name)]:
-        raise exceptions.PermissionDenied(f"This token's user lacks the permission {', '.join(missing)}.")
 
 
 class ObjectParser(parsers.JSONParser):
@@ -92,44 +65,14 @@ class Pages(pagination.LimitOffsetPagination):
         return min(super().get_offset(request), MAX_OFFSET)
 
 
-class StrictSerializer(serializers.Serializer[Any]):
-    """DRF overlooks an unknown name, and so a misspelt filter would select everything."""
-
+class Options(serializers.Serializer[Any]):
     def to_internal_value(self, data: Mapping[str, Any]) -> Any:
-        advice = f"This is unknown. Expected one of {', '.join(self.fields) or 'none'}."
+        """DRF overlooks an unknown name, and so a misspelt filter or a `?dry_run=1` would narrow nothing."""
         if unknown := data.keys() - self.fields.keys():
-            raise exceptions.ValidationError({ascii(name)[1:-1]: [advice] for name in unknown})
+            advice = f" Expected one of {', '.join(self.fields)}." if self.fields else ""
+            message = f"This is unknown, so nothing was done.{advice}"
+            raise exceptions.ValidationError({ascii(name)[1:-1]: [message] for name in unknown})
         return super().to_internal_value(data)
-
-
-class ManagementSchema(AutoSchema):
-    view: Any
-
-    def get_tags(self) -> list[str]:
-        return [TAG]
-
-    def get_summary(self) -> str:
-        """The first line of the method's docstring."""
-        first_line = str(getattr(self.view, self.method.lower()).__doc__).partition("\n")[0]
-        return first_line.removesuffix(".").format(kind=self.view.kind)
-
-    def get_description(self) -> str:  # type: ignore[override]
-        details = str(super().get_description()).partition("\n")[2].strip()
-        return f"{details}\n\nNeeds {', '.join(f'`{name}`' for name in self.view.needs[self.method])}.".strip()
-
-    def get_request_serializer(self) -> Any:
-        return self.view.serializer_class if self.view.saves_its_body else self.view.body_class
-
-    def get_response_serializers(self) -> Any:
-        status = 204 if self.method == "DELETE" else 201 if self.method == "POST" and self.view.saves_its_body else 200
-        error = OpenApiResponse({"type": "object"}, "Messages by field for a 400, and otherwise a `detail`.")
-        return {status: None if status == 204 else self.view.serializer_class, "4XX": error}
-
-    def _is_list_view(self, serializer: Any = None) -> bool:
-        return self.method == "GET" and self.path.rstrip("/")[-1] != "}"
-
-    def get_override_parameters(self) -> list[Any]:
-        return [self.view.filters] if self.method == "GET" and self.view.filters else []
 
 
 class Unavailable(exceptions.APIException):
@@ -137,15 +80,14 @@ class Unavailable(exceptions.APIException):
 
 
 @method_decorator(never_cache, "dispatch")
-class ManagementView(generics.GenericAPIView[Any]):
-    needs: Mapping[str, Sequence[str]] = {}  # The permissions for each method.
-    filters: type[StrictSerializer] | None = None  # The query parameters of a list.
-    body_class: type[StrictSerializer] | None = None  # The body of an action, such as a flush.
-    saves_its_body = False
-    kind = ""  # What the docstrings of its methods mean by {kind}.
+class ManagementView(viewsets.GenericViewSet[Any]):
+    needs: Mapping[str, Sequence[str]]  # The admin's permissions, by action.
+    takes: Mapping[str, type[Options]] = {}  # By action: the filters of a list, or the body of one such as a flush.
+    chosen: dict[str, Any]  # The options of this request.
+    kind = ""  # What the docstrings of its actions mean by {kind}.
 
     authentication_classes = [TokenAuthentication]
-    permission_classes = [HasPermissions]
+    permission_classes = [IsAuthenticated]
     parser_classes = [ObjectParser, MergePatchParser]
     renderer_classes = [renderers.JSONRenderer]
     pagination_class: Any = Pages
@@ -153,14 +95,24 @@ class ManagementView(generics.GenericAPIView[Any]):
     schema = ManagementSchema()
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        """A write must not overlook something that was meant to narrow it, such as `?dry_run=1`."""
+        """Options count wherever they stand, since one that is overlooked makes a write wider than was asked."""
         super().initial(request, *args, **kwargs)
-        if request.method not in permissions.SAFE_METHODS and request.method in self.allowed_methods:
-            known = self.body_class().fields if self.body_class else ()
-            given = [*request.query_params, *(request.data if request.method == "DELETE" else ())]
-            if unknown := [name for name in given if name not in known]:
-                message = "This is unknown, so nothing was changed."
-                raise exceptions.ValidationError({ascii(name)[1:-1]: [message] for name in unknown})
+        if request.method not in self.allowed_methods:
+            return
+        self.require(*self.needs[self.action])
+        given: dict[str, Any] = request.query_params.dict()
+        if self.action == "list":
+            for paging in self.pagination_class().get_schema_operation_parameters(self):
+                given.pop(paging["name"], None)
+        elif self.action in self.takes or (self.action == "destroy" and request.stream):
+            given |= self.body
+        options = self.takes.get(self.action, Options)(data=given)
+        options.is_valid(raise_exception=True)
+        self.chosen = dict(options.validated_data)
+
+    def require(self, *needed: str) -> None:
+        if missing := [name for name in needed if not self.request.user.has_perm(name)]:
+            raise exceptions.PermissionDenied(f"This token's user lacks the permission {', '.join(missing)}.")
 
     @property
     def body(self) -> dict[str, Any]:
@@ -169,15 +121,11 @@ class ManagementView(generics.GenericAPIView[Any]):
             raise exceptions.ParseError("This needs a JSON object as its body.")
         return dict(cast(Mapping[str, Any], self.request.data))
 
-    def chosen_filters(self) -> dict[str, Any]:
-        paging = [each["name"] for each in self.pagination_class().get_schema_operation_parameters(self)]
-        given = {name: value for name, value in self.request.query_params.items() if name not in paging}
-        form = (self.filters or StrictSerializer)(data=given)
-        form.is_valid(raise_exception=True)
-        return dict(form.validated_data)
-
     def page_of(self, rows: Any) -> Response:
         return self.get_paginated_response(self.get_serializer(self.paginate_queryset(rows), many=True).data)
+
+    def answer_with(self, row: Any) -> Response:
+        return Response(self.get_serializer(row).data)
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, ConfigError):

@@ -1,48 +1,185 @@
-"""The routes of deployments, upstreams, roles and client keys."""
+"""The routes of deployments, upstreams, roles and client keys. The file's schema reads and describes their bodies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from django.db.models import Model, QuerySet
 from django.shortcuts import get_object_or_404
+from pydantic.alias_generators import to_camel
 from rest_framework import exceptions, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from gateway.management_api.base import StrictSerializer, require
-from gateway.management_api.resource import Collection, Fields, Member, Resource, permissions_for
-from gateway.management_api.serializers import DeploymentSerializer, KeySerializer, RoleSerializer, UpstreamSerializer
-from models_config.models import ClientKey, Deployment, Role, Upstream
-from models_config.schema.base import fold
+from gateway.management_api.base import ManagementView, Options
+from models_config.file.exporting import export_key, export_model, export_role, export_upstream
+from models_config.models import ClientKey, Deployment, Role, RoleLimit, Upstream
+from models_config.schema import hiding
+from models_config.schema.base import Section, fold
 from models_config.schema.errors import refuse
+from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
 from models_config.writing import history, keys, patching
 from models_config.writing.service import Writer, writing
 
+Fields = dict[str, Any]
+
+_ANSWERS_ONLY = ("notes", "hasKey")  # They are ignored in a request, so that an answer can be sent back.
+_PRIVATE_FIELDS = {*map(to_camel, hiding.COLUMNS), "auth"}
 _FIXED_ON_KEY = {
     "id": "this cannot be set.",
     "createdAt": "this cannot be set.",
     "revoked": "POST to the key's revoke/ route, which cannot be undone.",
     "key": "Warmgate makes the key. To bring your own, import it from a file.",
 }
+_TEXT, _TIME = {"type": "string"}, {"type": "string", "format": "date-time"}
+_as_text = serializers.DateTimeField().to_representation
+
+
+class SectionSerializer(serializers.Serializer[Any]):
+    section: ClassVar[type[Section]]
+    own_fields: ClassVar[Fields] = {"name": _TEXT}  # JSON schemas of the fields that a file does not have.
+
+    def for_this_user(self, fields: Fields) -> Fields:
+        """As in the admin, only one who may edit upstreams sees URLs, headers and extra data."""
+        if self.context["request"].user.has_perm("models_config.change_upstream"):
+            return fields
+        return {name: value for name, value in fields.items() if name not in _PRIVATE_FIELDS}
+
+
+class UpstreamSerializer(SectionSerializer):
+    section, own_fields = UpstreamSection, {"hasKey": {"type": "boolean", "readOnly": True}}
+
+    def to_representation(self, row: Upstream) -> Fields:
+        return self.for_this_user(export_upstream(row, with_defaults=True)) | {"hasKey": row.has_key}
+
+
+class DeploymentSerializer(SectionSerializer):
+    section = ModelSection
+
+    def to_representation(self, row: Deployment) -> Fields:
+        model = export_model(row, with_defaults=True)
+        pairs = zip(model["upstreams"], row.upstreams.all(), strict=True)
+        upstreams = [self.for_this_user(fields) | {"hasKey": each.has_key} for fields, each in pairs]
+        return {"name": row.name, **self.for_this_user(model), "upstreams": upstreams}
+
+
+class RoleSerializer(SectionSerializer):
+    section = RoleSection
+
+    def to_representation(self, row: Role) -> Fields:
+        return {"name": row.name} | export_role(row, with_defaults=True)
+
+
+class KeySerializer(SectionSerializer):
+    section = KeySection
+    own_fields = {
+        "id": {"type": "integer", "readOnly": True},
+        "key": _TEXT | {"readOnly": True, "description": "Only in the answer that creates the key."},
+        "expiresAt": _TIME | {"nullable": True},
+        "createdAt": _TIME | {"readOnly": True},
+        "revoked": {"type": "boolean", "readOnly": True},
+    }
+
+    def to_representation(self, row: ClientKey) -> Fields:
+        times = {"expiresAt": row.expires_at and _as_text(row.expires_at), "createdAt": _as_text(row.created_at)}
+        return {"id": row.pk, **export_key(row), **times, "revoked": row.revoked}
+
+
+def _needs(model: str, add: str = "", change: str = "", delete: str = "") -> dict[str, list[str]]:
+    """The model's usual permissions, and for each kind of write perhaps a further one."""
+    names = {
+        **dict.fromkeys(("list", "retrieve", "find"), (f"view_{model}",)),
+        **dict.fromkeys(("update", "partial_update", "revoke"), (f"change_{model}", change)),
+        "create": (f"add_{model}", add),
+        "destroy": (f"delete_{model}", delete),
+    }
+    return {action: [f"models_config.{name}" for name in each if name] for action, each in names.items()}
+
+
+class Resource(ManagementView):
+    """A write reads what is stored under the lock, so that no other is lost."""
+
+    lookup_field = lookup_url_kwarg = "name"
+
+    def list(self, request: Request, **_: Any) -> Response:
+        """List the {kind}s."""
+        return self.page_of(self.get_queryset().filter(**self.chosen))
+
+    def retrieve(self, request: Request, **_: Any) -> Response:
+        """Read one {kind}."""
+        return self.answer_with(self.get_object())
+
+    def create(self, request: Request, **_: Any) -> Response:
+        """Add one {kind}."""
+        return Response(self.write(), 201)
+
+    def update(self, request: Request, **_: Any) -> Response:
+        """Replace one {kind}.
+
+        An omitted field returns to its default, but an omitted secret stays, and so do a key's roles.
+        """
+        return Response(self.write())
+
+    def partial_update(self, request: Request, **_: Any) -> Response:
+        """Change some fields of one {kind}.
+
+        Objects are merged, and so are upstreams, by id. Null returns a field to its default.
+        """
+        return Response(self.write())
+
+    def destroy(self, request: Request, **_: Any) -> Response:
+        """Delete one {kind}."""
+        with writing(request.user) as writer:
+            writer.remove(self.get_object())
+        return Response(status=204)
+
+    def write(self) -> Fields:
+        fields = _without_answer_fields(self.body)
+        with writing(self.request.user) as writer:
+            saved = self.save(writer, fields, None if self.action == "create" else self.get_object())
+            shown = self.get_serializer(self.get_queryset().get(pk=saved.pk)).data
+        skipped = [f"{kind} was skipped, since Warmgate does not use it" for kind in writer.report.skipped]
+        notes = [*skipped, *(note.strip() for note in writer.report.notes)]
+        return {**shown, **({"notes": notes} if notes else {})}
+
+    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
+        """Adds a row if `stored` is None. Otherwise it replaces or patches it, by the request's method."""
+        raise NotImplementedError
+
+    def pop_name(self, fields: Fields, stored: Any) -> str:
+        field = self.lookup_url_kwarg
+        given = fields.pop(field, None)
+        if stored:
+            if given not in (None, stored.name):
+                refuse(field, "this cannot be changed.")
+            return str(stored.name)
+        if not (isinstance(given, str) and given and given.isprintable() and given == given.strip()):
+            refuse(field, "this is required, as printable text without a space at either end.")
+        if self.get_queryset().filter(name=given).exists():
+            refuse(field, f"{given!r} exists already. Use PUT or PATCH to change it.")
+        return given
+
+    @contextmanager
+    def guarding(self, owned: QuerySet[Any]) -> Iterator[None]:
+        """As in the admin, a deployment's upstreams and a role's limits have permissions of their own."""
+        before = owned.in_bulk()
+        yield
+        after = owned.in_bulk()
+        changed = any(history.changed_columns(before[pk], after[pk]) for pk in before.keys() & after.keys())
+        done = {"add": after.keys() - before.keys(), "change": changed, "delete": before.keys() - after.keys()}
+        self.require(*(f"models_config.{verb}_{owned.model._meta.model_name}" for verb in done if done[verb]))
 
 
 class Deployments(Resource):
     queryset = Deployment.objects.prefetch_related("upstreams", "roles")
     kind, serializer_class = "deployment", DeploymentSerializer
     # An adapter's URL decides where the upstreams' keys go.
-    needs = permissions_for(
-        "deployment",
-        POST=["add_upstream"],
-        PUT=["change_upstream"],
-        PATCH=["change_upstream"],
-        DELETE=["delete_upstream"],
-    )
+    needs = _needs("deployment", "add_upstream", "change_upstream", "delete_upstream")
 
-    def save(self, writer: Writer, fields: Fields, stored: Deployment | None) -> Model:
+    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
         name = self.pop_name(fields, stored)
-        with _permitted_children(self.request, Deployment, name):
-            if stored and self.is_patch:
+        with self.guarding(Upstream.objects.filter(deployment__name=name)):
+            if self.action == "partial_update":
                 return patching.patch_model(writer, stored, fields)
             return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
 
@@ -50,18 +187,15 @@ class Deployments(Resource):
 class Upstreams(Resource):
     """An upstream is saved as an edit of its deployment, whose history gets the line."""
 
-    kind, serializer_class = "upstream", UpstreamSerializer
-    needs = permissions_for(
-        "upstream", **{method: ["change_deployment"] for method in ("POST", "PUT", "PATCH", "DELETE")}
-    )
-    name_field = "id"
+    kind, serializer_class, lookup_url_kwarg = "upstream", UpstreamSerializer, "id"
+    needs = _needs("upstream", *["change_deployment"] * 3)
 
     def get_queryset(self) -> QuerySet[Upstream]:
         return self._deployment().upstreams.all()
 
-    def save(self, writer: Writer, fields: Fields, stored: Upstream | None) -> Model:
+    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
         name = self.pop_name(fields, stored) if stored or "id" in fields else ""
-        if stored and self.is_patch:
+        if self.action == "partial_update":
             return patching.patch_upstream(writer, stored, fields)
         return patching.put_upstream(writer, self._deployment(), name, fields)
 
@@ -71,32 +205,62 @@ class Upstreams(Resource):
 
 class Roles(Resource):
     queryset = Role.objects.prefetch_related("limits")
-    kind, serializer_class = "role", RoleSerializer
-    needs = permissions_for("role")
+    kind, serializer_class, needs = "role", RoleSerializer, _needs("role")
 
-    def save(self, writer: Writer, fields: Fields, stored: Role | None) -> Model:
+    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
         name = self.pop_name(fields, stored)
-        with _permitted_children(self.request, Role, name):
-            if stored and self.is_patch:
+        with self.guarding(RoleLimit.objects.filter(role__name=name)):
+            if self.action == "partial_update":
                 return patching.patch_role(writer, stored, fields)
             return writer.put_role(name, fields, stored)
 
 
+class KeyFilters(Options):
+    project = serializers.CharField(required=False)
+    label = serializers.CharField(required=False)  # type: ignore[assignment]
+    role = serializers.CharField(required=False, source="roles__name")
+    revoked = serializers.BooleanField(required=False)
+
+
+class SoughtKeySerializer(Options):
+    key = serializers.CharField()
+
+
 class Keys(Resource):
     queryset = ClientKey.objects.prefetch_related("roles").order_by("pk")
-    kind, serializer_class = "client key", KeySerializer
-    needs = permissions_for("clientkey")
+    kind, serializer_class, needs = "client key", KeySerializer, _needs("clientkey")
+    lookup_field = lookup_url_kwarg = "id"
+    takes = {"list": KeyFilters, "find": SoughtKeySerializer}
     new_key = ""
 
-    def stored(self) -> Any:
-        return get_object_or_404(self.get_queryset(), pk=self.kwargs["id"])
+    def create(self, request: Request, **_: Any) -> Response:
+        """Create a client key.
 
-    def save(self, writer: Writer, fields: Fields, stored: ClientKey | None) -> Model:
+        This answer alone has the key itself.
+        """
+        return Response(self.write() | {"key": self.new_key}, 201)
+
+    def revoke(self, request: Request, **_: Any) -> Response:
+        """Revoke a client key for good."""
+        with writing(request.user) as writer:
+            writer.revoke(row := self.get_object())
+        return self.answer_with(row)
+
+    def find(self, request: Request) -> Response:
+        """Find a client key by its value.
+
+        It is a POST so that the key stays out of URLs and logs.
+        """
+        if (row := keys.client_keys_in(self.chosen["key"]).first()) is None:
+            raise exceptions.NotFound("This is no key of this gateway.")
+        return self.answer_with(row)
+
+    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
         shown = self.get_serializer(stored).data if stored else {}
         for name, reason in _FIXED_ON_KEY.items():
             if name in fields and fields.pop(name) != shown.get(name):
                 refuse(name, reason)
-        if stored and self.is_patch:
+        if self.action == "partial_update":
             return patching.patch_key(writer, stored, fields)
         if stored:
             if all(value is None for name, value in fields.items() if fold(name) in ("role", "roles")):
@@ -110,95 +274,8 @@ class Keys(Resource):
         return row
 
 
-class DeploymentList(Deployments, Collection):
-    pass
-
-
-class DeploymentDetail(Deployments, Member):
-    pass
-
-
-class UpstreamList(Upstreams, Collection):
-    pass
-
-
-class UpstreamDetail(Upstreams, Member):
-    pass
-
-
-class RoleList(Roles, Collection):
-    pass
-
-
-class RoleDetail(Roles, Member):
-    pass
-
-
-class KeyFilters(StrictSerializer):
-    project = serializers.CharField(required=False)
-    label = serializers.CharField(required=False)  # type: ignore[assignment]
-    role = serializers.CharField(required=False, source="roles__name")
-    revoked = serializers.BooleanField(required=False)
-
-
-class KeyList(Keys, Collection):
-    filters = KeyFilters
-
-    def post(self, request: Request, **_: Any) -> Response:
-        """Create a client key.
-
-        This answer alone has the key itself.
-        """
-        return Response(self.write(request).data | {"key": self.new_key}, 201)
-
-
-class KeyDetail(Keys, Member):
-    pass
-
-
-class KeyRevocation(Keys):
-    needs = {"POST": ["models_config.change_clientkey"]}
-    saves_its_body = False
-
-    def post(self, request: Request, **_: Any) -> Response:
-        """Revoke a client key for good."""
-        with writing(request.user) as writer:
-            writer.revoke(row := self.stored())
-        return Response(self.get_serializer(row).data)
-
-
-class SoughtKeySerializer(StrictSerializer):
-    key = serializers.CharField()
-
-
-class KeySearch(Keys):
-    needs = {"POST": ["models_config.view_clientkey"]}
-    saves_its_body, body_class = False, SoughtKeySerializer
-
-    def post(self, request: Request) -> Response:
-        """Find a client key by its value.
-
-        It is a POST so that the key stays out of URLs and logs.
-        """
-        sought = SoughtKeySerializer(data=request.data)
-        sought.is_valid(raise_exception=True)
-        if (row := keys.client_keys_in(sought.validated_data["key"]).first()) is None:
-            raise exceptions.NotFound("This is no key of this gateway.")
-        return Response(self.get_serializer(row).data)
-
-
-@contextmanager
-def _permitted_children(request: Request, model: type[Deployment | Role], name: str) -> Iterator[None]:
-    """As in the admin, a deployment's upstreams and a role's limits have permissions of their own."""
-    (link,) = history.owned_links(model())
-
-    def children() -> Mapping[int, Model]:
-        return dict(link.related_model.objects.filter(**{f"{link.field.name}__name": name}).in_bulk())
-
-    before = children()
-    yield
-    after = children()
-    changed = any(history.changed_columns(before[pk], after[pk]) for pk in before.keys() & after.keys())
-    actions = {"add": after.keys() - before.keys(), "change": changed, "delete": before.keys() - after.keys()}
-    kind = link.related_model._meta.model_name
-    require(request, *(f"models_config.{action}_{kind}" for action, was_done in actions.items() if was_done))
+def _without_answer_fields(fields: Fields) -> Fields:
+    own = {name: value for name, value in fields.items() if name not in _ANSWERS_ONLY}
+    if isinstance(upstreams := own.get("upstreams"), list):
+        own["upstreams"] = [_without_answer_fields(each) if isinstance(each, dict) else each for each in upstreams]
+    return own

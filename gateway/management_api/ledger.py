@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import exceptions, pagination, serializers
 from rest_framework.request import Request
@@ -18,7 +17,8 @@ from gateway.ledger import exports, models, reports
 from gateway.ledger.money import MoneyField, plain
 from gateway.ledger.rows import Outcome
 from gateway.ledger.totals import MONEY_COLUMNS, SUM_COLUMNS
-from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, StrictSerializer, Unavailable
+from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, Options, Unavailable
+from models_config.schema.errors import refuse
 
 VIEW_REQUESTS = "ledger.view_request"
 MAX_TOTALS = 100_000
@@ -55,7 +55,7 @@ class TotalSerializer(serializers.Serializer[Any]):
         return fields | sums | {"cost": Money(allow_null=True)}
 
 
-class SelectionFilters(StrictSerializer):
+class SelectionFilters(Options):
     since = serializers.DateTimeField(required=False, default_timezone=UTC, help_text="In UTC unless it has an offset.")
     until = serializers.DateTimeField(required=False, default_timezone=UTC, help_text="This moment itself is left out.")
     project = _text()
@@ -93,48 +93,41 @@ class NewestFirst(pagination.CursorPagination):
             raise exceptions.NotFound(self.invalid_cursor_message) from None
 
 
-class RequestList(ManagementView):
-    serializer_class, filters, pagination_class = RequestSerializer, SelectionFilters, NewestFirst
-    needs = {"GET": [VIEW_REQUESTS]}
+class Requests(ManagementView):
+    queryset, serializer_class, pagination_class = models.Request.objects.all(), RequestSerializer, NewestFirst
+    needs, takes = {"list": [VIEW_REQUESTS], "retrieve": [VIEW_REQUESTS]}, {"list": SelectionFilters}
+    lookup_url_kwarg = "id"
 
-    def get(self, request: Request) -> Response:
+    def list(self, request: Request) -> Response:
         """List requests, the newest first."""
-        return self.page_of(reports.Selection(**self.chosen_filters()).rows())
+        return self.page_of(reports.Selection(**self.chosen).rows())
 
-
-class RequestDetail(ManagementView):
-    serializer_class = RequestSerializer
-    needs = {"GET": [VIEW_REQUESTS]}
-
-    def get(self, request: Request, id: str) -> Response:
+    def retrieve(self, request: Request, id: str) -> Response:
         """Read the request with this X-Warmgate-Request-Id."""
-        return Response(self.get_serializer(get_object_or_404(models.Request, pk=id)).data)
+        return self.answer_with(self.get_object())
 
 
 class Usage(ManagementView):
-    serializer_class, filters = TotalSerializer, UsageFilters
-    needs = {"GET": [VIEW_REQUESTS]}
+    serializer_class = TotalSerializer
+    needs, takes = {"list": [VIEW_REQUESTS]}, {"list": UsageFilters}
 
-    def get(self, request: Request) -> Response:
+    def list(self, request: Request) -> Response:
         """List totals of tokens and cost.
 
         Totals are kept by the hour and for good. Those by user come from the requests, and last only as long.
         """
-        filters = self.chosen_filters()
-        groups, selection = filters.pop("by"), reports.Selection(**filters)
+        groups, selection = self.chosen.pop("by"), reports.Selection(**self.chosen)
         for name in reports.bounds_off_the_hour(selection, groups):
-            raise exceptions.ValidationError({name: ["Totals are kept by the UTC hour, so this must be on the hour."]})
+            refuse(name, "Totals are kept by the UTC hour, so this must be on the hour.")
         if len(lines := reports.totals(selection, groups, MAX_TOTALS + 1)) > MAX_TOTALS:
-            raise exceptions.ValidationError(
-                {"by": [f"This makes over {MAX_TOTALS:,} totals. Ask for a shorter time."]}
-            )
+            refuse("by", f"This makes over {MAX_TOTALS:,} totals. Ask for a shorter time.")
         response = self.page_of(lines)
         if notes := reports.notes_on(selection, groups, lines):
             response.data["notes"] = notes
         return response
 
 
-class FlushScopeSerializer(StrictSerializer):
+class FlushScopeSerializer(Options):
     deployment = _text()
     project = _text()
     interface = serializers.ChoiceField(INTERFACES, required=False)
@@ -153,32 +146,25 @@ class FlushedSerializer(serializers.Serializer[Any]):
 
 
 class Flush(ManagementView):
-    serializer_class, body_class = FlushedSerializer, FlushScopeSerializer
-    needs = {"POST": [VIEW_ENTRIES, FLUSH_ENTRIES]}
+    serializer_class = FlushedSerializer
+    needs, takes = {"flush": [VIEW_ENTRIES, FLUSH_ENTRIES]}, {"flush": FlushScopeSerializer}
 
-    def post(self, request: Request) -> Response:
+    def flush(self, request: Request) -> Response:
         """Flush pins and sessions.
 
         Each field narrows the flush, so `{}` flushes everything.
         """
-        # A field that was overlooked because it stood in the query would make the flush wider than was asked.
-        given = FlushScopeSerializer(data={**request.query_params.dict(), **self.body})
-        given.is_valid(raise_exception=True)
-        form = ScopeForm(_with_conversation(dict(given.validated_data)))
+        if request_id := self.chosen.pop("request", None):
+            if self.chosen.keys() - {"cursor"}:
+                refuse("request", "This cannot be combined with other fields.")
+            row = models.Request.objects.filter(pk=request_id).first()
+            if row is None or not (row.conversation and row.entry):
+                refuse("request", "There is no such request, or it pinned nothing.")
+            self.chosen |= {"conversation": row.conversation, "entry": row.entry}
+        form = ScopeForm(self.chosen)
         if form.errors:
             raise exceptions.ValidationError({name: list(map(str, errors)) for name, errors in form.errors.items()})
         done = flush(request.user, *form.scope_and_cursor())
         if done.trouble:
             raise Unavailable(done.message)
-        return Response(FlushedSerializer(done).data)
-
-
-def _with_conversation(fields: dict[str, Any]) -> dict[str, Any]:
-    if (request_id := fields.pop("request", None)) is None:
-        return fields
-    if fields.keys() - {"cursor"}:
-        raise exceptions.ValidationError({"request": ["This cannot be combined with other fields."]})
-    row = models.Request.objects.filter(pk=request_id).first()
-    if row is None or not (row.conversation and row.entry):
-        raise exceptions.ValidationError({"request": ["There is no such request, or it pinned nothing."]})
-    return fields | {"conversation": row.conversation, "entry": row.entry}
+        return self.answer_with(done)

@@ -1,14 +1,15 @@
-"""Tells drf-spectacular about the tokens, and turns the file's schema into OpenAPI 3.0. Importing it registers both."""
+"""Describes the routes to drf-spectacular, with the file's schema as their bodies. Extensions register themselves."""
 
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension, OpenApiSerializerExtension
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.utils import OpenApiResponse
 from pydantic.json_schema import GenerateJsonSchema
 
-from gateway.management_api.base import TokenAuthentication
-from gateway.management_api.serializers import SectionSerializer
 from models_config.models import SECRET_NAMES
 
+_ERROR = OpenApiResponse({"type": "object"}, "Messages by field for a 400, and otherwise a `detail`.")
 _NOTES = {
     "type": "array",
     "items": {"type": "string"},
@@ -17,8 +18,35 @@ _NOTES = {
 }
 
 
+class ManagementSchema(AutoSchema):
+    """The first line of an action's docstring is its summary."""
+
+    view: Any
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+        operation: Any = super().get_operation(*args, **kwargs)
+        summary, _, details = operation["description"].partition("\n")
+        needs = ", ".join(f"`{name}`" for name in self.view.needs[self.view.action])
+        return operation | {
+            "tags": ["Management"],
+            "summary": summary.removesuffix(".").format(kind=self.view.kind),
+            "description": f"{details}\n\nNeeds {needs}.".strip(),
+        }
+
+    def get_override_parameters(self) -> list[Any]:
+        return [self.view.takes["list"]] if self.view.action == "list" and "list" in self.view.takes else []
+
+    def get_request_serializer(self) -> Any:
+        saves = self.view.action in ("create", "update", "partial_update")
+        return self.view.serializer_class if saves else self.view.takes.get(self.view.action)
+
+    def get_response_serializers(self) -> Any:
+        status = {"create": 201, "destroy": 204}.get(self.view.action, 200)
+        return {status: None if status == 204 else self.view.serializer_class, "4XX": _ERROR}
+
+
 class TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = TokenAuthentication
+    target_class = "gateway.management_api.base.TokenAuthentication"
     name = "managementToken"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, Any]:
@@ -27,7 +55,7 @@ class TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-ca
 
 
 class SectionSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
-    target_class = SectionSerializer
+    target_class = "gateway.management_api.configuration.SectionSerializer"
     match_subclasses = True
 
     def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
@@ -38,17 +66,15 @@ class SectionSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call
 
 
 class _OpenApi30(GenerateJsonSchema):
-    """OpenAPI 3.0 has no null type and no `const`."""
+    """OpenAPI 3.0 has no null type and no `const`. The schema's defaults only stand in for those of the columns."""
 
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         return self.generate_inner(schema["schema"])
 
+    default_schema = nullable_schema
+
     def literal_schema(self, schema: Any) -> dict[str, Any]:
         return {"type": "string", "enum": list(map(str, schema["expected"]))}
-
-    def default_schema(self, schema: Any) -> dict[str, Any]:
-        """The schema's defaults only stand in for those of the columns."""
-        return self.generate_inner(schema["schema"])
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -61,8 +87,8 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
         return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
     if "properties" not in schema:
         return {name: _inlined(each, definitions) for name, each in schema.items()}
-    fields = {name: _inlined(each, definitions) for name, each in schema["properties"].items()}
-    return {"type": "object", "properties": {name: _as_field(name, each) for name, each in fields.items()}}
+    fields = {name: _as_field(name, _inlined(each, definitions)) for name, each in schema["properties"].items()}
+    return {"type": "object", "properties": fields}
 
 
 def _as_field(name: str, schema: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from django.urls import path, re_path, register_converter
 from django.urls.converters import IntConverter, PathConverter
 from django.views.decorators.csrf import csrf_exempt
 
-from gateway.management_api import configuration, ledger, openapi  # noqa: F401  # The latter registers itself.
+from gateway.management_api.configuration import Deployments, Keys, Roles, Upstreams
+from gateway.management_api.ledger import Flush, Requests, Usage
 
 
 class NameConverter(PathConverter):
@@ -21,31 +22,33 @@ class IdConverter(IntConverter):
 register_converter(NameConverter, "name")
 register_converter(IdConverter, "id")
 
+_ALL: Any = {"get": "list", "post": "create"}
+_ONE: Any = {"get": "retrieve", "put": "update", "patch": "partial_update", "delete": "destroy"}
+
 # The routes of upstreams come first, since a deployment's name would match them too.
 routes = [
-    path("manage/deployments/<name:name>/upstreams/<name:id>/", configuration.UpstreamDetail.as_view()),
-    path("manage/deployments/<name:name>/upstreams/", configuration.UpstreamList.as_view()),
-    path("manage/deployments/<name:name>/", configuration.DeploymentDetail.as_view()),
-    path("manage/deployments/", configuration.DeploymentList.as_view()),
-    path("manage/roles/", configuration.RoleList.as_view()),
-    path("manage/roles/<name:name>/", configuration.RoleDetail.as_view()),
-    path("manage/keys/", configuration.KeyList.as_view()),
-    path("manage/keys/find/", configuration.KeySearch.as_view()),
-    path("manage/keys/<id:id>/", configuration.KeyDetail.as_view()),
-    path("manage/keys/<id:id>/revoke/", configuration.KeyRevocation.as_view()),
-    path("manage/requests/", ledger.RequestList.as_view()),
-    path("manage/requests/<name:id>/", ledger.RequestDetail.as_view()),
-    path("manage/usage/", ledger.Usage.as_view()),
-    path("manage/flush/", ledger.Flush.as_view()),
+    path("manage/deployments/<name:name>/upstreams/<name:id>/", Upstreams.as_view(_ONE)),
+    path("manage/deployments/<name:name>/upstreams/", Upstreams.as_view(_ALL)),
+    path("manage/deployments/<name:name>/", Deployments.as_view(_ONE)),
+    path("manage/deployments/", Deployments.as_view(_ALL)),
+    path("manage/roles/", Roles.as_view(_ALL)),
+    path("manage/roles/<name:name>/", Roles.as_view(_ONE)),
+    path("manage/keys/", Keys.as_view(_ALL)),
+    path("manage/keys/find/", Keys.as_view({"post": "find"})),
+    path("manage/keys/<id:id>/", Keys.as_view(_ONE)),
+    path("manage/keys/<id:id>/revoke/", Keys.as_view({"post": "revoke"})),
+    path("manage/requests/", Requests.as_view({"get": "list"})),
+    path("manage/requests/<name:id>/", Requests.as_view({"get": "retrieve"})),
+    path("manage/usage/", Usage.as_view({"get": "list"})),
+    path("manage/flush/", Flush.as_view({"post": "flush"})),
 ]
 
 
 @csrf_exempt
-def not_found(request: HttpRequest, **_: Any) -> JsonResponse:
+def not_found(request: HttpRequest) -> JsonResponse:
     """Django would redirect to the path with a slash, and clients would then repeat a write as a GET."""
-    return JsonResponse(
-        {"detail": "There is no such route. Every route ends in a slash; /docs/ lists them."}, status=404
-    )
+    detail = "There is no such route. Every route ends in a slash; /docs/ lists them."
+    return JsonResponse({"detail": detail}, status=404)
 
 
 urlpatterns = [*routes, re_path("^manage(?:/|$)", not_found)]

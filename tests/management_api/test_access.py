@@ -21,7 +21,7 @@ def calls():
         path = str(route.pattern).removeprefix("manage/").replace("<id:id>", str(ClientKey.objects.get().pk))
         for placeholder, name in names.items():
             path = path.replace(placeholder, name)
-        yield from ((method, path) for method in route.callback.cls().allowed_methods)
+        yield from ((method, path) for method in map(str.upper, list(route.callback.actions)))
 
 
 @pytest.mark.parametrize("token", ["", "wgm-guess", "client-key", "two words"])
@@ -87,9 +87,10 @@ def test_only_a_digest_is_stored_and_the_last_use_is_recorded(api):
 def test_staff_see_and_revoke_only_their_own_tokens(api):
     support, theirs = Visitor("support", "Support"), Token.objects.get()
     assert "operator" not in support.get("/admin/management_api/token/").text
-    assert support.press(f"/admin/management_api/token/{theirs.pk}/revoke/").status_code == 404
+    assert support.press(f"/admin/management_api/token/{theirs.pk}/revoke/", confirmed=1).status_code == 404
+    support.press("/admin/management_api/token/", action="revoke", _selected_action=theirs.pk, confirmed=1)
     assert "wgm-" not in support.submit("/admin/management_api/token/add/", {"user": api.user.pk}).text
     assert list(Token.objects.values_list("revoked", flat=True)) == [False]
 
-    Visitor("boss", permissions=["change_user"]).press(f"/admin/management_api/token/{theirs.pk}/revoke/")
+    Visitor("boss", permissions=["change_user"]).save(f"/admin/management_api/token/{theirs.pk}/revoke/")
     assert "revoked" in api("GET", "keys/").json()["detail"]
