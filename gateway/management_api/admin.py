@@ -5,16 +5,12 @@ from typing import Any, cast
 from django import forms
 from django.contrib import admin
 from django.contrib.auth.models import User
-from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
-from django.views.decorators.http import require_POST
+from django.http import HttpRequest
+from django.urls import URLPattern
 
 from gateway.management_api.models import TOKEN_PREFIX, Token
-from models_config.admin.base import ConfigAdmin, moment, sole_writer
+from models_config.admin.base import ConfigAdmin, moment
 from models_config.admin.issuing import IssuingAdmin, IssuingForm
 from models_config.writing.keys import candidates_in
 
@@ -28,32 +24,23 @@ class TokenForm(IssuingForm, forms.ModelForm[Token]):
 class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
     form, prefix = TokenForm, TOKEN_PREFIX
     fields = ["user", "label"]
-    list_display = ["name", "user", "created", "last_used", "state", "buttons"]
+    list_display = ["name", "user", "created", "last_used", "state"]
     list_display_links = None
     list_select_related = ["user"]
     search_fields = ["label", "user__username"]
     search_help_text = "A label, a user, or the token itself."
-    actions: Any = None
 
     def get_urls(self) -> list[URLPattern]:
-        guarded = self.admin_site.admin_view
-        return [
-            path("", guarded(self.changelist_view), name="management_api_token_changelist"),
-            path("add/", guarded(self.add_view), name="management_api_token_add"),
-            path("<int:pk>/revoke/", guarded(require_POST(self.revoke_view)), name="management_api_token_revoke"),
-        ]
+        """A token has no page of its own, since nothing about it can be edited."""
+        return [each for each in super().get_urls() if str(each.name).endswith(("_changelist", "_add", "_revoke"))]
 
     def has_view_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
         """The token of a user without any permission could do nothing."""
         return bool(request.user.get_all_permissions())
 
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return self.has_view_permission(request)
+    has_module_permission = has_add_permission = has_change_permission = has_view_permission
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.has_view_permission(request)
-
-    def has_change_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
         return False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
@@ -68,21 +55,11 @@ class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
             return db_field.formfield(queryset=users, initial=request.user.pk, empty_label=None, **kwargs)
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
-    def issue(self, request: HttpRequest, form: Any, secret: str) -> Any:
-        token = Token.objects.filter(digest=Token.digest_of(secret)).first()
-        return token or Token.issue(secret, form.instance.user, form.instance.label, cast(User, request.user))
+    def issue(self, request: HttpRequest, form: Any, secret: str) -> Token:
+        return Token.issue(secret, form.instance.user, form.instance.label, cast(User, request.user))
 
-    def what_to_show(self, request: HttpRequest, row: Token, secret: str) -> dict[str, Any]:
-        return {"token": row, "secret": secret, "url": request.build_absolute_uri("/manage/")}
-
-    def revoke_view(self, request: HttpRequest, pk: int) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        with sole_writer(request):
-            token = get_object_or_404(self.get_queryset(request), pk=pk)
-            token.revoke(cast(User, request.user))
-        self.message_user(request, f"“{token}” is revoked.")
-        return redirect("admin:management_api_token_changelist")
+    def revoke_row(self, request: HttpRequest, row: Token) -> None:
+        row.revoke(cast(User, request.user))
 
     @admin.display(description="label", ordering="label")
     def name(self, row: Token) -> str:
@@ -92,18 +69,10 @@ class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
     def last_used(self, row: Token) -> str:
         return moment(row.used_at)
 
-    @admin.display(description="", empty_value="")
-    def buttons(self, row: Token) -> str:
-        button = (
-            '<button class="config-button" form="row-buttons" formaction="{}" aria-label="Revoke {}">Revoke</button>'
-        )
-        url = reverse("admin:management_api_token_revoke", args=[row.pk])
-        return "" if row.revoked else format_html(button, url, row)
-
 
 def _users_managed_in(request: HttpRequest) -> QuerySet[User]:
     """One who may change users could take over any account anyway."""
-    everyone = User.objects.all()
+    user = request.user
     return (
-        everyone if request.user.has_perm("auth.change_user") else everyone.filter(username=request.user.get_username())
+        User.objects.all() if user.has_perm("auth.change_user") else User.objects.filter(username=user.get_username())
     )

@@ -28,6 +28,12 @@ def moment(time: datetime | None) -> str:
     return format_html(parts, f"{time:%Y-%m-%d}", f"{time:%H:%M}") if time else "Never"
 
 
+def columns(title: str, description: str, *fields: Any, is_folded: bool = True) -> Any:
+    """A fieldset in which the fields of a tuple stand side by side."""
+    classes = ["config-columns", *["collapse"] * is_folded]
+    return title, {"classes": classes, "fields": fields, "description": description}
+
+
 class LockingAdmin(admin.ModelAdmin[Row]):
     """Checks and saves under one lock, so that what was checked still holds."""
 
@@ -67,11 +73,9 @@ class ConfigAdmin(LockingAdmin[Row]):
         return lookup.partition("__")[0] in ("id", *self.list_filter) and super().lookup_allowed(lookup, value, request)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        """In place of Django's list, which names link tables."""
-        _, counts, missing_permissions, protected = super().get_deleted_objects(objs, request)
-        lines = [line for row in objs for line in (self.full_name(row), self.consequences_of_deleting(row))]
-        counts = {name: count for name, count in counts.items() if not str(name).endswith("relationships")}
-        return [line for line in lines if line], counts, missing_permissions, protected
+        """In place of Django's list, which names every row of the link tables."""
+        lines = [line for row in objs for line in (self.full_name(row), self.consequences_of_deleting(row)) if line]
+        return lines, {self.opts.verbose_name_plural: len(objs)}, set(), []
 
     def full_name(self, row: Row) -> str:
         return str(row)

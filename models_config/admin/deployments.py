@@ -15,15 +15,19 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from models_config.admin import quotes
-from models_config.admin.base import sole_writer
-from models_config.admin.cache_form import CACHE_FIELDS
-from models_config.admin.deployment_form import DRAIN, RESUME, DeploymentForm
+from models_config.admin.base import columns, sole_writer
+from models_config.admin.deployment_form import (
+    CACHE_FIELDS,
+    DRAIN,
+    RATE_FIELDS,
+    RESUME,
+    DeploymentForm,
+    UpstreamForm,
+    UpstreamFormSet,
+)
 from models_config.admin.editing import EditingAdmin
 from models_config.admin.fields import NUMBER_FIELDS
-from models_config.admin.price_form import PRICE_FIELDS
-from models_config.admin.upstream_form import UpstreamForm, UpstreamFormSet
-from models_config.admin.upstreams import ShowsTroubles, set_draining, summary_of
-from models_config.interfaces import Interface
+from models_config.admin.upstreams import ShowsTroubles, Summary, set_draining, warn_of_oddities
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
 from models_config.providers import PROVIDERS
@@ -45,13 +49,8 @@ def _folded(title: str, *fields: str, description: str = "") -> Any:
     return title, {"classes": ["collapse"], "fields": fields, "description": description}
 
 
-def _columns(title: str, description: str, *fields: Any) -> Any:
-    return title, {"classes": ["collapse", "config-columns"], "fields": fields, "description": description}
-
-
 def _prices(title: str, advice: str) -> Any:
-    rates = (*PRICE_FIELDS, "price_web_search")
-    return _columns(title, f"US dollars per million tokens. {advice}", rates, "free", "price_rules")
+    return columns(title, f"US dollars per million tokens. {advice}", tuple(RATE_FIELDS), "free", "price_rules")
 
 
 class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
@@ -63,11 +62,8 @@ class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
         (None, {"classes": ["config-by-provider"], "fields": _BY_PROVIDER}),
         _folded("Share of the load", "weight", "tier", "draining"),
         _prices("Its own prices", "Leave them empty to use the deployment's."),
-        _columns("Its own cache rules", "Leave them empty to use the deployment's.", tuple(CACHE_FIELDS)),
+        columns("Its own cache rules", "Leave them empty to use the deployment's.", tuple(CACHE_FIELDS)),
     ]
-
-    def get_extra(self, request: HttpRequest, obj: Deployment | None = None, **kwargs: Any) -> int:
-        return 0 if obj and obj.upstreams.exists() else 1
 
 
 class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
@@ -82,7 +78,7 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
         _folded("Interfaces", "serves", "interface_options"),
         _folded("Who may call it", "restricted", "roles"),
         _folded("Pinning and waiting", *_PINNING, "cache_ttl", "messages_first"),
-        _columns("Cache rules", "How long and from what size it caches. Empty: as its provider.", tuple(CACHE_FIELDS)),
+        columns("Cache rules", "How long and from what size it caches. Empty: as its provider.", tuple(CACHE_FIELDS)),
         _folded("Retries and timeouts", "max_retry_attempts", "retriable_error_codes", *_TIMEOUTS),
         _folded("Request defaults", *_DEFAULTS),
         _folded("DIAL adapter", *_ADAPTER_URLS, description="An adapter is sent the upstreams' keys."),
@@ -98,36 +94,35 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
         """An adapter's URL decides where the upstreams' keys go."""
         return super().has_change_permission(request, obj) and request.user.has_perm("models_config.change_upstream")
 
+    def has_delete_permission(self, request: HttpRequest, obj: Deployment | None = None) -> bool:
+        return super().has_delete_permission(request, obj) and request.user.has_perm("models_config.delete_upstream")
+
     def get_readonly_fields(self, request: HttpRequest, obj: Deployment | None = None) -> Any:
         return ["name"] if obj else []
 
     def get_inlines(self, request: HttpRequest, obj: Deployment | None) -> Any:
         """Django shows a read-only field's stored value, even a secret one."""
-        return [] if self._is_read_only(request, obj) else [UpstreamInline]
+        return [UpstreamInline] if obj is None or self.has_change_permission(request, obj) else []
 
     def get_fieldsets(self, request: HttpRequest, obj: Deployment | None = None) -> Any:
-        if not self._is_read_only(request, obj):
+        if obj is None or self.has_change_permission(request, obj):
             return self.fieldsets
         summary = ["name", "provider_model", "interfaces_served", "fallback_names", "open_to"]
         caching = ["cache_markers", "cache_ttl", "keep_warm", "cache_rules"]
         return [(None, {"fields": [*summary, *caching, *_PINNING, "max_retry_attempts", *_TIMEOUTS]})]
-
-    def _is_read_only(self, request: HttpRequest, obj: Deployment | None) -> bool:
-        return obj is not None and not self.has_change_permission(request, obj)
 
     def get_list_display(self, request: HttpRequest) -> Any:
         troubles = cache(self.read_troubles)
 
         @admin.display(description="upstreams")
         def upstream_states(row: Deployment) -> str:
-            context = {"upstreams": [summary_of(each, troubles()) for each in row.upstreams.all()], "deployment": row}
+            context = {"upstreams": [Summary(each, troubles()) for each in row.upstreams.all()], "deployment": row}
             return render_to_string("admin/models_config/deployment/upstream_states.html", context)
 
         return ["name", "provider_model", "interfaces_served", upstream_states, "prices", "open_to"]
 
     def get_formset_kwargs(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        own = {"form_kwargs": {"user": request.user}}
-        return super().get_formset_kwargs(request, *args, **kwargs) | own
+        return super().get_formset_kwargs(request, *args, **kwargs) | {"form_kwargs": {"user": request.user}}
 
     def changeform_view(self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
         if "_prices" in request.POST:
@@ -149,7 +144,7 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
             prefixes = {each.instance.pk: each.prefix for each in formset or ()}
             stored = Upstream.objects.filter(deployment=context["original"].pk).select_related("deployment")
             troubles = self.read_troubles()
-            context["upstreams"] = [(summary_of(each, troubles), prefixes.get(each.pk)) for each in stored]
+            context["upstreams"] = [(Summary(each, troubles), prefixes.get(each.pk)) for each in stored]
             context["price_lines"] = quotes.price_lines(context["original"], stored)
         known = ("url", "url_hint", "formats", "identity")
         table = {name: {each: getattr(provider, each) for each in known} for name, provider in PROVIDERS.items()}
@@ -181,8 +176,7 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
 
     def save_model(self, request: HttpRequest, obj: Deployment, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        for warning in _warnings(obj):
-            self.message_user(request, warning, messages.WARNING)
+        warn_of_oddities(request, obj)
 
     def response_add(self, request: HttpRequest, obj: Deployment, *args: Any, **kwargs: Any) -> HttpResponse:
         response = super().response_add(request, obj, *args, **kwargs)
@@ -195,7 +189,8 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
 
     def consequences_of_deleting(self, row: Deployment) -> list[str]:
         upstreams = [f"Its upstream “{each}” is deleted too, with its key." for each in row.upstreams.all()]
-        others = (each for each in Deployment.objects.all() if {row.name, *row.aliases}.intersection(each.fallbacks))
+        fallbacks = Deployment.objects.exclude(fallbacks=[]).values_list("name", "fallbacks")
+        others = (name for name, its_own in fallbacks if {row.name, *row.aliases}.intersection(its_own))
         upstreams += [f"“{each}” can no longer fall back on it." for each in others]
         return ["Clients that ask for it get a 404. Its past usage and the roles' limits on it stay.", *upstreams]
 
@@ -218,15 +213,3 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
     @admin.display(description="open to")
     def open_to(self, row: Deployment) -> str:
         return (", ".join(role.name for role in row.roles.all()) or "Nobody") if row.restricted else "Every key"
-
-
-def _warnings(deployment: Deployment) -> list[str]:
-    """States that are allowed, but seldom meant."""
-    services = services_of(deployment, Installation())
-    ticked = map(Interface, deployment.interfaces or ())
-    found = [f"No upstream can take {each.label}, so it is not served." for each in ticked if each not in services]
-    if not any(target.enabled for service in services.values() for target in service.targets):
-        found.append(f"“{deployment}” has no enabled upstream, so its requests fail.")
-    if deployment.restricted and not deployment.roles.all():
-        found.append(f"“{deployment}” is only for some roles and names none, so nobody can call it.")
-    return found

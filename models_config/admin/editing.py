@@ -34,6 +34,7 @@ class SectionForm(forms.ModelForm[Row]):
     """One object of the configuration. Its instance stays as it is stored."""
 
     section: str  # Its class in the schema.
+    other_places: dict[str, str] = {}  # The field for each path in the section that is not named after a column.
 
     def _post_clean(self) -> None:
         for field in self:
@@ -66,7 +67,7 @@ class SectionForm(forms.ModelForm[Row]):
 
     def fields_by_place(self) -> dict[str, str]:
         paths = {"name": ("name",)} | self.schema.paths()
-        return {".".join(path): column for column, path in paths.items() if column in self.fields}
+        return self.other_places | {".".join(path): name for name, path in paths.items() if name in self.fields}
 
     def places(self, own: str) -> Places:
         inner = {f"{own}.{place}".lstrip("."): (self, name) for place, name in self.fields_by_place().items()}
@@ -79,6 +80,7 @@ class RowsFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.instance.formset = self  # The admin gives a form and its formset nothing else in common.
+        self.extra = 0 if self.get_queryset() else 1
 
     def add_fields(self, form: Any, index: int | None) -> None:
         super().add_fields(form, index)

@@ -1,4 +1,4 @@
-"""What the pages of keys and tokens share: one secret for one press of the button, and finding a secret that leaked."""
+"""What the pages of keys and tokens share: one secret for one press of the button, finding it, and revoking it."""
 
 import base64
 import secrets
@@ -7,14 +7,17 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.utils import model_ngettext
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+from django.utils.html import format_html
 from django.utils.http import urlencode
 
 from models_config.admin.base import Row, sole_writer
@@ -22,20 +25,16 @@ from models_config.admin.base import Row, sole_writer
 REPEAT_WINDOW = timedelta(seconds=30)
 
 
-def _new_nonce() -> str:
-    return secrets.token_urlsafe(32)
-
-
 class IssuingForm(forms.Form):
     """Sent twice, as by a double click, it gives the same secret. The browser shows only the second answer."""
 
-    nonce = forms.CharField(required=False, widget=forms.HiddenInput, initial=_new_nonce)
+    nonce = forms.CharField(required=False, widget=forms.HiddenInput, initial=secrets.token_urlsafe)
 
     def secret(self, request: HttpRequest, prefix: str) -> str:
         """It cannot be made again without the nonce, which the server never stores."""
         sent = sorted((name, values) for name, values in request.POST.lists() if name != "csrfmiddlewaretoken")
         nonce = self.cleaned_data["nonce"]
-        seed = repr([request.session.session_key, sent, nonce if len(nonce) >= 32 else _new_nonce()])
+        seed = repr([request.session.session_key, sent, nonce if len(nonce) >= 32 else secrets.token_urlsafe()])
         digest = salted_hmac(prefix, seed, algorithm="sha256").digest()
         return prefix + base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
@@ -65,16 +64,28 @@ class SecretSearch(admin.ModelAdmin[Row]):
 
 
 class IssuingAdmin(SecretSearch[Row]):
-    """Its rows have a `created_at` and a `state`, and its form is an `IssuingForm`."""
+    """Its rows have `created_at`, `revoked` and `state`, and its form is an `IssuingForm`."""
 
     prefix: str  # Of the secrets that it makes.
+    actions = ["revoke"]
 
-    def issue(self, request: HttpRequest, form: Any, secret: str) -> Any:
-        """Returns the row that has this secret, and saves the form as that row if there is none yet."""
+    def issue(self, request: HttpRequest, form: Any, secret: str) -> Row:
+        """Saves the form as the row that has this secret."""
         raise NotImplementedError
 
-    def what_to_show(self, request: HttpRequest, row: Row, secret: str) -> dict[str, Any]:
+    def revoke_row(self, request: HttpRequest, row: Row) -> None:
         raise NotImplementedError
+
+    def advice_on(self, row: Row) -> dict[str, Any]:
+        """What else the page that shows the secret needs."""
+        return {}
+
+    def get_urls(self) -> list[URLPattern]:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_revoke"
+        return [path("<int:pk>/revoke/", self.admin_site.admin_view(self.revoke_view), name=name), *super().get_urls()]
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return [*self.list_display, *(["buttons"] if self.has_change_permission(request) else [])]
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         """Answers the POST itself: to survive a redirect, the secret would have to be stored."""
@@ -82,17 +93,44 @@ class IssuingAdmin(SecretSearch[Row]):
             form: Any = self.get_form(request)(request.POST)
             if not (request.method == "POST" and self.has_add_permission(request) and form.is_valid()):
                 return super().add_view(request, extra_context={"title": f"Create a {self.opts.verbose_name}"})
-            row = self.issue(request, form, secret := form.secret(request, self.prefix))
+            secret = form.secret(request, self.prefix)
+            row: Any = self.rows_with_secret(secret).first() or self.issue(request, form, secret)
         if timezone.now() - row.created_at < REPEAT_WINDOW:
-            context = {"title": f"Your new {self.opts.verbose_name}"} | self.what_to_show(request, row, secret)
-            return self.page(request, "created.html", context)
+            context = {"title": f"Your new {self.opts.verbose_name}", "row": row, "secret": secret} | self.advice_on(
+                row
+            )
+            return self._page(request, f"admin/{self.opts.app_label}/{self.opts.model_name}/created.html", context)
         # A form that is sent again later, as after Back, must not show the secret a second time.
         self.message_user(request, f"This form has made “{row}” already, and it is shown only once.", messages.WARNING)
         return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
 
-    def page(self, request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-        context = self.admin_site.each_context(request) | {"opts": self.opts} | context
-        return TemplateResponse(request, f"admin/{self.opts.app_label}/{self.opts.model_name}/{template}", context)
+    def revoke_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        if not self.has_change_permission(request):
+            raise PermissionDenied
+        with sole_writer(request):
+            return self.revoke(request, [get_object_or_404(self.get_queryset(request), pk=pk)])
+
+    @admin.action(description="Revoke selected %(verbose_name_plural)s", permissions=["change"])
+    def revoke(self, request: HttpRequest, rows: Any) -> HttpResponse:
+        kind = model_ngettext(self.opts, len(rows))
+        if "confirmed" not in request.POST:
+            title = f"Revoke {'this' if len(rows) == 1 else len(rows)} {kind}?"
+            return self._page(request, "admin/models_config/revoke.html", {"title": title, "rows": rows})
+        for row in rows:
+            self.revoke_row(request, row)
+        done = f"“{rows[0]}” is revoked." if len(rows) == 1 else f"{len(rows)} {kind} are revoked."
+        self.message_user(request, done)
+        return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+
+    def _page(self, request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+        return TemplateResponse(
+            request, template, self.admin_site.each_context(request) | {"opts": self.opts} | context
+        )
+
+    @admin.display(description="", empty_value="")
+    def buttons(self, row: Any) -> str:
+        link = '<a class="config-button" href="{}/revoke/" aria-label="Revoke {}">Revoke</a>'
+        return "" if row.revoked else format_html(link, row.pk, row)
 
     @admin.display(description="created", ordering="created_at")
     def created(self, row: Any) -> str:

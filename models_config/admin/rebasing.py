@@ -13,7 +13,7 @@ from django import forms
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 
-from models_config.admin.secret_field import SecretInput
+from models_config.admin.fields import SecretInput
 from models_config.validators import parsed_json
 
 VERSION = "version"

@@ -5,10 +5,10 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db import models
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
+from models_config.admin.base import columns
 from models_config.admin.editing import EditingAdmin, PageForm, RowsFormSet, SectionForm
 from models_config.admin.fields import NUMBER_FIELDS, PlainNumber
 from models_config.models import Deployment, Role, RoleLimit
@@ -16,21 +16,23 @@ from models_config.writing import keys
 
 MAX_NAMED_KEYS = 50
 
+_ON_BUDGETS = (
+    "A budget or limit of 0 denies access. Roles counted for different things all hold. Of those counted alike, one "
+    "with room is enough. Minutes and hours roll; days, weeks and months follow the calendar in UTC."
+)
 _BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
 
 
-def _mark_unlimited(form: forms.BaseForm) -> None:
-    for field in form.fields.values():
-        if isinstance(field, PlainNumber):
-            field.widget.attrs["placeholder"] = "no limit"
-
-
-class RoleForm(PageForm[Role]):
-    section = "RoleSection"
-
+class LimitsForm(SectionForm[Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _mark_unlimited(self)
+        for field in self.fields.values():
+            if isinstance(field, PlainNumber):
+                field.widget.attrs["placeholder"] = "no limit"
+
+
+class RoleForm(LimitsForm, PageForm[Role]):
+    section = "RoleSection"
 
     def row_forms(self) -> Iterator[tuple[str, Any]]:
         kept = self.formset.kept_forms() if self.formset else ()
@@ -45,17 +47,17 @@ class RoleForm(PageForm[Role]):
         return writer.put_role(self.value("name") or self.UNNAMED, self.document() | {"limits": limits}, stored)
 
 
-class RoleLimitForm(SectionForm[RoleLimit]):
+class RoleLimitForm(LimitsForm):
     section = "LimitSection"
 
     deployment = forms.ChoiceField(label="Deployment")
 
     def __init__(self, *args: Any, names: list[str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _mark_unlimited(self)
-        choices = [("", "Choose…"), *((name, name) for name in names)]
-        if (stored := self.instance.deployment) and stored not in names:
-            choices.append((stored, f"{stored} (no such deployment)"))
+        if stored := self.instance.deployment:  # It cannot be changed.
+            choices = [(stored, stored if stored in names else f"{stored} (no such deployment)")]
+        else:
+            choices = [("", "Choose…"), *((name, name) for name in names)]
         self.fields["deployment"].choices = choices  # type: ignore[attr-defined]
 
 
@@ -78,9 +80,6 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
     verbose_name_plural = "limits by deployment"
     formfield_overrides = NUMBER_FIELDS
 
-    def get_extra(self, request: HttpRequest, obj: Role | None = None, **kwargs: Any) -> int:
-        return 0 if obj and obj.limits.exists() else 1
-
 
 @admin.register(Role)
 class RoleAdmin(EditingAdmin[Role]):
@@ -90,20 +89,11 @@ class RoleAdmin(EditingAdmin[Role]):
     search_fields = ["name"]
     fieldsets = [
         (None, {"fields": ["name", "per"]}),
-        (
-            "Budget over all deployments",
-            {
-                "classes": ["config-columns"],
-                "fields": [tuple(_BUDGETS)],
-                "description": "A budget or limit of 0 denies access. "
-                "Roles counted for different things all hold. Of those counted alike, one with room is enough. "
-                "Minutes and hours roll; days, weeks and months follow the calendar in UTC.",
-            },
-        ),
+        columns("Budget over all deployments", _ON_BUDGETS, tuple(_BUDGETS), is_folded=False),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Role]:
-        return super().get_queryset(request).prefetch_related("limits").annotate(key_total=models.Count("keys"))
+        return super().get_queryset(request).prefetch_related("limits").annotate(key_total=Count("keys"))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """The write service refuses to lift a key's limits in this way, so the page offers no button."""
@@ -112,7 +102,9 @@ class RoleAdmin(EditingAdmin[Role]):
         return lines, counts, missing_permissions, [f"“{key}” is limited by “{role}”." for role, key in dependents]
 
     def consequences_of_deleting(self, row: Role) -> list[str]:
-        found = [f"The client key “{key}” loses this role." for key in row.keys.all()]
+        found = [f"The client key “{key}” loses this role." for key in row.keys.all()[:MAX_NAMED_KEYS]]
+        if more := row.keys.count() - len(found):
+            found.append(f"So do {more:,} more.")
         return found + [f"“{each}” no longer lets this role in." for each in row.deployments.filter(restricted=True)]
 
     @admin.display(description="budget")

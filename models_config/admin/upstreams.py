@@ -1,26 +1,23 @@
 """All upstreams in one list, and draining. They are edited on their deployment's page."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.loader import render_to_string
-from django.urls import URLPattern, path, reverse
-from django.utils.http import url_has_allowed_host_and_scheme
-from django.views.decorators.http import require_POST
+from django.urls import URLPattern, path
 
-from models_config.admin.base import sole_writer
 from models_config.admin.editing import EditingAdmin, writing
 from models_config.admin.issuing import SecretSearch
 from models_config.interfaces import Interface
-from models_config.models import Upstream
+from models_config.loading import services_of
+from models_config.models import Deployment, Installation, Upstream
 from models_config.providers.endpoints import provider_url
 from models_config.snapshot import AuthType
 from models_config.writing.keys import candidates_in
@@ -34,32 +31,42 @@ class ShowsTroubles:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Summary:
-    """What pages show of an upstream. It holds no secret, so a template cannot leak one."""
+class Summary(NamedTuple):
+    """What pages show of an upstream."""
 
-    pk: int
-    deployment_pk: int
-    name: str
-    hosts: str
-    credential: str
-    weight: int
-    tier: int
-    draining: bool
-    trouble: tuple[str, str] | None
+    row: Upstream
+    troubles: Troubles = lambda deployment, upstream: None
 
     @property
     def state(self) -> str:
-        return "disabled" if self.weight <= 0 else "draining" if self.draining else "enabled"
+        return "disabled" if self.row.weight <= 0 else "draining" if self.row.draining else "enabled"
+
+    @property
+    def trouble(self) -> tuple[str, str] | None:
+        return self.troubles(self.row.deployment.name, self.row.name)
+
+    @property
+    def hosts(self) -> str:
+        urls = (provider_url(self.row, interface, through_adapter=True) for interface in Interface)
+        return ", ".join(dict.fromkeys(urlsplit(url).netloc for url in urls if url))
+
+    @property
+    def credential(self) -> str:
+        if self.row.auth_type == AuthType.FILE:
+            return "In a file"
+        return "Stored" if self.row.has_key else "None" if self.row.auth_type == AuthType.KEY else "Machine's identity"
 
 
-def summary_of(row: Upstream, troubles: Troubles | None = None) -> Summary:
-    urls = (provider_url(row, interface, through_adapter=True) for interface in Interface)
-    hosts = ", ".join(dict.fromkeys(urlsplit(url).netloc for url in urls if url))
-    without_key = {AuthType.KEY: "None", AuthType.FILE: "In a file"}.get(AuthType(row.auth_type), "Machine's identity")
-    credential = "Stored" if row.has_key and row.auth_type != AuthType.FILE else without_key
-    trouble = troubles(row.deployment.name, row.name) if troubles else None
-    return Summary(row.pk, row.deployment_id, row.name, hosts, credential, row.weight, row.tier, row.draining, trouble)
+def warn_of_oddities(request: HttpRequest, deployment: Deployment) -> None:
+    """These are states that are allowed, but seldom meant."""
+    services = services_of(deployment, Installation())
+    for each in map(Interface, deployment.interfaces or ()):
+        if each not in services:
+            messages.warning(request, f"No upstream of “{deployment}” can take {each.label}, so it is not served.")
+    if not any(target.enabled for service in services.values() for target in service.targets):
+        messages.warning(request, f"“{deployment}” has no enabled upstream, so its requests fail.")
+    if deployment.restricted and not deployment.roles.all():
+        messages.warning(request, f"“{deployment}” is only for some roles and names none, so nobody can call it.")
 
 
 def set_draining(request: HttpRequest, row: Upstream, draining: bool) -> None:
@@ -71,12 +78,11 @@ def set_draining(request: HttpRequest, row: Upstream, draining: bool) -> None:
     elif row.deployment.upstreams.filter(weight__gt=0, draining=False).exists():
         messages.success(request, f"{which} is draining: it keeps its conversations and takes no new ones.")
     else:
-        messages.warning(
-            request, f"{which} is draining. With no other upstream to take them, it still gets new conversations."
-        )
+        messages.warning(request, f"{which} is draining. With no other to take them, it still gets new conversations.")
 
 
 class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream]):
+    change_list_template = "admin/models_config/upstream/change_list.html"
     list_select_related = ["deployment"]
     ordering = ["deployment__name", "tier", "pk"]
     search_fields = ["name", "deployment__name", "account"]
@@ -87,12 +93,10 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
 
     def get_urls(self) -> list[URLPattern]:
         """None of the stock pages for one row, which would show its secrets."""
-        guarded, drain = self.admin_site.admin_view, require_POST(self.drain_view)
+        guarded = self.admin_site.admin_view
         return [
             path("", guarded(self.changelist_view), name="models_config_upstream_changelist"),
             path("<int:pk>/change/", guarded(self.edit_view), name="models_config_upstream_change"),
-            path("<int:pk>/drain/", guarded(drain), {"draining": True}, name="models_config_upstream_drain"),
-            path("<int:pk>/resume/", guarded(drain), {"draining": False}, name="models_config_upstream_resume"),
         ]
 
     def get_list_display(self, request: HttpRequest) -> Any:
@@ -100,8 +104,7 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
 
         @admin.display(description="state")
         def state(row: Upstream) -> str:
-            upstream = summary_of(row, troubles())
-            return render_to_string("admin/models_config/upstream/state.html", {"upstream": upstream})
+            return render_to_string("admin/models_config/upstream/state.html", {"upstream": Summary(row, troubles())})
 
         buttons = ["buttons"] if self.has_change_permission(request) else []
         return ["name", "deployment", state, "host", "weight", "tier", *buttons]
@@ -118,15 +121,6 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         if not self.has_view_permission(request):
             raise PermissionDenied
         return redirect("admin:models_config_deployment_change", get_object_or_404(Upstream, pk=pk).deployment_id)
-
-    def drain_view(self, request: HttpRequest, pk: int, draining: bool) -> HttpResponse:
-        if not self.has_change_permission(request):
-            raise PermissionDenied
-        with sole_writer(request):
-            set_draining(request, get_object_or_404(Upstream, pk=pk), draining)
-        came_from = request.headers.get("Referer", "")
-        is_ours = url_has_allowed_host_and_scheme(came_from, {request.get_host()})
-        return HttpResponseRedirect(came_from if is_ours else reverse("admin:models_config_upstream_changelist"))
 
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
@@ -148,13 +142,12 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         deployments = {row.deployment for row in queryset}
         super().delete_queryset(request, queryset)
         for each in deployments:
-            if not each.uses_adapter and not each.upstreams.filter(weight__gt=0).exists():
-                messages.warning(request, f"“{each}” has no enabled upstream, so its requests fail.")
+            warn_of_oddities(request, each)
 
     @admin.display(description="host")
     def host(self, row: Upstream) -> str:
-        return summary_of(row).hosts
+        return Summary(row).hosts
 
     @admin.display(description="")
     def buttons(self, row: Upstream) -> str:
-        return render_to_string("admin/models_config/upstream/buttons.html", {"upstream": summary_of(row)})
+        return render_to_string("admin/models_config/upstream/buttons.html", {"row": row})

@@ -1,5 +1,6 @@
 """Client keys, roles, the gateway's settings, and who may open which page."""
 
+import html
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -56,9 +57,9 @@ def test_a_new_keys_settings_name_only_what_it_may_call(operator):
 
 def test_a_new_keys_settings_name_a_real_model_in_place_of_a_pattern(operator):
     import_document({"models": {"claude-*": {"upstreams": [{"provider": "anthropic", "key": "dummy"}]}}})
-    settings = {each.client: each for each in operator.submit(NEW_KEY, {"project": "p"}).context["clients"]}
-    assert re.search(r'model="claude-[a-z]+-\d', settings["Anthropic SDK"].snippets[0].text)
-    assert "MODEL" not in settings["Claude Code"].snippets[0].text
+    page = html.unescape(operator.submit(NEW_KEY, {"project": "p"}).text)
+    assert re.search(r'messages.create\(\s+model="claude-[a-z]+-\d', page)
+    assert "MODEL" not in page
 
 
 def test_a_form_sent_twice_makes_one_key_and_shows_it_only_at_once(operator):
@@ -204,8 +205,8 @@ def test_others_can_neither_open_nor_post_to_any_page(configured, group):
         *(page_of(deployment, "test"), page_of(upstream), page_of(key, "revoke"), page_of(Installation.objects.get())),
     ]
     assert {url: visitor.get(url).status_code for url in pages} == dict.fromkeys(pages, 403)
-    pages += [page_of(upstream, "drain"), page_of(upstream, "resume")]
     assert {url: visitor.press(url, confirmed=1).status_code for url in pages} == dict.fromkeys(pages, 403)
+    assert visitor.press(f"{ROOT}/upstream/", action="drain", _selected_action=upstream.pk).status_code == 403
     assert revision.current() == before
 
 
@@ -215,5 +216,8 @@ def test_a_reader_sees_the_pages_and_can_change_nothing(configured):
     deployment, upstream, key, role = (model.objects.get() for model in (Deployment, Upstream, ClientKey, Role))
     pages = [page_of(row) for row in (deployment, key, role, Installation.objects.get())]
     assert [reader.get(url).status_code for url in pages] == [200] * 4
-    pages += [page_of(deployment, "test"), page_of(upstream, "drain"), page_of(key, "revoke")]
-    assert [reader.press(url, confirmed=1).status_code for url in pages] == [403] * 7
+    pages += [page_of(deployment, "test"), page_of(key, "revoke")]
+    assert [reader.press(url, confirmed=1).status_code for url in pages] == [403] * 6
+    for row, action in ((upstream, "drain"), (key, "revoke")):
+        reader.press(f"{ROOT}/{row._meta.model_name}/", action=action, _selected_action=row.pk, confirmed=1)
+    assert (service().targets[0].draining, caller().revoked) == (False, False)

@@ -338,8 +338,8 @@ def test_a_real_conflict_is_refused_once_and_keeps_what_was_typed(operator, othe
 def test_an_upstream_is_drained_and_resumed(operator):
     imported(with_model())
     row, before = Upstream.objects.get(), revision.current()
-    assert operator.get(page_of(row, "drain")).status_code == 405
-    answer = operator.press(page_of(row, "drain"))
+    answer = operator.press(listed := f"{ROOT}/upstream/?q=east", action="drain", _selected_action=row.pk)
+    assert answer.url == listed
     assert service().targets[0].draining
     assert revision.current() > before
     assert "it still gets new conversations" in operator.get(answer.url).text

@@ -1,1 +1,1 @@
-"""The OpenAPI document and its Swagger page. Paths come from the proxy's routes; the words are all here."""
+"""The OpenAPI document and its Swagger page. Paths come from the routes, and the proxy's words from proxy.yaml."""

@@ -24,39 +24,30 @@ def _text_or_list(items: Schema) -> Schema:
     return {"oneOf": [_TEXT, _list(items)]}
 
 
-def _marker(description: str) -> Schema:
-    return {"type": "object", "nullable": True, "description": description}
-
-
 _TEXT: Schema = {"type": "string"}
 _TEXT_OR_NULL = _TEXT | {"nullable": True}
 _NUMBER = {"type": "number"}
-_FLAG = {"type": "boolean", "nullable": True}
+_FLAG: Schema = {"type": "boolean", "nullable": True}
 _MODEL = _TEXT | {"description": "The name of a deployment, one of its aliases, or a name that fits its pattern."}
+_MODEL_OR_PATH = _TEXT | {"description": "The name of a deployment. Required unless the path has it."}
 _SESSION = _TEXT_OR_NULL | {"description": "Names the client's session, which holds a conversation with no own pin."}
 _USER = _TEXT_OR_NULL | {"description": "Names the end user in the ledger, and for limits that are per user."}
-_BREAKPOINT = _marker("Marks a breakpoint here. A `ttl` in it, such as `1h`, can lengthen the pin.")
+_OF_OPENAI = {"stream": _FLAG, "prompt_cache_key": _SESSION, "user": _USER, "safety_identifier": _USER}
+_MARKER: Schema = {"type": "object", "nullable": True}
+_BREAKPOINT = _MARKER | {"description": "Marks a breakpoint here. A `ttl` in it, such as `1h`, can lengthen the pin."}
 _CHAT_MARKERS = {
     "custom_fields": _object(cache_breakpoint=_BREAKPOINT),
     "cache_control": _BREAKPOINT,
     "prompt_cache_breakpoint": _BREAKPOINT,
 }
 _BLOCK = _object(cache_control=_BREAKPOINT)
-_OPENAI_MODEL = _object("id", id=_MODEL, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT)
-_ANTHROPIC_MODEL = _object("id", id=_MODEL, type=_TEXT, display_name=_TEXT, created_at=_TEXT)
-_DIAL_MODEL = _object(
-    "id", id=_MODEL, object=_TEXT, interfaces=_list(_TEXT), features=_object(), capabilities=_object()
-)
 
 SCHEMAS: dict[str, Schema] = {
     "ChatRequest": _object(
-        model=_TEXT | {"description": "The name of a deployment. Required unless the path has it."},
+        model=_MODEL_OR_PATH,
         tools=_list(_object(**_CHAT_MARKERS)),
         messages=_list(_object(role=_TEXT, **_CHAT_MARKERS)),
-        stream=_FLAG,
-        prompt_cache_key=_SESSION,
-        user=_USER,
-        safety_identifier=_USER,
+        **_OF_OPENAI,
     ),
     "ResponsesRequest": _object(
         "model",
@@ -65,10 +56,7 @@ SCHEMAS: dict[str, Schema] = {
         instructions=_TEXT_OR_NULL,
         input=_text_or_list(_object()),
         previous_response_id=_TEXT_OR_NULL | {"description": "Binds the request to the account that made it."},
-        stream=_FLAG,
-        prompt_cache_key=_SESSION,
-        user=_USER,
-        safety_identifier=_USER,
+        **_OF_OPENAI,
     ),
     "MessagesRequest": _object(
         "model",
@@ -76,14 +64,12 @@ SCHEMAS: dict[str, Schema] = {
         tools=_list(_BLOCK),
         system=_text_or_list(_BLOCK),
         messages=_list(_object(role=_TEXT, content=_text_or_list(_BLOCK))),
-        cache_control=_marker("Marks a breakpoint at the last position."),
+        cache_control=_MARKER | {"description": "Marks a breakpoint at the last position."},
         metadata=_object(user_id=_TEXT_OR_NULL | {"description": "Names the user, and in Claude Code the session."}),
         stream=_FLAG,
     ),
     "EmbeddingsRequest": _object(
-        "input",
-        model=_TEXT | {"description": "The name of a deployment. Required unless the path has it."},
-        input=_text_or_list({"description": "A text, a token, or a list of tokens."}),
+        "input", model=_MODEL_OR_PATH, input=_text_or_list({"description": "A text, a token, or a list of tokens."})
     ),
     "OpenAIError": _object(
         "error", error=_object("message", message=_TEXT, type=_TEXT, param=_TEXT_OR_NULL, code=_TEXT_OR_NULL)
@@ -112,11 +98,13 @@ SCHEMAS: dict[str, Schema] = {
             )
         ),
     ),
-    "OpenAIModel": _OPENAI_MODEL,
+    "OpenAIModel": _object("id", id=_MODEL, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT),
     "OpenAIModelList": _object("data", object=_TEXT, data=_list(reference("OpenAIModel"))),
-    "DIALModel": _DIAL_MODEL,
+    "DIALModel": _object(
+        "id", id=_MODEL, object=_TEXT, interfaces=_list(_TEXT), features=_object(), capabilities=_object()
+    ),
     "DIALModelList": _object("data", object=_TEXT, data=_list(reference("DIALModel"))),
-    "AnthropicModel": _ANTHROPIC_MODEL,
+    "AnthropicModel": _object("id", id=_MODEL, type=_TEXT, display_name=_TEXT, created_at=_TEXT),
     "AnthropicModelList": _object(
         "data",
         data=_list(reference("AnthropicModel")),
