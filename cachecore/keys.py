@@ -10,6 +10,7 @@ import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -75,6 +76,14 @@ class NodeEnd(NamedTuple):
     hash: str
 
 
+@lru_cache(maxsize=4096)
+def _path_at(node: Node, element: int, block: int) -> PrefixPath:
+    return PrefixPath(node, element, None if block == NO_BLOCK else block)
+
+
+_text_of = lru_cache(maxsize=4096)(str)  # Most requests have the same few paths.
+
+
 def scope_seed(secret: bytes, *scope: str) -> bytes:
     return hmac.digest(secret, b"prefix\0" + msgspec.json.encode(scope), "sha256")
 
@@ -119,7 +128,7 @@ class CacheKeys:
 
     def __getitem__(self, position: int) -> CacheKey:
         position = range(len(self))[position]
-        return CacheKey(str(self.path(position)), self.hash(position), position in self._breakpoints)
+        return CacheKey(self.path_text(position), self.hash(position), position in self._breakpoints)
 
     def hash(self, position: int) -> str:
         return self._digests[position * _DIGEST_BYTES : (position + 1) * _DIGEST_BYTES].hex()
@@ -137,23 +146,22 @@ class CacheKeys:
         return digests.hex(" ", _DIGEST_BYTES).split()[::-1]
 
     def path(self, position: int) -> PrefixPath:
-        node = next(end.node for end in self.node_ends if position < end.positions)
-        element, block = self._indices[2 * position : 2 * position + 2]
-        return PrefixPath(node, element, None if block == NO_BLOCK else block)
+        for node, end, _ in self.node_ends:
+            if position < end:
+                return _path_at(node, self._indices[2 * position], self._indices[2 * position + 1])
+        raise IndexError(position)
+
+    def path_text(self, position: int) -> str:
+        return _text_of(self.path(position))
 
     def position_of(self, text: str) -> int | None:
         try:
             wanted = PrefixPath.parse(text)
         except ValueError:
             return None
-        start = 0
-        for end in self.node_ends:
-            if end.node is wanted.node:
-                indices = array("i", (wanted.element, NO_BLOCK if wanted.block is None else wanted.block))
-                positions = reversed(range(start, end.positions))
-                return next((at for at in positions if self._indices[2 * at : 2 * at + 2] == indices), None)
-            start = end.positions
-        return None
+        indices = array("i", (wanted.element, NO_BLOCK if wanted.block is None else wanted.block))
+        alike = (at for at in reversed(range(len(self))) if self._indices[2 * at : 2 * at + 2] == indices)
+        return next((at for at in alike if self.path(at) == wanted), None)
 
     @property
     def last_breakpoint(self) -> int | None:
@@ -168,42 +176,43 @@ class CacheKeys:
         return None if not tip or not tip.positions or self.hash(tip.positions - 1) == tip.hash else tip.node
 
 
-Position = tuple[int, int, object, bytes]  # Its element, its block, its value, and a frame that comes before it.
+Position = tuple[int, int, object]  # Its element, its block and its value.
 
 
 class KeyBuilder:
     def __init__(self, seed: bytes) -> None:
         self.keys = CacheKeys()
         self.values: list[Any] = []  # Of each position.
+        self.size = 0  # Of the prompt so far.
         self._seed = seed
         self._digest = hashlib.sha256(seed)
-        self._size = 0
 
     def add_node(self, node: Node, positions: Iterable[Position]) -> None:
         """As an array with the node's name, a value cannot run into its neighbours."""
-        keys, digest, name = self.keys, self._digest, node.value
+        keys, digest, name = self.keys, self._digest, str(node)
         sizes, digests, indices, values = keys.sizes, keys._digests, keys._indices, self.values
-        for element, block, value, before in positions:
-            if len(values) == MAX_POSITIONS:
-                raise TooManyPositionsError
-            digest.update(frame := before + frame_of((name, value)))
-            self._size += len(frame)
-            sizes.append(self._size)
+        for element, block, value in itertools.islice(positions, MAX_POSITIONS + 1 - len(values)):
+            digest.update(frame := frame_of((name, value)))
+            self.size += len(frame)
+            sizes.append(self.size)
             digests += digest.digest()
             indices.append(element)
             indices.append(block)
             values.append(value)
+        if len(values) > MAX_POSITIONS:
+            raise TooManyPositionsError
         keys.node_ends.append(NodeEnd(node, len(values), digests[-_DIGEST_BYTES:].hex()))
+
+    def add_frame(self, frame: bytes) -> None:
+        """It becomes part of the next position."""
+        self._digest.update(frame)
+        self.size += len(frame)
 
     def mark(self, position: int) -> None:
         """Positions are marked in their order."""
         self.keys._breakpoints[position] = None
 
-    def resize(self, difference: int) -> None:
-        """Corrects the size of the next position, for a part whose bytes say little about its tokens."""
-        self._size += difference
-
-    def inner_prefixes(self, position: int, head: object, parts: list[bytes]) -> list[Prefix]:
+    def prefixes_within(self, position: int, head: object, parts: list[bytes]) -> list[Prefix]:
         """Keys at the ends of a position's first and last parts, and at steps through its text."""
         keys, text = self.keys, memoryview(b"".join(parts))
         before = keys.prefix(position - 1) if position else Prefix(0, -1, self._seed.hex())

@@ -13,15 +13,20 @@ from models_config.interfaces import Interface, Node
 from models_config.snapshot import BodyRules
 
 MAX_REQUESTED_SECONDS = 86_400
+USUAL_MARKER_SECONDS = 300
 MIN_MEDIA_BYTES = 6400  # An image is about 1,600 tokens.
 MIN_SPLIT_BYTES = 1280  # A shorter position gets no keys inside it.
 SPLIT_AT_EACH_END = 2
+# Claude Code's first system block differs between conversations, and Anthropic drops it before caching.
+BILLING_HEADER = "x-anthropic-billing-header:"
 
 _MARKERS = frozenset({"cache_control", "prompt_cache_breakpoint", "custom_fields"})
 _PART_LISTS = frozenset({"content", "output", "summary", "tool_references"})
 _MEDIA = frozenset({"image_url", "input_audio", "file", "file_data"})
 _MEDIA_SOURCES = ("base64", "url", "file")
 _NOT_PLAIN = _MARKERS | _PART_LISTS | _MEDIA | {"custom_content", "source"}
+_BOOKKEEPING = ("status", "internal_chat_message_metadata_passthrough")
+_PLAIN_ENVELOPES = {role: frame_of(("envelope", {"role": role})) for role in ("user", "assistant")}
 _DURATION = re.compile(r"([0-9]{1,6})([smh])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -32,77 +37,58 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _paths(*names: str) -> list[tuple[str, str, str]]:
-    """Each name with its parts before and after the dot."""
-    return [(name, *name.partition(".")[::2]) for name in names]
+class RequestShape(KeyBuilder):
+    """A parsed request body, seen as positions. It never changes the body. The defaults are for chat completions."""
 
-
-class RequestShape:
-    """A parsed request body, seen as positions. It never changes the body."""
-
-    interface: ClassVar[Interface]
-    breakpoint_markers: ClassVar[frozenset[str]] = frozenset()
+    interface: ClassVar = Interface.CHAT
+    breakpoint_markers: ClassVar = _MARKERS
     text_types: ClassVar[tuple[str, ...]] = ("text",)
-    # A provider keeps a separate cache for each value of these, by its prompt-caching guide. The defaults are OpenAI's.
-    cache_settings: ClassVar[list[tuple[str, str, str]]] = _paths(
-        *("prompt_cache_key", "service_tier", "parallel_tool_calls"),
-        *("reasoning_effort", "verbosity", "response_format", "reasoning.effort", "text.verbosity", "text.format"),
-    )
+    # A provider keeps a separate cache for each value of these, or of the named members, by its prompt-caching guide.
+    cache_settings: ClassVar[dict[str, tuple[str, ...]]] = {
+        **dict.fromkeys(("prompt_cache_key", "service_tier", "parallel_tool_calls"), ()),
+        **dict.fromkeys(("reasoning_effort", "verbosity", "response_format"), ()),
+        "reasoning": ("effort",),
+        "text": ("verbosity", "format"),
+    }
 
     def __init__(self, body: dict[str, Any], seed: bytes) -> None:
+        super().__init__(seed)
         self.body = body
-        self.builder = KeyBuilder(seed)
         self.requested_seconds = 0  # The longest cache lifetime that the request asks for.
         self.has_marker = False
-        self.values = self.builder.values  # Of each position, in its one spelling.
-        self.first_reply: int | None = None  # The position of the first thing that the model said.
+        self.opening_size = 0  # Of all that comes before the model's first reply, if there is one.
+        self.turn_scoped: list[int] = []  # The positions in system messages that a later turn clears.
 
     def build_cache_keys(self, node_order: Iterable[Node]) -> CacheKeys:
-        known = self.interface.node_order
+        """Each position is taken before the next is made, so `canonical` knows which one a marker is in."""
+        body, known = self.body, self.interface.node_order
         for node in node_order:
             if node in known:
-                elements = as_list(self.body.get(node))
-                self.builder.add_node(node, self.positions(node, elements) if elements else ())
-        self.read_top_level()
-        return self.builder.keys
+                elements = as_list(body.get(node))
+                self.add_node(node, self.turns(elements) if node is known[-1] else self._preamble(elements))
+        if retention := body.get("prompt_cache_retention"):
+            self._request_lifetime(retention)
+        if isinstance(options := body.get("prompt_cache_options"), dict):
+            self._request_lifetime(options.get("ttl"))
+        if (marker := body.get("cache_control")) is not None:
+            self._note_marker("cache_control", marker, len(self.values) - 1)
+        return self.keys
 
-    @property
-    def opening_size(self) -> int:
-        return (
-            0 if self.first_reply is None else self.builder.keys.sizes[self.first_reply - 1] if self.first_reply else 1
-        )
+    def turns(self, messages: list[Any]) -> Iterator[Position]:
+        for index, message in enumerate(messages):
+            if not self.opening_size and type(message) is dict and message.get("role") == "assistant":
+                self.end_opening()
+            yield index, NO_BLOCK, self.canonical(message)
 
-    @property
-    def is_explicit(self) -> bool:
-        options = self.body.get("prompt_cache_options")
-        return isinstance(options, dict) and options.get("mode") == "explicit"
-
-    def positions(self, node: Node, elements: list[Any]) -> Iterator[Position]:
-        """The builder takes each before the next is made, so `canonical` knows which one a marker is in."""
-        are_tools = node is Node.TOOLS
-        for index, element in enumerate(elements):
-            if are_tools and type(element) is dict and element.get("defer_loading") is True:
-                self.has_marker |= element.get("cache_control") is not None
-                continue
-            if self.first_reply is None and type(element) is dict and element.get("role") == "assistant":
-                self.first_reply = len(self.values)
-            yield index, NO_BLOCK, self.canonical(element), b""
-
-    def read_top_level(self) -> None:
-        if retention := self.body.get("prompt_cache_retention"):
-            self.request_lifetime(retention)
-        for name in ("cache_control", "prompt_cache_options"):
-            if isinstance(options := self.body.get(name), dict):
-                self.request_lifetime(options.get("ttl"))
-        if self.body.get("cache_control") is not None:
-            self.has_marker = True
-            if "cache_control" in self.breakpoint_markers and self.values:
-                self.builder.mark(len(self.values) - 1)
+    def end_opening(self) -> None:
+        self.opening_size = self.keys.sizes[-1] if self.values else 1
 
     def canonical(self, element: Any) -> Any:
         """An element or a part without markers and nulls. Schemas and arguments are data, and are not entered."""
         if type(element) is not dict:
             return element
+        if len(element) == 2 and type(element.get("content")) is str and type(element.get("role")) is str:
+            return element  # The commonest message needs no copy.
         kept = {}
         for name, value in element.items():
             if value is None:
@@ -112,30 +98,26 @@ class RequestShape:
             elif name in _PART_LISTS:
                 kept[name] = value if type(value) is str else self._canonical_parts(value)
             elif name in _MARKERS:
-                self._note_marker(name, value)
-            elif _is_media(name, value):
+                self._note_marker(name, value, len(self.values))
+            elif name != "custom_content":
                 kept[name] = self.canonical(value) if name == "source" else value
-                length, size = _media_size(value)
-                self.builder.resize(size - length)
-            elif name == "source":
-                kept[name] = self.canonical(value)
+                if _is_media(name, value):
+                    length, size = _media_size(value)
+                    self.size += size - length
             elif isinstance(value, dict) and value.get("attachments"):
                 kept[name] = {"attachments": value["attachments"]}
-        if len(kept) == 2 and kept.get("type") in self.text_types and type(kept.get("text")) is str:
+        if "text" in kept and len(kept) == 2 and kept.get("type") in self.text_types and type(kept["text"]) is str:
             return kept["text"]
         return kept
 
-    def request_lifetime(self, duration: object) -> None:
-        self.requested_seconds = max(self.requested_seconds, _seconds_in(duration))
-
     def settings(self) -> dict[str, int]:
-        found = {}
-        for name, outer, inner in self.cache_settings:
-            if (value := self.body.get(outer)) is not None and inner:
-                value = value.get(inner) if isinstance(value, dict) else None
-            if value is not None:
-                found[name] = zlib.crc32(frame_of(value))
-        return found
+        given = {}
+        for name in filter(self.body.__contains__, self.cache_settings):
+            if not (members := self.cache_settings[name]):
+                given[name] = self.body[name]
+            elif isinstance(self.body[name], dict):
+                given |= {f"{name}.{member}": self.body[name].get(member) for member in members}
+        return {name: zlib.crc32(frame_of(value)) for name, value in given.items() if value is not None}
 
     def unmarkable(self) -> frozenset[int]:
         """The positions that cannot take a marker. A translation finds a place for any."""
@@ -143,20 +125,29 @@ class RequestShape:
 
     def inner_prefixes(self) -> list[Prefix]:
         """Of the first and the last long texts that people wrote: a system prompt, a document, a question about it."""
-        sizes = self.builder.keys.sizes
-        if not sizes or sizes[-1] < MIN_SPLIT_BYTES:
+        if self.size < MIN_SPLIT_BYTES:
             return []
-        found = []
-        ends = (filter(self._may_split, order) for order in (range(len(sizes)), reversed(range(len(sizes)))))
+        found, positions = [], range(len(self.values))
+        ends = (filter(self._may_split, order) for order in (positions, reversed(positions)))
         for position in sorted({at for end in ends for at in itertools.islice(end, SPLIT_AT_EACH_END)}):
             value = self.values[position]
             head = dict(value) if type(value) is dict else {"role": "user", "content": value}
             parts = [_part_bytes(part) for part in as_list(head.pop("content", None))]
-            found += self.builder.inner_prefixes(position, head, parts)
+            found += self.prefixes_within(position, head, parts)
         return found
 
+    def _preamble(self, elements: list[Any]) -> Iterator[Position]:
+        """Tools, system blocks or instructions. The model sees neither a deferred tool nor the billing line."""
+        for index, element in enumerate(elements):
+            fields = element if type(element) is dict else {"text": element}
+            is_billing = self.interface is Interface.MESSAGES and str(fields.get("text")).startswith(BILLING_HEADER)
+            if is_billing or fields.get("defer_loading") is True:
+                self.has_marker |= fields.get("cache_control") is not None
+            else:
+                yield index, NO_BLOCK, self.canonical(element)
+
     def _may_split(self, position: int) -> bool:
-        sizes, value = self.builder.keys.sizes, self.values[position]
+        sizes, value = self.keys.sizes, self.values[position]
         if sizes[position] - (sizes[position - 1] if position else 0) < MIN_SPLIT_BYTES:
             return False
         return type(value) is str or (type(value) is dict and value.get("role") in ("user", "system", "developer"))
@@ -165,28 +156,19 @@ class RequestShape:
         parts = [self.canonical(part) for part in as_list(value)]
         return parts[0] if len(parts) == 1 and type(parts[0]) is str else parts
 
-    def _note_marker(self, name: str, marker: object) -> None:
+    def _note_marker(self, name: str, marker: object, position: int) -> None:
         if name == "custom_fields":
             marker = marker.get("cache_breakpoint") if isinstance(marker, dict) else None
-            if marker is None:
-                return
+        if marker is None:
+            return
         self.has_marker = True
-        if name in self.breakpoint_markers:
-            self.builder.mark(len(self.values))
-        if isinstance(marker, dict):
-            self.request_lifetime(marker.get("ttl"))
+        if name in self.breakpoint_markers and position >= 0:
+            self.mark(position)
+        if isinstance(marker, dict) and "ttl" in marker:
+            self._request_lifetime(marker["ttl"])
 
-
-class ChatRequest(RequestShape):
-    """A position for each tool and each message."""
-
-    interface = Interface.CHAT
-    breakpoint_markers = frozenset({"cache_control", "prompt_cache_breakpoint", "custom_fields"})
-
-
-# Claude Code's first system block differs between conversations, and Anthropic drops it before caching.
-BILLING_HEADER = "x-anthropic-billing-header:"
-_PLAIN_ENVELOPES = {role: frame_of(("envelope", {"role": role})) for role in ("user", "assistant")}
+    def _request_lifetime(self, duration: object) -> None:
+        self.requested_seconds = max(self.requested_seconds, _seconds_in(duration))
 
 
 class MessagesRequest(RequestShape):
@@ -194,51 +176,36 @@ class MessagesRequest(RequestShape):
 
     interface = Interface.MESSAGES
     breakpoint_markers = frozenset({"cache_control"})
-    cache_settings = _paths("tool_choice", "thinking", "speed", "output_config.effort")
+    cache_settings = {"tool_choice": (), "thinking": (), "speed": (), "output_config": ("effort",)}
 
-    def __init__(self, body: dict[str, Any], seed: bytes) -> None:
-        super().__init__(body, seed)
-        self._turn_scoped: list[int] = []  # The positions in system messages that a later turn clears.
+    def turns(self, messages: list[Any]) -> Iterator[Position]:
+        for index, given in enumerate(messages):
+            message = given if type(given) is dict else {"content": given}
+            role, content = message.get("role"), message.get("content")
+            if not self.opening_size and role == "assistant":
+                self.end_opening()
+            is_plain = len(message) == 2 and content is not None and role in ("user", "assistant")
+            self.add_frame(_PLAIN_ENVELOPES[message["role"]] if is_plain else self._envelope(message))
+            if type(content) is str:
+                yield index, 0, content
+            else:
+                for block, part in enumerate(as_list(content)):
+                    yield index, block, self.canonical(part)
 
     def unmarkable(self) -> frozenset[int]:
-        tools = next(end.positions for end in self.builder.keys.node_ends if end.node is Node.TOOLS)
+        tools = next(end.positions for end in self.keys.node_ends if end.node is Node.TOOLS)
         calls = [value for value in self.values[tools:] if type(value) is dict and "caller" in value]
         # A call that code made is not part of the model's context, and neither is its result.
         by_code = [call.get("id") for call in calls if call["caller"] != {"type": "direct"}]
         unseen = {name for name in by_code if type(name) is str}
         refused = (at for at, value in enumerate(self.values) if not _takes_marker(value, unseen, is_tool=at < tools))
-        return frozenset((*refused, *self._turn_scoped))
-
-    def positions(self, node: Node, elements: list[Any]) -> Iterator[Position]:
-        if node is Node.MESSAGES:
-            return self._in_messages(elements)
-        return self._in_system(elements) if node is Node.SYSTEM else super().positions(node, elements)
-
-    def _in_system(self, blocks: list[Any]) -> Iterator[Position]:
-        for index, block in enumerate(blocks):
-            text = block.get("text") if isinstance(block, dict) else block
-            if not (isinstance(text, str) and text.startswith(BILLING_HEADER)):
-                yield index, NO_BLOCK, self.canonical(block), b""
-            elif isinstance(block, dict) and block.get("cache_control") is not None:
-                self.has_marker = True
-
-    def _in_messages(self, messages: list[Any]) -> Iterator[Position]:
-        envelopes: list[bytes] = []  # A message's other fields are part of the key of the next block.
-        for index, given in enumerate(messages):
-            message = given if type(given) is dict else {"content": given}
-            role, content = message.get("role"), message.get("content")
-            if self.first_reply is None and role == "assistant":
-                self.first_reply = len(self.values)
-            is_plain = len(message) == 2 and content is not None and role in ("user", "assistant")
-            envelopes.append(_PLAIN_ENVELOPES[message["role"]] if is_plain else self._envelope(message))
-            for block, part in enumerate(content if type(content) is list else as_list(content)):
-                yield index, block, part if type(part) is str else self.canonical(part), b"".join(envelopes)
-                envelopes.clear()
+        return frozenset((*refused, *self.turn_scoped))
 
     def _envelope(self, message: dict[str, Any]) -> bytes:
+        """A message's other fields are part of the key of the next block."""
         self.has_marker |= message.get("cache_control") is not None  # It is no breakpoint, as only a block's is.
         if message.get("clear_at") not in (None, "never"):
-            self._turn_scoped += range(len(self.values), len(self.values) + len(as_list(message.get("content"))))
+            self.turn_scoped += range(len(self.values), len(self.values) + len(as_list(message.get("content"))))
         fields = {name: value for name, value in message.items() if value is not None and name not in _NOT_PLAIN}
         return frame_of(("envelope", fields))
 
@@ -254,50 +221,36 @@ def _takes_marker(value: object, unseen_calls: set[str], *, is_tool: bool) -> bo
     return is_tool or value.get("type") in ("text", "image", "document", "search_result", "tool_use", "tool_result")
 
 
-_BOOKKEEPING = ("status", "internal_chat_message_metadata_passthrough")
-
-
 class ResponsesRequest(RequestShape):
     """A position for each tool, the instructions and each input item. None is ever a breakpoint."""
 
     interface = Interface.RESPONSES
+    breakpoint_markers = frozenset()
     text_types = ("input_text", "text")
 
-    def positions(self, node: Node, elements: list[Any]) -> Iterator[Position]:
-        return super().positions(node, elements) if node is Node.TOOLS else self._in_items(elements, node is Node.INPUT)
-
-    def _in_items(self, items: list[Any], are_input: bool) -> Iterator[Position]:
-        for index, item in enumerate(items):
-            may_be_first = self.first_reply is None and type(item) is dict
-            if may_be_first and item.get("role") in (None, "assistant") and item.get("type") != "additional_tools":
-                self.first_reply = len(self.values)
-            yield index, NO_BLOCK, self._canonical_item(item, are_input), b""
-
-    def _canonical_item(self, element: Any, is_input: bool) -> Any:
-        item = self.canonical(element)
-        if type(item) is not dict:
-            return item
-        for name in _BOOKKEEPING:
-            item.pop(name, None)
-        if item.get("type") in ("message", "item_reference"):  # Both are optional spellings.
-            del item["type"]
-        # Codex makes up new ids for old items, but a reference has nothing else.
-        if "id" in item and any(value for name, value in item.items() if name not in ("id", "type")):
-            del item["id"]
-        if is_input and len(item) == 2 and item.get("role") == "user" and type(item.get("content")) is str:
-            return item["content"]  # The long form of `"input": "text"`, which later turns must use.
-        return item
+    def turns(self, messages: list[Any]) -> Iterator[Position]:
+        for index, given in enumerate(messages):
+            may_be_first = not self.opening_size and type(given) is dict
+            if may_be_first and given.get("role") in (None, "assistant") and given.get("type") != "additional_tools":
+                self.end_opening()
+            item = self.canonical(given)
+            yield index, NO_BLOCK, _without_bookkeeping(item) if type(item) is dict else item
 
 
-class EmbeddingsRequest(RequestShape):
-    interface = Interface.EMBEDDINGS
+def _without_bookkeeping(item: dict[str, Any]) -> object:
+    for name in _BOOKKEEPING:
+        item.pop(name, None)
+    if item.get("type") in ("message", "item_reference"):  # Both are optional spellings.
+        del item["type"]
+    # Codex makes up new ids for old items, but a reference has nothing else.
+    if "id" in item and any(value for name, value in item.items() if name not in ("id", "type")):
+        del item["id"]
+    if len(item) == 2 and item.get("role") == "user" and type(item.get("content")) is str:
+        return item["content"]  # The long form of `"input": "text"`, which later turns must use.
+    return item
 
 
-SHAPES: dict[Interface, type[RequestShape]] = {
-    shape.interface: shape for shape in (ChatRequest, MessagesRequest, ResponsesRequest, EmbeddingsRequest)
-}
-
-
+SHAPES = {shape.interface: shape for shape in (RequestShape, MessagesRequest, ResponsesRequest)}
 _cached_seed = lru_cache(maxsize=4096)(scope_seed)
 
 
@@ -319,26 +272,28 @@ class Prompt(NamedTuple):
 def read_prompt(
     body: dict[str, Any], interface: Interface, rules: BodyRules, secret: bytes, deployment: str, project: str
 ) -> Prompt:
-    if not (rules.cache_supported or rules.auto_caching_supported):
+    if interface not in SHAPES or not (rules.cache_supported or rules.auto_caching_supported):
         return Prompt()
     shape = SHAPES[interface](body, _cached_seed(secret, deployment, interface, project))
     keys = shape.build_cache_keys(rules.node_order)
     unmarkable = shape.unmarkable() if rules.auto_markers and not shape.has_marker and keys else None
     last = len(keys) - 1 if (rules.auto_caching_supported or unmarkable is not None) and keys else keys.last_breakpoint
+    is_explicit = isinstance(options := body.get("prompt_cache_options"), dict) and options.get("mode") == "explicit"
     # Where there are markers, the provider matches only at those, and not by token.
-    matches_at_markers = interface is Interface.MESSAGES or shape.is_explicit
-    matches_by_token = not (matches_at_markers and (shape.has_marker or unmarkable is not None))
+    matches_at_markers = (shape.has_marker or unmarkable is not None) and (
+        is_explicit or type(shape) is MessagesRequest
+    )
     return Prompt(
         keys,
         last,
         shape.requested_seconds,
-        inner=shape.inner_prefixes() if matches_by_token and rules.is_direct and rules.auto_caching_supported else (),
-        opening_size=shape.opening_size,
-        settings=shape.settings(),
-        unmarkable=unmarkable,
-        marker_seconds=_seconds_in(rules.cache_ttl or "5m"),
-        has_marker=shape.has_marker,
-        is_explicit=shape.is_explicit,
+        shape.inner_prefixes() if rules.is_direct and rules.auto_caching_supported and not matches_at_markers else (),
+        shape.opening_size,
+        shape.settings(),
+        unmarkable,
+        _seconds_in(rules.cache_ttl) or USUAL_MARKER_SECONDS,
+        shape.has_marker,
+        is_explicit,
     )
 
 

@@ -7,9 +7,9 @@ from gateway.interfaces.messages import MessagesDialect
 from gateway.interfaces.responses import ResponsesDialect
 from models_config.interfaces import Interface
 
-DIALECTS: dict[Interface, type[Dialect]] = {
-    Interface.CHAT: ChatDialect,
-    Interface.EMBEDDINGS: EmbeddingsDialect,
-    Interface.MESSAGES: MessagesDialect,
-    Interface.RESPONSES: ResponsesDialect,
+DIALECTS: dict[Interface, Dialect] = {
+    Interface.CHAT: ChatDialect(),
+    Interface.EMBEDDINGS: EmbeddingsDialect(),
+    Interface.MESSAGES: MessagesDialect(),
+    Interface.RESPONSES: ResponsesDialect(),
 }

@@ -1,22 +1,18 @@
 """What the gateway must know of an interface, and how it follows a stream by that. Pure."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
-from cachecore.keys import PrefixPath
-from cachecore.shapes import as_list
-from gateway.interfaces import json_text, seals
+from gateway.interfaces import json_text
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import Reference
-from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, parse_event
+from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, format_event, parse_event
 from gateway.interfaces.usage import Usage, openai_usage
 from models_config.interfaces import Operation
-
-Parts = list[dict[str, Any]]
 
 MAX_EVENT_VALUES = 100_000  # An event with more would take too long to parse on the event loop.
 
@@ -95,7 +91,7 @@ class AnswerReader:
         """Takes an event whose data is no JSON object."""
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        raise NotImplementedError
+        return format_event(Dialect.error_body(error))
 
     def note_error(self, error: object) -> None:
         self.has_ended = True
@@ -107,8 +103,12 @@ class AnswerReader:
             self.usage_is_final = usage.is_whole
 
 
-def models_in(holders: Iterable[object]) -> list[object]:
-    return [each["model"] for each in holders if type(each) is dict and "model" in each]
+class Named(NamedTuple):
+    """What a request's conversation names besides its prompt."""
+
+    references: Sequence[Reference] = ()  # To stored state, oldest first.
+    tools: Sequence[object] = ()  # Those that are defined in its course.
+    foreign_reasoning: Sequence[dict[str, Any]] = ()  # No provider of this interface made it, and one may refuse it.
 
 
 class Dialect:
@@ -126,51 +126,18 @@ class Dialect:
             "error": {"message": error.message, "type": kind, "param": _PARAMETERS.get(error.code), "code": error.code}
         }
 
-    @staticmethod
-    def unusual_parts(body: dict[str, Any]) -> Parts:
-        """The few blocks or items that the next methods need, so that a long conversation is walked only once."""
-        return []
+    def named_in(self, body: dict[str, Any]) -> Named:
+        """Raises ProxyError for a kind of stored state that is not supported."""
+        return Named()
 
-    @staticmethod
-    def foreign_reasoning(parts: Parts) -> Parts:
-        """What a provider of this interface did not make, and may refuse."""
-        return list(filter(seals.is_sealed, parts))
-
-    @staticmethod
-    def references(body: dict[str, Any], parts: Parts) -> list[Reference]:
-        """The stored state that a request names, oldest first. Raises ProxyError for a kind that is not supported."""
-        return []
-
-    @staticmethod
-    def clashing_defaults(body: dict[str, Any], defaults: Mapping[str, Any]) -> set[str]:
+    def clashing_defaults(self, body: dict[str, Any], defaults: Mapping[str, Any]) -> set[str]:
         """The defaults with which this request would be refused."""
         unmet = {name for name, needed in _PREREQUISITES.items() if not body.get(needed, defaults.get(needed))}
         return unmet if OUTPUT_LIMITS.isdisjoint(body) else unmet | OUTPUT_LIMITS
 
-    @staticmethod
-    def identify(body: dict[str, Any]) -> tuple[object, object]:
+    def identify(self, body: dict[str, Any]) -> tuple[object, object]:
         """The session and the user that a request names."""
         return body.get("prompt_cache_key"), body.get("user") or body.get("safety_identifier")
-
-    @staticmethod
-    def further_models(body: dict[str, Any], parts: Parts) -> list[object]:
-        """The models that a request can run besides its own."""
-        fallbacks, routed, tools = body.get("fallbacks"), body.get("models"), body.get("tools")
-        if not (fallbacks or routed or tools):
-            return []
-        # LiteLLM takes plain names as `fallbacks`, and OpenRouter as `models`.
-        names = [name for each in (fallbacks, routed) if type(each) is list for name in each]
-        return names + models_in([*as_list(tools), *names])
-
-    @staticmethod
-    def with_markers(data: bytes, paths: Sequence[PrefixPath], ttl: str) -> bytes:
-        """Adds a cache marker at each of these positions."""
-        raise NotImplementedError
-
-    @staticmethod
-    def markers(body: dict[str, Any]) -> Iterable[tuple[json_text.Path, dict[str, Any]]]:
-        """The client's cache markers whose lifetime `cacheTtl` sets, each with its place."""
-        return ()
 
 
 class EventReader:

@@ -2,9 +2,7 @@ import re
 from typing import Any
 
 from cachecore.shapes import as_list
-from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, Parts
-from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.sse import format_event
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.usage import count, dig
 from models_config.interfaces import Operation
 
@@ -45,9 +43,6 @@ class ChatReader(AnswerReader):
             self.has_ended = True
             self._judge_usage()
 
-    def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(ChatDialect.error_body(error))
-
     def _judge_usage(self) -> None:
         """Some servers put running counts in every chunk."""
         self.usage_is_final = self.usage is not None and self.usage.is_whole and (self.may_end or self.has_ended)
@@ -57,12 +52,8 @@ class ChatDialect(Dialect):
     reader = ChatReader
     short_request = {"messages": SAY_OK, "max_completion_tokens": 16}
 
-    @staticmethod
-    def unusual_parts(body: dict[str, Any]) -> Parts:
-        messages = [each for each in as_list(body.get("messages")) if type(each) is dict and "thinking_blocks" in each]
-        return [block for each in messages for block in as_list(each["thinking_blocks"]) if type(block) is dict]
-
-    @staticmethod
-    def foreign_reasoning(parts: Parts) -> Parts:
+    def named_in(self, body: dict[str, Any]) -> Named:
         """Chat completions have no thinking blocks of their own."""
-        return parts
+        messages = [each for each in as_list(body.get("messages")) if type(each) is dict and "thinking_blocks" in each]
+        blocks = [block for each in messages for block in as_list(each["thinking_blocks"]) if type(block) is dict]
+        return Named((), (), blocks)

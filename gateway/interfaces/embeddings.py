@@ -2,8 +2,6 @@ import re
 from typing import Any
 
 from gateway.interfaces.base import AnswerReader, Dialect, EventKind
-from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import Usage, count
 
 
@@ -22,9 +20,6 @@ class EmbeddingsReader(AnswerReader):
         self.read_answer(event)
         self.may_end = True
         return EventKind.OUTPUT
-
-    def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(EmbeddingsDialect.error_body(error))
 
 
 class EmbeddingsDialect(Dialect):

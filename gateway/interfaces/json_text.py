@@ -1,4 +1,4 @@
-"""Reads any valid JSON, and edits an object's members while the others keep their bytes. Pure.
+"""Reads any valid JSON, and edits some of its values while the others keep their bytes. Pure.
 
 msgspec does the work. It refuses lone surrogates and numbers beyond Python's range, which the standard library takes.
 """
@@ -9,8 +9,9 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Self, cast
 
 import msgspec
 
@@ -23,12 +24,12 @@ MAX_INLINE_MEMBERS = 1000
 MAX_MEMBERS = 100_000  # Each takes about 500 bytes.
 MAX_STRUCTURE_MARKS = 2_000_000  # Each stands for a name or a value, which takes up to 120 bytes once it is parsed.
 
-_SPACE = re.compile(r"[ \t\r\n]*[\[{:,]?[ \t\r\n]*")
-_OPENING = re.compile(rb"\s*(.)")
-_MEMBER_NAME = re.compile(rb'[\s{,]*("(?:[^"\\]++|\\.)*+")\s*:\s*')
-_encode = msgspec.json.encode
+_BEFORE_MEMBER = re.compile(rb'\s*[{,](\s*(?P<name>"(?:[^"\\]++|\\.)*+")\s*:\s*)')
+_BEFORE_ELEMENT = re.compile(rb"\s*[\[,](\s*)")
 
 Path = tuple[str | int, ...]
+# A new value, None to remove one, edits inside one by name or index, or a function that chooses by the old value.
+Edit = bytes | None | Mapping[Any, "Edit"] | Callable[[bytes], "Edit"]
 
 
 class TooDeepError(ValueError):
@@ -39,59 +40,78 @@ class NeedsSubprocess(Exception):
     """The text needs slow work, which must not be done on the event loop."""
 
 
-class Member(NamedTuple):
-    name: str
-    value: bytes | msgspec.Raw
+class Span(NamedTuple):
+    key: str | int | None  # A member's name or an element's index. None: it cannot be edited.
+    start: int
+    value: int
+    end: int
 
 
-class Body(NamedTuple):
-    """A JSON object's bytes, with some members located, so that editing those needs no parsing."""
+class Body:
+    """The bytes of a valid object or array. It is searched for its parts only if one is read or edited."""
 
-    data: bytes = b""
-    spans: tuple[tuple[str, int, int, int], ...] = ()  # A name, or "" for a run of others; the start, value and end.
+    def __init__(self, data: bytes = b"", spans: list[Span] | None = None, *, on_event_loop: bool = False) -> None:
+        self.data, self._on_event_loop = data, on_event_loop
+        if spans is not None:
+            self.spans = spans
 
-    @classmethod
-    def locating(cls, names: Collection[str], data: bytes, parts: list[Member]) -> "Body":
-        """`parts` are the members of `data`. Of a repeated name, the last is located."""
-        last = {part.name: part for part in parts if part.name in names}
-        spans: list[tuple[str, int, int, int]] = []
-        end = 0
-        for part in parts:
-            found = cast("re.Match[bytes]", _MEMBER_NAME.match(data, end))
-            name, start = part.name if last.get(part.name) is part else "", found.start(1)
-            end = found.end() + len(part.value)
-            if not name and spans and not spans[-1][0]:
-                start = spans.pop()[1]
-            spans.append((name, start, found.end(), end))
-        return cls(data, tuple(spans))
+    @cached_property
+    def spans(self) -> list[Span]:
+        """Of a repeated name, only the last counts."""
+        spans = spans_in(self.data, on_event_loop=self._on_event_loop)
+        last = {span.key: span for span in spans}
+        return [span if last[span.key] is span else span._replace(key=None) for span in spans]
 
-    @classmethod
-    def of(cls, names: Collection[str], document: Mapping[str, object]) -> "Body":
-        pieces: list[bytes] = []
-        spans, end = [], 0
-        for name, value in document.items():
-            pieces += (b",", key := _encode(name), b":", text := _encode(value))
-            start, end = end + 1, end + len(key) + len(text) + 2
-            spans.append((name if name in names else "", start, end - len(text), end))
-        return cls(b"".join([b"{", *pieces[1:], b"}"]), tuple(spans))
+    def locating(self, names: Collection[str]) -> Self:
+        """Searches it now, so that editing these members is quick however many others there are."""
+        runs = itertools.groupby(self.spans, lambda span: span.key if span.key in names else None)
+        spans = [(key, list(run)) for key, run in runs]
+        return type(self)(self.data, [Span(key, run[0].start, run[0].value, run[-1].end) for key, run in spans])
 
-    def value(self, name: str) -> bytes | None:
-        return next((self.data[value:end] for each, _, value, end in self.spans if each == name), None)
+    def value(self, key: str | int) -> bytes | None:
+        return next((self.data[span.value : span.end] for span in self.spans if span.key == key), None)
 
-    def edited(self, values: Mapping[str, bytes | None]) -> bytes:
-        """Sets these located members, or adds them at the end. None removes one."""
-        if not values:
+    def edited(self, edits: Mapping[Any, Edit]) -> bytes:
+        """A new member is added at the end."""
+        if not edits:
             return self.data
-        view, missing = memoryview(self.data), dict(values)
+        view, missing = memoryview(self.data), dict(edits)
         pieces: list[bytes | memoryview] = []
-        for name, start, value_start, end in self.spans:
-            if name not in values:
+        for key, start, value, end in self.spans:
+            if key not in edits:
                 pieces += (b",", view[start:end])
-            elif (value := missing.pop(name)) is not None:
-                pieces += (b",", view[start:value_start], value)
-        pieces += (b',"%s":%s' % (name.encode(), value) for name, value in missing.items() if value is not None)
-        pieces = [b"{", bytes(pieces[0])[1:] if pieces else b"", *pieces[1:], b"}"]
+            elif (new := self._apply(missing.pop(key), view[value:end])) is not None:
+                pieces += (b",", view[start:value], new)
+        pieces += (each for name, new in missing.items() if type(new) is bytes for each in (b",", _member(name, new)))
+        pieces = [b"[", *pieces[1:], b"]"] if self.data.startswith(b"[") else [b"{", *pieces[1:], b"}"]
         return b"".join(pieces) if len(self.data) <= COPY_STEP_BYTES else _joined_in_steps(pieces)
+
+    def _apply(self, edit: Edit, old: memoryview) -> bytes | None:
+        if edit is None or isinstance(edit, bytes):
+            return edit
+        if callable(edit):
+            return self._apply(edit(bytes(old)), old)
+        if bytes(old[:1]) == (b"[" if any(type(key) is int for key in edit) else b"{"):
+            return Body(bytes(old), on_event_loop=self._on_event_loop).edited(edit)
+        return self._apply(edit.get(0, bytes(old)), old)  # As for positions, what is no array is an array of one.
+
+
+def edits_at(places: Iterable[tuple[Path, Edit]]) -> dict[Any, Edit]:
+    edits: dict[Any, Any] = {}
+    for (*steps, last), edit in places:
+        inner = edits
+        for step in steps:
+            inner = inner.setdefault(step, {})
+        inner[last] = edit
+    return edits
+
+
+def compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _member(name: str, value: bytes) -> bytes:
+    return b"%s:%s" % (compact(name), value)
 
 
 def _joined_in_steps(pieces: list[bytes | memoryview]) -> bytes:
@@ -103,11 +123,50 @@ def _joined_in_steps(pieces: list[bytes | memoryview]) -> bytes:
     return joined.getvalue()
 
 
-class _Name:
-    """Equal only to itself, so that a dict keeps a name that occurs twice."""
+def spans_in(data: bytes, *, on_event_loop: bool = False) -> list[Span]:
+    """Of a valid object or array, in order, repeated names included."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def values_in(text: bytes) -> Collection[msgspec.Raw]:
+        if is_array:
+            return msgspec.json.decode(text, type=list[msgspec.Raw])
+        return _members(text, msgspec.Raw, on_event_loop)[1]
+
+    is_array = data.startswith(b"[")
+    try:
+        values = values_in(data) if data else ()
+    except msgspec.DecodeError:  # Only the lengths count, so lone surrogates may become other characters.
+        values = values_in(data.replace(b"\\ud", b"\\uf").replace(b"\\uD", b"\\uf"))
+    if on_event_loop and len(values) > MAX_INLINE_VALUES:
+        raise NeedsSubprocess
+    spans, end = [], 0
+    for index, value in enumerate(values):
+        found = cast("re.Match[bytes]", (_BEFORE_ELEMENT if is_array else _BEFORE_MEMBER).match(data, end))
+        end = found.end() + len(value)
+        spans.append(Span(index if is_array else _name(found["name"]), found.start(1), found.end(), end))
+    return spans
+
+
+def _name(quoted: bytes) -> str:
+    return json.loads(quoted) if b"\\" in quoted else quoted[1:-1].decode()
+
+
+class _Unique:
+    """Stands in for a name, so that a dict keeps one that occurs twice."""
+
+
+def _members(data: bytes, form: Any, on_event_loop: bool) -> tuple[list[str], Collection[Any]]:
+    """An object's names and its values."""
+    names: list[str] = []
+
+    def read_name(_: type, name: str) -> _Unique:
+        names.append(name)
+        if on_event_loop and len(names) > MAX_INLINE_MEMBERS:
+            raise NeedsSubprocess
+        if len(names) > MAX_MEMBERS:
+            raise too_large(f"The body has more than {MAX_MEMBERS:,} fields at one level.")
+        return _Unique()
+
+    return names, msgspec.json.decode(data, type=dict[_Unique, form], dec_hook=read_name).values()
 
 
 def _integer(digits: str) -> object:
@@ -126,7 +185,6 @@ def _refuse_constant(name: str) -> None:
 
 
 _lenient = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=_refuse_constant)
-_Members = dict[_Name, msgspec.Raw]
 
 
 def loads(data: bytes, *, on_event_loop: bool = False) -> Any:
@@ -142,6 +200,16 @@ def loads(data: bytes, *, on_event_loop: bool = False) -> Any:
         raise TooDeepError from None
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text") from None
+
+
+def load_object(data: bytes, *, on_event_loop: bool = False) -> tuple[Any, bool]:
+    """Like `loads`, and also says whether a name may occur twice at the top level."""
+    try:
+        names, values = _members(data, Any, on_event_loop)
+    except (ValueError, RecursionError):
+        return loads(data, on_event_loop=on_event_loop), True
+    document = dict(zip(names, values, strict=True))
+    return document, len(document) < len(names)
 
 
 def json_or_none(data: bytes) -> Any:
@@ -178,96 +246,3 @@ def count_structure_marks(text: bytes, step: int = 1 << 20) -> int:
 
 def is_too_dense(text: bytes) -> bool:
     return len(text) > MAX_STRUCTURE_MARKS and count_structure_marks(text) > MAX_STRUCTURE_MARKS
-
-
-def members(data: bytes, *, on_event_loop: bool = False) -> list[Member]:
-    """Of a valid JSON object, in order, repeated names included."""
-    numbers = itertools.count(1)
-
-    def read_name(_: type, text: str) -> _Name:
-        number = next(numbers)  # A parsed document hides how often a name came.
-        if on_event_loop and number > MAX_INLINE_MEMBERS:
-            raise NeedsSubprocess
-        if number > MAX_MEMBERS:
-            raise too_large(f"The body has more than {MAX_MEMBERS:,} fields at one level.")
-        return _Name(text)
-
-    try:
-        found = msgspec.json.decode(data, type=_Members, dec_hook=read_name)
-        return [Member(name.text, value) for name, value in found.items()]
-    except msgspec.DecodeError:
-        numbers = itertools.count(1)
-        return [Member(read_name(str, name).text, value) for name, value in _scan_members(data.decode())]
-
-
-def join(parts: list[Member]) -> bytes:
-    pieces: list[Any] = []
-    for name, value in parts:
-        pieces += (b",", json.dumps(name).encode(), b":", value)
-    return b"".join([b"{", *pieces[1:], b"}"])
-
-
-def with_member(parts: list[Member], name: str, value: bytes) -> list[Member]:
-    """Of a repeated name it replaces the last, which is the one that counts."""
-    at = next((at for at in reversed(range(len(parts))) if parts[at].name == name), len(parts))
-    return [*parts[:at], Member(name, value), *parts[at + 1 :]]
-
-
-def edited_at(data: bytes, path: Path, edit: Callable[[bytes], bytes]) -> bytes:
-    """Replaces one value of a valid document. As for positions, a value that is no array counts as an array of one."""
-    if not path:
-        return edit(data)
-    step, opening = path[0], _OPENING.match(data)
-    if isinstance(step, str) and opening and opening[1] == b"{":
-        parts = members(data)
-        return join(with_member(parts, step, edited_at(value_of(parts, step), path[1:], edit)))
-    if isinstance(step, int) and opening and opening[1] == b"[":
-        listed = elements(data)
-        listed[step] = edited_at(bytes(listed[step]), path[1:], edit)
-        return b"[%s]" % b",".join(listed)
-    return edited_at(data, path[1:], edit) if isinstance(step, int) else data
-
-
-def replaced_at(data: bytes, path: Path, value: bytes) -> bytes:
-    return edited_at(data, path, lambda _: value)
-
-
-def with_defaults(
-    parts: list[Member], document: dict[str, Any], defaults: Mapping[str, Any], *, on_event_loop: bool = False
-) -> list[Member]:
-    """Fills in what is missing, at any depth, in the members and in their parsed `document` alike."""
-    for name, default in defaults.items():
-        if name not in document:
-            encoded = json.dumps(default).encode()
-            document[name], parts = json.loads(encoded), [*parts, Member(name, encoded)]
-        elif isinstance(default, dict) and isinstance(document[name], dict):
-            if "type" in default and document[name].get("type", default["type"]) != default["type"]:
-                continue  # Another kind of object has other fields.
-            inner = members(value_of(parts, name), on_event_loop=on_event_loop)
-            if (filled := with_defaults(inner, document[name], default, on_event_loop=on_event_loop)) is not inner:
-                parts = with_member(parts, name, join(filled))
-    return parts
-
-
-def value_of(parts: list[Member], name: str) -> bytes:
-    return bytes(next(part.value for part in reversed(parts) if part.name == name))
-
-
-def elements(data: bytes) -> list[Any]:
-    try:
-        return msgspec.json.decode(data, type=list[msgspec.Raw])
-    except msgspec.DecodeError:
-        return [text.encode() for text in _scan_values(data.decode())]
-
-
-def _scan_members(text: str) -> Iterator[Member]:
-    values = _scan_values(text)
-    return (Member(json.loads(name), value.encode()) for name, value in zip(values, values, strict=True))
-
-
-def _scan_values(text: str) -> Iterator[str]:
-    """The text of each name and value of an object, or of each element of an array."""
-    end = 0
-    while text[start := cast("re.Match[str]", _SPACE.match(text, end)).end()] not in "]}":
-        _, end = _lenient.raw_decode(text, start)
-        yield text[start:end]

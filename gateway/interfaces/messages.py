@@ -1,17 +1,17 @@
-import contextlib
 import itertools
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from cachecore.keys import PrefixPath
 from cachecore.shapes import MessagesRequest, as_list
-from gateway.interfaces import json_text, seals
-from gateway.interfaces.base import SAMPLING, SAY_OK, AnswerReader, Dialect, EventKind, Parts, models_in
+from gateway.interfaces import seals
+from gateway.interfaces.base import SAMPLING, SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.errors import ProxyError, malformed
-from gateway.interfaces.references import Reference, optional, state_in
+from gateway.interfaces.json_text import Body, Edit, Path, edits_at, json_or_none
+from gateway.interfaces.references import optional, state_in
 from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import anthropic_usage, closing_cache_counts, count, dig
 from models_config.interfaces import Node
@@ -72,9 +72,10 @@ class MessagesDialect(Dialect):
         kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": error.message}}
 
-    @staticmethod
-    def unusual_parts(body: dict[str, Any]) -> Parts:
-        return [
+    def named_in(self, body: dict[str, Any]) -> Named:
+        if body.get("thread") is not None:
+            raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
+        blocks = [
             block
             for message in as_list(body.get("messages"))
             if type(message) is dict and type(content := message.get("content")) is list
@@ -83,20 +84,19 @@ class MessagesDialect(Dialect):
             if kind != "tool_result" or type(block.get("content")) is list
             if kind != "thinking" or seals.is_sealed(block)
         ]
-
-    @staticmethod
-    def references(body: dict[str, Any], parts: Parts) -> list[Reference]:
-        if body.get("thread") is not None:
-            raise malformed("'thread' is not supported by this gateway. Send the whole history in 'messages'.")
+        if not (blocks or "container" in body or "fallback_credit_token" in body):
+            return Named()
         token = dig(body, "fallback_credit_token", "token") or body.get("fallback_credit_token")
-        named = {"container": body.get("container"), "fallback_credit_token": token}
-        return list(map(optional, state_in([*parts, named])))
+        state = state_in(blocks) + state_in({"container": body.get("container"), "fallback_credit_token": token})
+        # A `tool_addition` defines a tool in the middle of a conversation, and a compaction carries those on.
+        changes = [each for block in blocks for each in (block, *as_list(block.get("tool_changes")))]
+        tools = [dig(each, "tool", "definition") for each in changes]
+        return Named(list(map(optional, state)), tools, list(filter(seals.is_sealed, blocks)))
 
-    @staticmethod
-    def clashing_defaults(body: dict[str, Any], defaults: Mapping[str, Any]) -> set[str]:
+    def clashing_defaults(self, body: dict[str, Any], defaults: Mapping[str, Any]) -> set[str]:
         """Thinking rules out sampling, a forced tool and a prefilled answer, and must fit within `max_tokens`."""
         both = {**defaults, **body}
-        clashing = Dialect.clashing_defaults(body, defaults)
+        clashing = super().clashing_defaults(body, defaults)
         if "temperature" in both and "top_p" in both:  # From Claude 4.5 on, a request takes only one of them.
             clashing.add("temperature" if "top_p" in body else "top_p")
         if dig(both, "thinking", "type") not in ("enabled", "adaptive"):
@@ -109,35 +109,15 @@ class MessagesDialect(Dialect):
         can_think = "thinking" in body or (fits and not is_prefilled and against.isdisjoint(body))
         return clashing | (against if can_think else {"thinking"})
 
-    @staticmethod
-    def further_models(body: dict[str, Any], parts: Parts) -> list[object]:
-        """A `tool_addition` defines a tool in the middle of a conversation, and a compaction carries those on."""
-        changes = [each for block in parts for each in (block, *as_list(block.get("tool_changes")))]
-        return Dialect.further_models(body, parts) + models_in(dig(each, "tool", "definition") for each in changes)
-
-    @staticmethod
-    def identify(body: dict[str, Any]) -> tuple[object, object]:
+    def identify(self, body: dict[str, Any]) -> tuple[object, object]:
         """Claude Code puts both in `metadata.user_id`: as JSON, or in older versions joined by underscores."""
-        (session, user), user_id = Dialect.identify(body), dig(body, "metadata", "user_id")
+        (session, user), user_id = super().identify(body), dig(body, "metadata", "user_id")
         if isinstance(user_id, str) and len(user_id) <= MAX_USER_ID_LENGTH:
             if parts := _LEGACY_USER_ID.fullmatch(user_id):
                 return parts[2], user or parts[1]
-            with contextlib.suppress(ValueError, RecursionError):
-                if user_id.startswith("{") and isinstance(fields := json.loads(user_id), dict):
-                    user = user or fields.get("account_uuid") or fields.get("device_id")
-                    session = fields.get("session_id")
+            if user_id.startswith("{") and (fields := json_or_none(user_id.encode(errors="replace"))):
+                session, user = fields.get("session_id"), user or fields.get("account_uuid") or fields.get("device_id")
         return session, user or user_id
-
-    @staticmethod
-    def with_markers(data: bytes, paths: Sequence[PrefixPath], ttl: str) -> bytes:
-        marker = json.dumps({"type": "ephemeral", "ttl": ttl} if ttl else {"type": "ephemeral"}).encode()
-        for path in paths:
-            data = _with_marker(data, path, marker)
-        return data
-
-    @staticmethod
-    def markers(body: dict[str, Any]) -> Iterable[tuple[json_text.Path, dict[str, Any]]]:
-        return itertools.islice(_markers_in(body, (), ("tools", "system", "messages")), MAX_EDITED_MARKERS)
 
 
 def claude_generation(model: str) -> tuple[int, int] | None:
@@ -145,34 +125,37 @@ def claude_generation(model: str) -> tuple[int, int] | None:
     return (int(named[1]), int(named[2] or 0)) if named else None
 
 
-def with_last_block_marked(data: bytes, marker: bytes) -> bytes:
+def marking(paths: Iterable[PrefixPath], marker: bytes) -> dict[Any, Edit]:
+    """The edits that put this marker at each of these positions."""
+    places = ((node, element) if block is None else (node, element, "content", block) for node, element, block in paths)
+    return edits_at((place, partial(_marked, marker)) for place in places)
+
+
+def _marked(marker: bytes, block: bytes) -> Edit:
+    if block.startswith(b'"'):  # A string is the short form of one text block.
+        return b'[{"type":"text","text":%s,"cache_control":%s}]' % (block, marker)
+    return {"cache_control": marker}
+
+
+def marking_last_block(body: Body, marker: bytes) -> dict[Any, Edit]:
     """Puts a marker where a top-level `cache_control` would land, if one of the last messages takes it."""
-    parts = json_text.members(data)
-    listed = json_text.value_of(parts, "messages") if any(part.name == "messages" for part in parts) else b""
-    messages = json_text.elements(listed) if listed.startswith(b"[") else []
-    skipped = max(len(messages) - MARKED_TAIL_MESSAGES, 0)
-    shape = MessagesRequest({"messages": [json_text.loads(bytes(each)) for each in messages[skipped:]]}, b"")
+    listed = body.value("messages") or b""
+    spans = Body(listed).spans[-MARKED_TAIL_MESSAGES:] if listed.startswith(b"[") else []
+    shape = MessagesRequest({"messages": [json_or_none(listed[span.value : span.end]) for span in spans]}, b"")
     keys = shape.build_cache_keys([Node.TOOLS, Node.MESSAGES])
     last = max(set(range(len(keys))) - shape.unmarkable(), default=None)
     if last is None or keys[last].has_breakpoint:
-        return data
-    path = keys.path(last)
-    return _with_marker(data, path._replace(element=skipped + path.element), marker)
+        return {}
+    node, element, block = keys.path(last)
+    return marking([PrefixPath(node, cast("int", spans[element].key), block)], marker)
 
 
-def _with_marker(data: bytes, path: PrefixPath, marker: bytes) -> bytes:
-    def marked(value: bytes) -> bytes:
-        if value.startswith(b'"'):  # A string is the short form of one text block.
-            return b'[{"type":"text","text":%s,"cache_control":%s}]' % (value, marker)
-        return json_text.join(json_text.with_member(json_text.members(value), "cache_control", marker))
-
-    node, element, block = path
-    return json_text.edited_at(data, (node, element) if block is None else (node, element, "content", block), marked)
+def markers_in(body: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The client's cache markers whose lifetime `cacheTtl` sets, each with its place."""
+    return itertools.islice(_markers_in(body, (), ("tools", "system", "messages")), MAX_EDITED_MARKERS)
 
 
-def _markers_in(
-    value: object, path: json_text.Path, nested: Sequence[str] = _MARKER_HOLDERS
-) -> Iterator[tuple[json_text.Path, dict[str, Any]]]:
+def _markers_in(value: object, path: Path, nested: Sequence[str] = _MARKER_HOLDERS) -> Iterator[tuple[Path, Any]]:
     if type(value) is list:
         for index, each in enumerate(value):
             yield from _markers_in(each, (*path, index))

@@ -1,19 +1,19 @@
 """All the work on a request's body, as one pure function, so that a heavy one can run in another process."""
 
 import gc
-import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cachecore.keys import MAX_POSITIONS, PrefixPath, TooManyPositionsError
-from cachecore.shapes import Prompt, read_prompt
+from cachecore.shapes import Prompt, as_list, read_prompt
 from gateway.interfaces import DIALECTS, json_text, seals
 from gateway.interfaces.base import OUTPUT_LIMITS, SAMPLING
 from gateway.interfaces.errors import malformed, quoted, too_large
-from gateway.interfaces.json_text import Body, Member, Path
+from gateway.interfaces.json_text import Body, Edit, Path, compact, edits_at
+from gateway.interfaces.messages import markers_in, marking
 from gateway.interfaces.references import Reference
-from gateway.interfaces.usage import count
+from gateway.interfaces.usage import count, dig
 from models_config.interfaces import Operation
 from models_config.snapshot import BodyRules, resolve_alias
 
@@ -23,7 +23,7 @@ _DECISIVE = frozenset({"model", "previous_response_id", "conversation", "thread"
 _TUNING = SAMPLING | {"frequency_penalty", "presence_penalty", "reasoning_effort"}
 # A provider may read or edit these for each attempt.
 LOCATED = _TUNING.union(
-    ("model", "stream", "max_tokens", "thinking", "cache_control"),
+    ("model", "stream", "max_tokens", "thinking", "cache_control", "messages"),
     ("anthropic_version", "anthropic_beta", "user_profile_id"),
 )
 
@@ -71,71 +71,62 @@ class ParsedRequest(NamedTuple):
 
 def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) -> ParsedRequest:
     """Raises ProxyError for a bad body. On the event loop it raises NeedsSubprocess in place of slow work."""
-    document, operation = _parse(data, on_event_loop), task.operation
-    model = document.get("model")
-    deployment = task.deployment_in_url or model
-    if not deployment or not isinstance(deployment, str):
+    document, may_repeat_names = _parse(data, on_event_loop)
+    model, operation = document.get("model"), task.operation
+    name = task.deployment_in_url or model
+    if not name or not isinstance(name, str):
         raise malformed("'model' is required, and must be a string that names a deployment.")
-    name, deployment = deployment, resolve_alias(task.aliases, deployment)
-    rules = task.rules.get(deployment)
-    if rules is None:
+    deployment = resolve_alias(task.aliases, name)
+    if (rules := task.rules.get(deployment)) is None:
         return ParsedRequest(deployment)
-
-    dialect = DIALECTS[operation.interface]
     if task.markers:
-        data = dialect.with_markers(data, task.markers, rules.cache_ttl)
-        return ParsedRequest(deployment, Body.locating(LOCATED, data, json_text.members(data)))
+        return ParsedRequest(deployment, edited(data, added_markers(task.markers, rules), on_event_loop=on_event_loop))
     if deployment.endswith("*"):  # Each name that a pattern serves has its own cache keys.
         if name == deployment:
             raise malformed(f"{quoted(name)} is a pattern. Give the name of a model that it matches.")
         deployment = name
-    # This comes before the defaults, since a model that the operator names needs no role.
-    named = dialect.further_models(document, unusual := dialect.unusual_parts(document))
-    further_models = sorted({name[:MAX_NAME_LENGTH] for name in named if isinstance(name, str)}) if named else ()
-    if len(further_models) > MAX_FURTHER_MODELS:
-        raise malformed(f"The request names more than {MAX_FURTHER_MODELS} further models.")
-    original = json_text.members(data, on_event_loop=on_event_loop)
-    parts, asking, defaulted = _without_doubles(original, document), None, _NONE
+    if may_repeat_names or (names := "".join(document)) != names.casefold():
+        data = _without_doubles(data)
+
+    dialect, defaulted = DIALECTS[operation.interface], _NONE
+    references, tools, foreign_reasoning = dialect.named_in(document)
+    further_models = _further_models(document, tools)  # Before the defaults: the operator's own choice needs no role.
     if rules.defaults and operation.runs_model and operation is not Operation.COMPACT:  # Other routes refuse most.
         clashing = dialect.clashing_defaults(document, rules.defaults).difference(document)
         defaults = {name: value for name, value in rules.defaults.items() if name not in clashing}
         defaulted = _TUNING.intersection(defaults).difference(document)
-        parts = json_text.with_defaults(parts, document, defaults, on_event_loop=on_event_loop)
-    if rules.request_stream_usage and (asking := _asking_for_usage(parts, document, on_event_loop)):
-        parts = asking
-    data = data if parts is original else json_text.join(parts)
-    retimed = []
-    for path, marker in dialect.markers(document) if rules.cache_ttl and operation.runs_model else ():
-        if marker.get("ttl") != rules.cache_ttl:
-            retimed.append((path, _compact(marker)))
-            marker["ttl"] = rules.cache_ttl
-            data = json_text.replaced_at(data, path, _compact(marker))
-    if retimed:
-        parts = json_text.members(data)
-    body = Body.locating(LOCATED, data, parts)
+        data = Body(data, on_event_loop=on_event_loop).edited(_fill_in(document, defaults))
+    edits, retimed = _asking_for_usage(document) if rules.request_stream_usage else [], []
+    if rules.cache_ttl and operation is Operation.CREATE_MESSAGE:
+        for path, marker in markers_in(document):
+            if marker.get("ttl") != rules.cache_ttl:
+                retimed.append((path, compact(marker)))
+                marker["ttl"] = rules.cache_ttl
+                edits.append((path, compact(marker)))
+    if edits:
+        data = Body(data, on_event_loop=on_event_loop).edited(edits_at(edits))
 
-    references, prompt = dialect.references(document, unusual), _NO_PROMPT
-    if foreign_reasoning := unusual and dialect.foreign_reasoning(unusual):
-        references += seals.references_in(foreign_reasoning)
+    if foreign_reasoning:
+        references = [*references, *seals.references_in(foreign_reasoning)]
     try:
         if len(references) > MAX_POSITIONS:
             raise TooManyPositionsError
-        if operation.runs_model:
-            prompt = read_prompt(document, operation.interface, rules, task.secret, deployment, task.project)
+        scope = task.secret, deployment, task.project
+        prompt = read_prompt(document, operation.interface, rules, *scope) if operation.runs_model else _NO_PROMPT
     except TooManyPositionsError:
         raise too_large(f"The request has more than {MAX_POSITIONS:,} positions (tools, messages, blocks).") from None
     session_id, user = dialect.identify(document)
     return ParsedRequest(
         deployment,
-        body,
+        Body(data),
         model if isinstance(model, str) else None,
         prompt,
         references,
         session_id[:MAX_NAME_LENGTH] if isinstance(session_id, str) else None,
-        hides_usage=asking is not None,
+        hides_usage=len(edits) > len(retimed),
         user=user[:MAX_NAME_LENGTH] if isinstance(user, str) else "",
         further_models=further_models,
-        max_output_tokens=max((count(document, name) or 0 for name in OUTPUT_LIMITS if name in document), default=0),
+        max_output_tokens=max([0, *(count(document, name) or 0 for name in OUTPUT_LIMITS.intersection(document))]),
         choices=min(count(document, "n") or 1, MAX_CHOICES),
         is_background=document.get("background") is True,
         checksum=0 if prompt.keys else zlib.crc32(data),
@@ -152,28 +143,36 @@ def parse_heavy_request(data: bytes, task: ParseTask, *, on_event_loop: bool) ->
         raise too_large(f"The body has more than {json_text.MAX_STRUCTURE_MARKS:,} JSON names and values.")
     gc.disable()  # Parsed JSON has no cycles, and collecting among its many new objects can take longer than parsing.
     try:
-        return parse_request(data, task, on_event_loop=on_event_loop)
+        parsed = parse_request(data, task, on_event_loop=on_event_loop)
     finally:
         gc.enable()
+    return parsed._replace(body=for_attempts(parsed.body.data, on_event_loop))
+
+
+def for_attempts(data: bytes, on_event_loop: bool) -> Body:
+    """What was too heavy for the event loop is searched now, since attempts are made there."""
+    return Body(data) if on_event_loop else Body(data).locating(LOCATED)
+
+
+def edited(data: bytes, edits: Mapping[Any, Edit], *, on_event_loop: bool = False) -> Body:
+    """`data` has passed `parse_request`. On the event loop it raises NeedsSubprocess in place of slow work."""
+    return for_attempts(Body(data, on_event_loop=on_event_loop).edited(edits), on_event_loop)
+
+
+def added_markers(paths: Iterable[PrefixPath], rules: BodyRules) -> dict[Any, Edit]:
+    return marking(paths, compact({"type": "ephemeral"} | ({"ttl": rules.cache_ttl} if rules.cache_ttl else {})))
 
 
 def without_cache_ttl(request: ParsedRequest) -> ParsedRequest:
     """With the client's markers as it sent them, for an upstream that refuses the lifetime that they were given."""
-    data = request.body.data
-    for path, marker in request.retimed:
-        data = json_text.replaced_at(data, path, marker)
-    return request._replace(body=Body.locating(LOCATED, data, json_text.members(data)), retimed=())
+    return request._replace(body=edited(request.body.data, edits_at(request.retimed)), retimed=())
 
 
-def _compact(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
-
-
-def _parse(body: bytes, on_event_loop: bool) -> dict[str, Any]:
+def _parse(body: bytes, on_event_loop: bool) -> tuple[dict[str, Any], bool]:
     if body.startswith(b"\xef\xbb\xbf"):
         raise malformed("The body starts with a byte-order mark, which JSON does not allow.")
     try:
-        document = json_text.loads(body, on_event_loop=on_event_loop)
+        document, may_repeat_names = json_text.load_object(body, on_event_loop=on_event_loop)
         values = json_text.count_values(document)
     except json_text.TooDeepError:
         raise malformed(f"The body is nested more than {json_text.MAX_DEPTH} levels deep.") from None
@@ -183,30 +182,46 @@ def _parse(body: bytes, on_event_loop: bool) -> dict[str, Any]:
         raise malformed("The body must be a JSON object.")
     if on_event_loop and values > json_text.MAX_INLINE_VALUES:
         raise json_text.NeedsSubprocess
-    return document
+    return document, may_repeat_names
 
 
-def _without_doubles(parts: list[Member], document: dict[str, Any]) -> list[Member]:
-    if len(parts) == len(document) and (names := "".join(document)) == names.casefold():
-        return parts
-    last = {part.name: part for part in parts}
-    kept = [
-        part
-        for part in parts
-        if (folded := part.name.casefold()) not in _DECISIVE or (folded == part.name and last[folded] is part)
+def _without_doubles(data: bytes) -> bytes:
+    spans = json_text.spans_in(data)
+    last = {span.key: span for span in spans}
+    kept = [span for span in spans if (name := str(span.key).casefold()) not in _DECISIVE or last.get(name) is span]
+    return data if len(kept) == len(spans) else b"{%s}" % b",".join(data[span.start : span.end] for span in kept)
+
+
+def _further_models(document: dict[str, Any], later_tools: Sequence[object]) -> Sequence[str]:
+    """Those that a request can run besides its own. LiteLLM takes `fallbacks`, and OpenRouter `models`."""
+    if not later_tools and document.keys().isdisjoint(("fallbacks", "models", "tools")):
+        return ()
+    named = [each for name in ("fallbacks", "models") if type(document.get(name)) is list for each in document[name]]
+    named += [
+        each.get("model") for each in (*named, *as_list(document.get("tools")), *later_tools) if type(each) is dict
     ]
-    return parts if len(kept) == len(parts) else kept
+    models = {name[:MAX_NAME_LENGTH] for name in named if type(name) is str}
+    if len(models) > MAX_FURTHER_MODELS:
+        raise malformed(f"The request names more than {MAX_FURTHER_MODELS} further models.")
+    return sorted(models)
 
 
-def _asking_for_usage(parts: list[Member], document: dict[str, Any], on_event_loop: bool) -> list[Member] | None:
-    """None if nothing needs to change."""
+def _fill_in(document: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Edit]:
+    """Adds what is missing, at any depth. Returns the edits that do the same to the document's text."""
+    edits: dict[str, Edit] = {}
+    for name, default in defaults.items():
+        if name not in document:
+            edits[name] = text = compact(default)
+            document[name] = json_text.loads(text)
+        elif isinstance(default, dict) and isinstance(given := document[name], dict):
+            is_other_kind = "type" in default and given.get("type", default["type"]) != default["type"]
+            if not is_other_kind and (inner := _fill_in(given, default)):
+                edits[name] = inner
+    return edits
+
+
+def _asking_for_usage(document: dict[str, Any]) -> list[tuple[Path, Edit]]:
     options = document.get("stream_options")
-    if document.get("stream") is not True or not isinstance(options, dict | None):
-        return None
-    if options and options.get("include_usage"):
-        return None
-    inner = (
-        json_text.members(json_text.value_of(parts, "stream_options"), on_event_loop=on_event_loop) if options else []
-    )
-    asking = json_text.join(json_text.with_member(inner, "include_usage", b"true"))
-    return json_text.with_member(parts, "stream_options", asking)
+    if document.get("stream") is not True or not isinstance(options, dict | None) or dig(options, "include_usage"):
+        return []
+    return [(("stream_options",), {"include_usage": b"true"} if options else b'{"include_usage":true}')]

@@ -2,7 +2,8 @@ import re
 from typing import Any
 
 from cachecore.shapes import as_list
-from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, Parts, models_in
+from gateway.interfaces import seals
+from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.references import Reference, optional, required, state_in
 from gateway.interfaces.sse import format_event
@@ -82,47 +83,39 @@ class ResponsesReader(AnswerReader):
             self.new_state += [*state_in(item), item_id] if item_id and isinstance(item_id, str) else state_in(item)
 
 
-def _as_id(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise malformed(f"{what} must be a string.")
-    return value
-
-
 class ResponsesDialect(Dialect):
     reader = ResponsesReader
     short_request = {"input": SAY_OK, "max_output_tokens": 16, "store": False}
 
-    @staticmethod
-    def unusual_parts(body: dict[str, Any]) -> Parts:
-        return [
+    def named_in(self, body: dict[str, Any]) -> Named:
+        if body.get("conversation") is not None:
+            raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
+        hosted = [tool for tool in as_list(body.get("tools")) if type(tool) is dict and tool.get("type") != "function"]
+        references = list(map(optional, state_in(hosted)))
+        if (previous := body.get("previous_response_id")) is not None:
+            references.append(required(_as_id(previous, "'previous_response_id'"), is_previous_response=True))
+        items = [
             item
             for item in as_list(body.get("input"))
             if type(item) is dict
             if (item.get("type") or item.get("role")) not in _USUAL_ITEMS or "tools" in item or state_in(item)
         ]
+        references += (reference for item in items for reference in _references_in(item))
+        tools = [tool for item in items for tool in as_list(item.get("tools"))]
+        return Named(references, tools, list(filter(seals.is_sealed, items)))
 
-    @staticmethod
-    def references(body: dict[str, Any], parts: Parts) -> list[Reference]:
-        if body.get("conversation") is not None:
-            raise malformed("'conversation' is not supported by this gateway. Use 'previous_response_id'.")
-        tools = [tool for tool in as_list(body.get("tools")) if type(tool) is dict and tool.get("type") != "function"]
-        found = list(map(optional, state_in(tools)))
-        if (previous := body.get("previous_response_id")) is not None:
-            found.append(required(_as_id(previous, "'previous_response_id'"), is_previous_response=True))
-        for item in parts:
-            kind, item_id = item.get("type"), item.get("id")
-            if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
-                found.append(required(_as_id(item_id, "The 'id' of an item reference")))
-                continue
-            state = state_in(item)
-            # The provider fetches an image, and reasoning that has no content, by the item's id.
-            is_fetched = kind == "image_generation_call" or (kind == "reasoning" and not (state or item.get("content")))
-            state += [item_id] if is_fetched and isinstance(item_id, str) else []
-            found += (optional(each, is_reasoning=kind == "reasoning") for each in state)
-        return found
 
-    @staticmethod
-    def further_models(body: dict[str, Any], parts: Parts) -> list[object]:
-        """Items such as `additional_tools` define tools in the middle of a conversation."""
-        tools = (tool for item in parts for tool in as_list(item.get("tools")))
-        return Dialect.further_models(body, parts) + models_in(tools)
+def _references_in(item: dict[str, Any]) -> list[Reference]:
+    kind, item_id, state = item.get("type"), item.get("id"), state_in(item)
+    if kind == "item_reference" or (kind is None and item_id is not None and item.get("role") is None):
+        return [required(_as_id(item_id, "The 'id' of an item reference"))]
+    # The provider fetches an image, and reasoning that has no content, by the item's id.
+    is_fetched = kind == "image_generation_call" or (kind == "reasoning" and not (state or item.get("content")))
+    state += [item_id] if is_fetched and isinstance(item_id, str) else []
+    return [optional(each, is_reasoning=kind == "reasoning") for each in state]
+
+
+def _as_id(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise malformed(f"{what} must be a string.")
+    return value

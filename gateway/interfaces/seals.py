@@ -3,6 +3,7 @@
 A seal is "warmgate:KIND:SECRET". It stands where that client's interface has a signature or encrypted content.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from gateway.interfaces.references import Reference, optional
@@ -33,6 +34,6 @@ def is_sealed(part: object) -> bool:
     return "signature" in part and bool(unsealed(part["signature"]))
 
 
-def references_in(blocks: list[Any]) -> list[Reference]:
+def references_in(blocks: Iterable[Any]) -> list[Reference]:
     seals = filter(None, (unsealed(block.get("signature")) for block in blocks))
     return [optional(secret, is_reasoning=True) for kind, secret in seals if kind == ENCRYPTED]

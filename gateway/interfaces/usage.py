@@ -47,9 +47,11 @@ def dig(value: object, *path: str) -> Any:
     return value
 
 
-def count(usage: object, *path: str) -> int | None:
-    value = dig(usage, *path)
-    return int(value) if type(value) in (int, float) and 0 <= value < MAX_TOKENS else None
+def count(holder: Any, *path: str) -> int | None:
+    for name in path:  # As `dig` does. Every answer takes a dozen of these, and most find nothing.
+        if not isinstance(holder, dict) or (holder := holder.get(name)) is None:
+            return None
+    return int(holder) if type(holder) in (int, float) and 0 <= holder < MAX_TOKENS else None
 
 
 _COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output")

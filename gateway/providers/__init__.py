@@ -1,8 +1,7 @@
 """How an attempt is addressed, signed and framed."""
 
-from gateway.providers.aws_services import aws_service_at
 from gateway.providers.base import DialProvider, Provider
-from gateway.providers.clouds import BedrockProvider, MantleProvider, VertexProvider
+from gateway.providers.clouds import BedrockProvider, MantleProvider, VertexProvider, aws_service_at
 from models_config.interfaces import Interface
 from models_config.snapshot import Format, Service, Target
 
@@ -13,10 +12,11 @@ def provider_for(service: Service, target: Target) -> Provider:
     if service.adapter:
         return DialProvider(service, target, service.adapter)
     is_messages = (target.translated_to or service.interface) is Interface.MESSAGES
-    if is_messages and target.format is Format.STANDARD and aws_service_at(target.url).is_mantle:
+    if is_messages and target.format is Format.STANDARD and aws_service_at(target.url) == "bedrock-mantle":
         return MantleProvider(service, target)
     return _BY_FORMAT[target.format](service, target)
 
 
 def can_count(service: Service, target: Target) -> bool:
-    return bool(service.adapter) or target.format is not Format.STANDARD or aws_service_at(target.url).counts_messages
+    """Bedrock's runtime host lacks Anthropic's own route for that. Any other upstream may still say no."""
+    return bool(service.adapter) or target.format is not Format.STANDARD or aws_service_at(target.url) != "bedrock"

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import secrets
 from collections.abc import Mapping
 from functools import partial
@@ -10,15 +9,14 @@ from typing import ClassVar, NamedTuple
 from urllib.parse import quote, quote_from_bytes, unquote_plus
 
 from cachecore.routing.verdicts import Fault
+from gateway.interfaces.json_text import Edit, compact
 from gateway.interfaces.parsing import ParsedRequest
 from gateway.interfaces.usage import dig
-from gateway.providers import cloud_errors
 from gateway.providers.concessions import Concessions
-from gateway.providers.credentials import EXTRAS, shared_keeper
-from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.credentials import EXTRAS, CredentialError, Lease, shared_keeper
 from gateway.providers.headers import BETA_HEADER, Headers, joined_betas
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError, UpstreamResponse
-from gateway.providers.reframing import AlreadyRead, counted, reshaped_error
+from gateway.providers.reframing import ShortAnswer, counted, error_in, reshaped_error
 from models_config.interfaces import Interface, Operation
 from models_config.providers import CUSTOM, PROVIDERS
 from models_config.providers.credentials import may_get_machine_identity
@@ -78,8 +76,8 @@ class Provider:
                 response = reshaped_error(response, self.interface)
             if response.status != 400 or not (calls_left and self.concessions.may_concede):
                 break
-            response = await AlreadyRead.of(response)
-            if not self.concessions.concede(str(dig(cloud_errors.parsed(response.body), "error", "message"))[:2000]):
+            response = await ShortAnswer.read_from(response)
+            if not self.concessions.concede(str(dig(error_in(response.body), "error", "message"))[:2000]):
                 break
             response.close()
             self.has_sent = False
@@ -125,13 +123,13 @@ class Provider:
             own[BETA_HEADER] = joined_betas(own[BETA_HEADER], *(value for name, value in passed if name == BETA_HEADER))
         return self.concessions.headers([header for header in passed if header[0] not in own] + list(own.items()))
 
-    def edits(self, outgoing: Outgoing) -> dict[str, bytes | None]:
+    def edits(self, outgoing: Outgoing) -> dict[str, Edit]:
         """The members of the body that this upstream needs to be different."""
         request, asked = outgoing.request, outgoing.address.deployment or outgoing.request.model
         # An adapter gets the body's `model` as it came, unless it is an alias or the operator gave another name.
         is_ours = self.target.override_name or self.service.body_rules.model or asked != self.service.deployment
         is_renamed = request.body.data and is_ours and self.model != request.model
-        return {"model": json.dumps(self.model).encode()} if is_renamed else {}
+        return {"model": compact(self.model)} if is_renamed else {}
 
     def credentials(self, key: str) -> Mapping[bytes, bytes]:
         usual = self.key_header or ("x-api-key" if self.interface is Interface.MESSAGES else "authorization")

@@ -1,6 +1,5 @@
 """Decodes a content coding in small pieces, so that the reader can stop at its limit. Pure."""
 
-import itertools
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,13 +15,6 @@ else:
 PIECE_BYTES = 256 << 10
 MAX_LAYERS = 4
 
-_DECODERS: dict[bytes, Callable[[], Any]] = {
-    b"gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
-    b"x-gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
-    b"deflate": zlib.decompressobj,
-    b"zstd": zstd.ZstdDecompressor,
-}
-
 
 class UnknownCodingError(ValueError):
     pass
@@ -32,91 +24,72 @@ class CorruptDataError(ValueError):
     pass
 
 
+class _Brotli:
+    """With the methods that zlib's and zstd's decoders share."""
+
+    eof, unused_data = False, b""
+
+    def __init__(self) -> None:
+        self._decoder = brotli.Decompressor()
+
+    def decompress(self, data: bytes, limit: int) -> bytes:
+        piece: bytes = self._decoder.process(data, output_buffer_limit=limit)
+        self.eof = self._decoder.is_finished()
+        return piece
+
+
+# Each is given the start of the data.
+_DECODERS: dict[bytes, Callable[[bytes], Any]] = {
+    **dict.fromkeys((b"gzip", b"x-gzip"), lambda _: zlib.decompressobj(zlib.MAX_WBITS | 16)),
+    # Some servers leave out the zlib wrapper that the name stands for. Its first byte ends in the method, 8.
+    b"deflate": lambda start: zlib.decompressobj(zlib.MAX_WBITS if start[0] & 0x0F == 8 else -zlib.MAX_WBITS),
+    b"zstd": lambda _: zstd.ZstdDecompressor(),
+    b"br": lambda _: _Brotli(),
+}
+
+
 class Decompressor:
-    def __init__(self, new_decoder: Callable[[], Any]) -> None:
-        self._new_decoder = new_decoder
-        self._decoder = new_decoder()
+    """Undoes the last of some codings, and hands the result on for the others."""
+
+    def __init__(self, codings: list[bytes]) -> None:
+        self._new_decoder = _DECODERS[codings[-1]]
+        self._decoder: Any = None
+        self._inner = Decompressor(codings[:-1]) if codings[:-1] else None
 
     @classmethod
     def for_header(cls, content_encoding: bytes) -> "Decompressor | None":
+        """For a request, which may have one coding."""
         coding = content_encoding.strip().lower()
         if coding in (b"", b"identity"):
             return None
-        if coding not in _DECODERS:
+        if coding not in _DECODERS or coding == b"br":
             raise UnknownCodingError
-        return cls(_DECODERS[coding])
+        return cls([coding])
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        more_output = False
-        while data or more_output:
-            if self._decoder.eof:  # Another member or frame follows.
-                self._decoder = self._new_decoder()
+        piece = b""
+        while data or (piece and not self._decoder.eof):
+            if not self._decoder or self._decoder.eof:  # Another member or frame may follow the first.
+                self._decoder = self._new_decoder(data)
             try:
                 piece = self._decoder.decompress(data, PIECE_BYTES)
-            except (zlib.error, zstd.ZstdError):
+            except (zlib.error, zstd.ZstdError, brotli.error):
                 raise CorruptDataError from None
-            # zlib hands back the input that it has not used; zstd keeps it.
+            # zlib hands back the input that it has not used, and the others keep it.
             data = self._decoder.unused_data if self._decoder.eof else getattr(self._decoder, "unconsumed_tail", b"")
-            more_output = len(piece) == PIECE_BYTES and not self._decoder.eof
-            yield piece
+            yield from self._inner.feed(piece) if self._inner else [piece]
 
     def finish(self) -> None:
-        if not self._decoder.eof:
+        if not (self._decoder and self._decoder.eof):
             raise CorruptDataError
+        if self._inner:
+            self._inner.finish()
 
 
-class _BrotliDecompressor(Decompressor):
-    def __init__(self) -> None:
-        super().__init__(brotli.Decompressor)
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        try:
-            while piece := self._decoder.process(data, output_buffer_limit=PIECE_BYTES):
-                data = b""
-                yield piece
-        except brotli.error:
-            raise CorruptDataError from None
-
-    def finish(self) -> None:
-        if not self._decoder.is_finished():
-            raise CorruptDataError
+Layers = Decompressor
 
 
-class _DeflateDecompressor(Decompressor):
-    """Some servers leave out the zlib wrapper that the name stands for. Its first byte ends in the method, 8."""
-
-    _has_begun = False
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        if data and not self._has_begun:
-            self._has_begun = True
-            self._decoder = zlib.decompressobj(zlib.MAX_WBITS if data[0] & 0x0F == 8 else -zlib.MAX_WBITS)
-        return super().feed(data)
-
-
-class Layers:
-    """Undoes several codings, the outermost first."""
-
-    def __init__(self, layers: list[Decompressor]) -> None:
-        self._layers = layers
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        pieces = iter([data])
-        for layer in self._layers:
-            pieces = itertools.chain.from_iterable(map(layer.feed, pieces))
-        return pieces
-
-    def finish(self) -> None:
-        for layer in self._layers:
-            layer.finish()
-
-
-def answer_decompressor(content_encoding: bytes) -> Layers | None:
+def answer_decompressor(content_encoding: bytes) -> Decompressor | None:
     """An answer is already billed, so it may use more codings than a request, and an unknown name is ignored."""
-    layers: list[Decompressor] = []
-    for coding in map(bytes.strip, content_encoding.lower().split(b",")[::-1][:MAX_LAYERS]):
-        if coding == b"br":
-            layers.append(_BrotliDecompressor())
-        elif coding in _DECODERS:
-            layers.append((_DeflateDecompressor if coding == b"deflate" else Decompressor)(_DECODERS[coding]))
-    return Layers(layers) if layers else None
+    named = map(bytes.strip, content_encoding.lower().split(b",")[-MAX_LAYERS:])
+    return Decompressor(codings) if (codings := [coding for coding in named if coding in _DECODERS]) else None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 from gateway.interfaces.base import SAMPLING
+from gateway.interfaces.json_text import Edit
 from gateway.interfaces.messages import claude_generation
 from gateway.interfaces.parsing import ParsedRequest
 from gateway.providers.headers import BETA_HEADER, Headers
@@ -52,7 +53,7 @@ class Concessions:
         self._tried.update(f"beta {flag}" for flag in kept)
         return kept
 
-    def defaults(self, request: ParsedRequest, headers: Headers) -> dict[str, bytes | None]:
+    def defaults(self, request: ParsedRequest, headers: Headers) -> dict[str, Edit]:
         """The edits that take out those of the operator's defaults which this upstream refuses."""
         if not request.defaulted:
             return {}

@@ -1,20 +1,37 @@
 """Answers that a cloud frames or words in its own way, read as if they were in the interface's format."""
 
 import base64
-import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from cachecore.routing.verdicts import Fault
-from gateway.interfaces import json_text
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.json_text import compact, json_or_none, loads
 from gateway.interfaces.sse import Frame, Framer, format_event, parse_event
-from gateway.providers import cloud_errors
+from gateway.interfaces.usage import dig
 from gateway.providers.http import UpstreamError, UpstreamResponse
 from models_config.interfaces import Interface
 
 MAX_REWRITTEN_BYTES = 1 << 20
 JSON = b"application/json"
+
+# From botocore's model of bedrock-runtime. Its 400 for a quota, its 408 and its 424 would all blame the request.
+_AWS_STATUSES = {
+    "ValidationException": 400,
+    "AccessDeniedException": 403,
+    "ResourceNotFoundException": 404,
+    "UnknownOperationException": 404,
+    "ThrottlingException": 429,
+    "ServiceQuotaExceededException": 429,
+    "ModelNotReadyException": 429,
+    "InternalServerException": 500,
+    "ModelErrorException": 502,
+    "ModelStreamErrorException": 502,
+    "ServiceUnavailableException": 503,
+    "ModelTimeoutException": 504,
+}
 
 
 class _Reframed(UpstreamResponse):
@@ -34,67 +51,57 @@ class _Reframed(UpstreamResponse):
         self._source.close()
 
 
-class Rewritten(_Reframed):
-    """A short JSON body that `rewrite` replaces. It is read only when it is asked for."""
+class ShortAnswer(_Reframed):
+    """Its body is read whole, but only when it is asked for. `rewrite` replaces it by JSON."""
 
-    def __init__(self, source: UpstreamResponse, status: int, rewrite: Callable[[bytes], bytes]) -> None:
-        super().__init__(source, status, JSON)
-        self._rewrite = rewrite
-        self._body = bytearray()
-        self._is_read = False
+    def __init__(self, source: UpstreamResponse, status: int, rewrite: Callable[[bytes], bytes] | None = None) -> None:
+        super().__init__(source, status, JSON if rewrite else None)
+        self.body = b""
+        self._rewrite, self._arrived, self._is_whole = rewrite or bytes, bytearray(), False
+
+    @classmethod
+    async def read_from(cls, source: UpstreamResponse) -> "ShortAnswer":
+        try:
+            answer = cls(source, source.status)
+            answer.body = await answer.read()
+        except BaseException:
+            source.close()
+            raise
+        return answer
 
     async def read(self) -> bytes:
-        if self._is_read:
-            return b""
-        while len(self._body) <= MAX_REWRITTEN_BYTES and (chunk := await self._source.read()):
-            self._body += chunk
-        self._is_read = True
-        return self._rewrite(bytes(self._body))
+        if not self._is_whole:
+            while len(self._arrived) <= MAX_REWRITTEN_BYTES and (chunk := await self._source.read()):
+                self._arrived += chunk
+            self.body, self._is_whole = self._rewrite(bytes(self._arrived)), True
+        body, self.body = self.body, b""
+        return body
 
 
 def reshaped_error(response: UpstreamResponse, interface: Interface) -> UpstreamResponse:
     """An error that already has the interface's shape keeps its bytes."""
-    name = cloud_errors.aws_name(response.headers.get(b"x-amzn-errortype", b"").decode(errors="replace"))
-    status = cloud_errors.aws_status(name, response.status)
+    name = _aws_name(response.headers.get(b"x-amzn-errortype", b"").decode(errors="replace"))
+    status = _AWS_STATUSES.get(name, response.status)
 
     def rewrite(body: bytes) -> bytes:
-        document = cloud_errors.parsed(body)
-        if cloud_errors.has_shape_of(interface, document):
-            return body if body.lstrip().startswith(b"{") else json.dumps(document).encode()
-        return json.dumps(cloud_errors.reshaped(interface, status, document, name)).encode()
+        document = error_in(body)
+        has_message = isinstance(dig(document, "error", "message"), str) and not _google_status(document)
+        if has_message and (interface is not Interface.MESSAGES or document.get("type") == "error"):
+            return body if body.lstrip().startswith(b"{") else compact(document)
+        return compact(_reshaped(interface, status, document, name))
 
-    return Rewritten(response, status, rewrite)
+    return ShortAnswer(response, status, rewrite)
 
 
 async def counted(response: UpstreamResponse, interface: Interface) -> UpstreamResponse:
     """The answer to a count. Bedrock's two ways of saying that it cannot count become the 404 of other servers."""
-    body = (await AlreadyRead.of(response)).body
-    status, document = response.status, cloud_errors.parsed(body)
-    is_unknown_route = status == 200 and b"#UnknownOperationException" in body
-    if is_unknown_route or (status == 400 and b"doesn't support counting tokens" in body):
+    answer = await ShortAnswer.read_from(response)
+    if (b"#UnknownOperationException" if answer.status == 200 else b"doesn't support counting tokens") in answer.body:
         problem = {"code": "counting_unsupported", "message": "The upstream cannot count this model's tokens."}
-        status, body = 404, json.dumps(cloud_errors.reshaped(interface, 404, problem)).encode()
-    elif isinstance(document, dict) and "inputTokens" in document:
-        body = json.dumps({"input_tokens": document["inputTokens"]}).encode()
-    return AlreadyRead(response, status, body)
-
-
-class AlreadyRead(_Reframed):
-    def __init__(self, source: UpstreamResponse, status: int, body: bytes) -> None:
-        super().__init__(source, status, None)
-        self.body = body
-
-    @classmethod
-    async def of(cls, source: UpstreamResponse) -> "AlreadyRead":
-        try:
-            return cls(source, source.status, await Rewritten(source, source.status, bytes).read())
-        except BaseException:
-            source.close()
-            raise
-
-    async def read(self) -> bytes:
-        body, self.body = self.body, b""
-        return body
+        answer.status, answer.body = 404, compact(_reshaped(interface, 404, problem))
+    elif (tokens := dig(json_or_none(answer.body), "inputTokens")) is not None:
+        answer.body = compact({"input_tokens": tokens})
+    return answer
 
 
 class VertexEvents(_Reframed):
@@ -116,9 +123,9 @@ class VertexEvents(_Reframed):
     @staticmethod
     def _reframed(frame: Frame) -> bytes:
         if b'"error"' in frame.data:
-            document = cloud_errors.parsed(parse_event(frame.data)[1] or frame.data)
-            if status := cloud_errors.google_status(document):
-                return format_event(cloud_errors.reshaped(Interface.MESSAGES, status, document), "error")
+            document = error_in(parse_event(frame.data)[1] or frame.data)
+            if status := _google_status(document):
+                return format_event(_reshaped(Interface.MESSAGES, status, document), "error")
         return frame.data
 
 
@@ -149,15 +156,47 @@ class BedrockEvents(_Reframed):
 
 def _event_in(headers: dict[str, Any], payload: bytes) -> bytes:
     if headers.get(":message-type") != "event":
-        name = cloud_errors.aws_name(headers.get(":exception-type") or headers.get(":error-code") or "")
-        document = cloud_errors.parsed(payload) or {"message": headers.get(":error-message")}
-        error = cloud_errors.reshaped(Interface.MESSAGES, cloud_errors.aws_status(name, 500), document, name)
+        name = _aws_name(headers.get(":exception-type") or headers.get(":error-code") or "")
+        document = error_in(payload) or {"message": headers.get(":error-message")}
+        error = _reshaped(Interface.MESSAGES, _AWS_STATUSES.get(name, 500), document, name)
         return format_event(error, "error")
     if headers.get(":event-type") != "chunk":
         return b""
-    data = base64.b64decode(json_text.loads(payload)["bytes"])
-    kind = json_text.loads(data).get("type")
+    data = base64.b64decode(loads(payload)["bytes"])
+    kind = loads(data).get("type")
     if not (isinstance(kind, str) and re.fullmatch(r"[\w.]+", kind)):
         return b""
     # In JSON a line can end only between values, where a space does as well.
     return b"event: %s\ndata: %s\n\n" % (kind.encode(), data.replace(b"\r", b" ").replace(b"\n", b" "))
+
+
+def error_in(body: bytes) -> Any:
+    """Google puts the error of a streaming call into a list."""
+    document = json_or_none(body)
+    return document[0] if isinstance(document, list) and len(document) == 1 else document
+
+
+def _aws_name(text: str) -> str:
+    """A header may add ":URL", a body may put "namespace#" first, and a stream begins the name in lower case."""
+    name = text.partition(":")[0].rpartition("#")[2].strip()
+    return name[:1].upper() + name[1:]
+
+
+def _google_status(document: object) -> int | None:
+    """None unless it is an error in Google's shape."""
+    code, status = dig(document, "error", "code"), dig(document, "error", "status")
+    return code if isinstance(status, str) and type(code) is int and 400 <= code <= 599 else None
+
+
+def _reshaped(interface: Interface, status: int, document: object, name: str = "") -> dict[str, Any]:
+    """An error of AWS, Google or Azure. Its name, from a header, a frame or the `document`, becomes its code."""
+    error = dig(document, "error") if isinstance(dig(document, "error"), dict) else document
+    names = (name, dig(error, "__type"), dig(error, "status"), dig(error, "code"))
+    code = next((each.rpartition("#")[2] for each in names if each and isinstance(each, str)), "upstream_error")
+    texts = (dig(error, "message"), dig(error, "Message"), f"The upstream answered {status}.")
+    message = next(text for text in texts if text and isinstance(text, str))
+    body = DIALECTS[interface].error_body(ProxyError(status, code, message))
+    body["error"]["code"] = code
+    if details := dig(error, "details"):  # Google says there which quota ran out, and when to try again.
+        body["error"]["details"] = details
+    return body

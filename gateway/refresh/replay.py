@@ -12,7 +12,7 @@ from cachecore.routing.queue import Waiter
 from cachecore.shapes import as_list
 from gateway.interfaces import json_text
 from gateway.interfaces.json_text import Body
-from gateway.interfaces.parsing import LOCATED
+from gateway.interfaces.parsing import edited
 from gateway.interfaces.usage import Usage, dig
 from gateway.ledger.pricing import token_cost
 from gateway.ledger.rows import REFRESH, Charge, Outcome, Result
@@ -123,11 +123,10 @@ def can_refresh(body: Body, usage: Usage) -> bool:
 
 def without_output(data: bytes, provider: str) -> Body:
     """Only Anthropic documents a `max_tokens` of zero, and refuses it with a forced tool or a format."""
-    parts = [part for part in json_text.members(data) if part.name != "stream"]
-    given = {name: json_text.loads(bytes(value)) for name, value in parts if name in ("tool_choice", "output_config")}
-    is_forced = dig(given, "tool_choice", "type") in ("any", "tool") or dig(given, "output_config", "format")
-    parts = json_text.with_member(parts, "max_tokens", b"0" if provider == "anthropic" and not is_forced else b"1")
-    return Body.locating(LOCATED, json_text.join(parts), parts)
+    body = Body(data)
+    choice, output = (json_text.json_or_none(body.value(name) or b"null") for name in ("tool_choice", "output_config"))
+    is_forced = dig(choice, "type") in ("any", "tool") or dig(output, "format")
+    return edited(data, {"stream": None, "max_tokens": b"0" if provider == "anthropic" and not is_forced else b"1"})
 
 
 def stakes_of(usage: Usage, target: Target, *, is_long: bool) -> Stakes:

@@ -11,8 +11,8 @@ from cachecore.keys import BYTES_PER_TOKEN, PrefixPath
 from cachecore.shapes import MIN_MEDIA_BYTES, as_list
 from gateway.interfaces import json_text, seals
 from gateway.interfaces.errors import ProxyError, malformed
-from gateway.interfaces.json_text import Body, NeedsSubprocess
-from gateway.interfaces.parsing import LOCATED
+from gateway.interfaces.json_text import Body, Edit, NeedsSubprocess
+from gateway.interfaces.parsing import edited, for_attempts
 from gateway.interfaces.references import digest_of
 from gateway.interfaces.usage import dig
 from gateway.translation import messages_reading, messages_writing, openai_reading, openai_writing
@@ -84,7 +84,7 @@ def translate(data: bytes, task: Task, *, on_event_loop: bool = False) -> Transl
     if task.foreign_reasoning:
         for _, parts in request.turns:
             parts[:] = [part for part in parts if not (isinstance(part, Reasoning) and _is_foreign(part.secret, task))]
-    body = Body.of(LOCATED, extra | _WRITERS[task.upstream](request, model))
+    body = for_attempts(msgspec.json.encode(extra | _WRITERS[task.upstream](request, model)), on_event_loop)
     if refused := _REFUSED.intersection(request.others):  # The writer has taken those that its interface has.
         raise neutral.untranslatable(min(refused))
     dropped = dict.fromkeys([name[: neutral.MAX_NAME_LENGTH] for name in (*request.others, *request.dropped)])
@@ -197,14 +197,10 @@ def _without_reasoning(data: bytes, task: Task, on_event_loop: bool) -> Translat
         is_changed, is_orphan = True, interface is Interface.RESPONSES
         if rest or interface is Interface.CHAT:
             turns.append(turn | {name: rest} if rest else {key: turn[key] for key in turn if key not in removed})
-    members = json_text.members(data, on_event_loop=on_event_loop)
-    if is_changed:
-        members = json_text.with_member(members, node, msgspec.json.encode(turns))
-        if dig(document, "thinking", "type") == "enabled" and messages_writing.lacks_its_thinking(turns):
-            # Anthropic refuses an edit that clears thinking unless thinking is on.
-            members = [member for member in members if member.name not in ("thinking", "context_management")]
-        data = json_text.join(members)
-    return Translated(task.operation, Body.locating(LOCATED, data, members), ("reasoning",) if is_changed else ())
+    edits: dict[str, Edit] = {node: msgspec.json.encode(turns)} if is_changed else {}
+    if edits and dig(document, "thinking", "type") == "enabled" and messages_writing.lacks_its_thinking(turns):
+        edits |= {"thinking": None, "context_management": None}  # Anthropic refuses to clear thinking that is off.
+    return Translated(task.operation, edited(data, edits, on_event_loop=on_event_loop), ("reasoning",) if edits else ())
 
 
 def _is_foreign(state: object, task: Task) -> bool:

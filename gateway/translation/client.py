@@ -136,7 +136,9 @@ def without_lone_surrogates(data: bytes) -> bytes:
 class TranslatingClient:
     """The client gets a stream if it asked for one, whatever the upstream sends."""
 
-    def __init__(self, client: Recipient, expected: Expected, run_apart: Callable[..., Awaitable[Any]]) -> None:
+    def __init__(
+        self, client: Recipient, expected: Expected, run_apart: Callable[..., Awaitable[Any]], reader: object = None
+    ) -> None:
         self._client, self._expected, self._run_apart = client, expected, run_apart
         self._translator = AnswerTranslator(expected)
         self._status, self._headers = 200, Headers()

@@ -14,9 +14,7 @@ import pytest
 from botocore.credentials import Credentials
 
 from gateway.providers import provider_for
-from gateway.providers.credentials import aws, entra, google, new_keeper
-from gateway.providers.credentials.key_file import read_key_file
-from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.credentials import CredentialError, Lease, aws, entra, file, google, new_keeper
 from gateway.providers.http import HttpCall, UpstreamError
 from models_config.snapshot import Auth, AuthType, Service, Target
 from tests.harness.processes import wait_for
@@ -157,6 +155,10 @@ def test_an_adapter_gets_the_key_in_the_file(cloud):
     cloud.key_file.write_text("from-the-file")
     cloud.turn(CHAT)
     assert cloud.visits[0].headers["x-upstream-key"] == "from-the-file"
+
+
+def read_key_file(name):
+    return file.fetch(Auth(AuthType.FILE, name=name), "")
 
 
 @pytest.fixture

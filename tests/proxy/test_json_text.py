@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.interfaces import json_text
+from gateway.interfaces.json_text import Body
 
 texts = st.text(st.characters() | st.sampled_from('"\\{},:\ud800'), max_size=6)
 values = st.recursive(
@@ -19,9 +20,20 @@ spaces = st.sampled_from(["", " ", "\r\n\t "])
 def test_members_keep_their_order_their_bytes_and_their_doubles(pairs, space, indent):
     spelt = [(json.dumps(name), json.dumps(value, indent=indent)) for name, value in pairs]
     data = f"{space}{{{','.join(space.join(['', name, ':', value, '']) for name, value in spelt)}{space}}}".encode()
-    parts = json_text.members(data)
-    assert [(part.name, bytes(part.value).decode()) for part in parts] == [(json.loads(n), v) for n, v in spelt]
-    assert json_text.loads(json_text.join(parts)) == json.loads(data)
+    found = [(span.key, data[span.value : span.end].decode()) for span in json_text.spans_in(data)]
+    assert found == [(json.loads(name), value) for name, value in spelt]
+    assert json.loads(Body(data).edited({"new name": b"1"})) == json.loads(data) | {"new name": 1}
+    assert json_text.load_object(data)[0] == json.loads(data)
+    assert json_text.load_object(data)[1] or len(json.loads(data)) == len(pairs)
+
+
+@given(st.lists(values, min_size=1, max_size=4), st.sampled_from([None, 1]), st.integers(0, 3))
+def test_an_edit_inside_an_array_changes_one_element(elements, indent, index):
+    index, data = index % len(elements), json.dumps({"a": elements, "b": "one"}, indent=indent).encode()
+    edits = json_text.edits_at([(("a", index), b"7"), (("b", 0), lambda old: b"[%s]" % old), (("b", 1, "c"), b"8")])
+    expected = json.loads(data) | {"b": ["one"]}
+    expected["a"][index] = 7
+    assert json.loads(Body(data).edited(edits)) == expected
 
 
 @pytest.mark.parametrize("number", ["1e999", "9" * 5000])
@@ -50,7 +62,7 @@ def test_depth_is_limited_exactly(innermost):
 )
 def test_the_event_loop_is_spared_slow_work(data):
     def read(**options):
-        return json_text.loads(data, **options), json_text.members(data, **options)
+        return json_text.load_object(data, **options)
 
     with pytest.raises(json_text.NeedsSubprocess):
         read(on_event_loop=True)
@@ -68,7 +80,8 @@ def test_located_members_are_edited_and_the_others_keep_their_bytes(pairs, space
     pairs = list(dict(pairs).items())
     written = [f"{json.dumps(name)}{space}:{space}{value}" for name, value in pairs]
     data = f"{space}{{{space}{f'{space},{space}'.join(written)}{space}}}".encode()
-    edited = json_text.Body.locating({"model", "stream"}, data, json_text.members(data)).edited(edits)
+    edited = Body(data).locating({"model", "stream"}).edited(edits)
+    assert json.loads(edited) == json.loads(Body(data).edited(edits))
     wanted = json.loads(data) | {name: value and 7 for name, value in edits.items()}
     assert list(json.loads(edited).items()) == [item for item in wanted.items() if item[1] is not None]
     assert all(text.encode() in edited for text, (name, _) in zip(written, pairs, strict=True) if name not in edits)

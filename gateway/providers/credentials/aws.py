@@ -10,8 +10,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 from botocore.session import Session
 
-from gateway.providers.aws_services import aws_service_at
-from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.clouds import aws_service_at
+from gateway.providers.credentials import CredentialError, Lease
 from gateway.providers.http import HttpCall
 from models_config.snapshot import Auth
 
@@ -39,7 +39,7 @@ def signed(call: HttpCall, lease: Lease, region: str) -> HttpCall:
     own = {name.decode(): value.decode() for name, value in headers if name.startswith(b"x-amz") and value.isascii()}
     request = AWSRequest(call.method, url, own, call.body)
     credentials = ReadOnlyCredentials(lease.access_key_id, lease.secret, lease.session_token or None)
-    SigV4Auth(credentials, aws_service_at(url).signs_as, region).add_auth(request)
+    SigV4Auth(credentials, aws_service_at(url) or "bedrock", region).add_auth(request)
     added = {name.lower().encode(): value.encode() for name, value in request.headers.items()}
     return call._replace(url=url, headers=headers).with_headers(added)
 

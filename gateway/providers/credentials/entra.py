@@ -11,7 +11,7 @@ from azure.core.pipeline.transport import AsyncioRequestsTransport
 from azure.identity import AzureAuthorityHosts
 from azure.identity.aio import ClientSecretCredential, DefaultAzureCredential
 
-from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.credentials import CredentialError, Lease
 from gateway.providers.credentials.token_http import TokenSession, refusal_code
 from models_config.providers.credentials import ENTRA_SCOPES
 from models_config.snapshot import Auth

@@ -11,7 +11,7 @@ from google.auth.exceptions import DefaultCredentialsError, RefreshError, Transp
 from google.auth.transport.requests import Request
 from google.oauth2.service_account import Credentials
 
-from gateway.providers.credentials.leases import NO_TOKEN, CredentialError, Lease
+from gateway.providers.credentials import NO_TOKEN, CredentialError, Lease
 from gateway.providers.credentials.token_http import TokenSession, refusal_code
 from models_config.snapshot import Auth
 

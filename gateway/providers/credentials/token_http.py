@@ -7,7 +7,7 @@ import requests
 from django.conf import settings
 from requests.adapters import HTTPAdapter
 
-from gateway.providers.credentials.leases import FETCH_SECONDS
+from gateway.providers.credentials import FETCH_SECONDS
 from gateway.providers.network import goes_through_proxy, tls_context
 
 # The codes of RFC 6749, section 5.2, and Entra's numbers. Nothing else of a refusal is safe to show.

@@ -4,8 +4,9 @@ import codecs
 import re
 import time
 
-from gateway.providers.credentials.leases import CredentialError, Lease
+from gateway.providers.credentials import CredentialError, Lease
 from models_config.providers.credentials import key_file
+from models_config.snapshot import Auth
 
 MAX_KEY_BYTES = 32 << 10
 RENEW_SECONDS = 1
@@ -13,12 +14,12 @@ KEEP_SECONDS = 2
 REWRITE_SECONDS = 0.2
 
 
-def read_key_file(name: str) -> Lease:
+def fetch(auth: Auth, key: str) -> Lease:
     try:
-        return _read(name)
+        return _read(auth.name)
     except CredentialError:
         time.sleep(REWRITE_SECONDS)  # A file that is being replaced is empty or missing for a moment.
-        return _read(name)
+        return _read(auth.name)
 
 
 def _read(name: str) -> Lease:
