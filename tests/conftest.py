@@ -11,12 +11,11 @@ from hypothesis import settings as hypothesis_settings
 from tests.harness.gateway import ACCESS, KEY, Deployment, Gateway, deployment_config
 from tests.harness.processes import PostgresServer, RedisServer, postgres_programs
 from tests.harness.provider import Provider
+from tests.second_pass import depends_on_django
 
 ON_POSTGRES = "postgresql" in settings.DATABASES["default"]["ENGINE"]
-# A test with one of these fixtures, or in a module with one of these words, depends on Django or on the database.
-# The proxy's other tests read rows from the log, and its views have a test of their own.
-DJANGO_FIXTURES = {"db", "transactional_db", "client", "rf", "settings", "needs_postgres", "page"}
-DJANGO_WORDS = ("django", "rest_framework", "DATABASE", ".ledger(", "import_config", "/admin/", "/manage/", "owner")
+# These folders have the longest files, which must not be the last to start while other processes have nothing to do.
+SLOW_FOLDERS = ("tests/server/", "tests/admin/", "tests/refresh/", "tests/company/")
 
 gc.set_threshold(50_000)  # With the SDKs loaded, collecting as often as usual takes a good part of a test's time.
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -35,19 +34,17 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "role(limits, **fields): gives `deployment` a project, key and role of its own")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("only_django"):
-        config.hook.pytest_deselected(items=[item for item in items if not _touches_django(item)])
-        items[:] = filter(_touches_django, items)
+        config.hook.pytest_deselected(items=[item for item in items if not depends_on_django(item)])
+        items[:] = filter(depends_on_django, items)
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: not item.nodeid.startswith(SLOW_FOLDERS))
 
 
 def pytest_collection_finish():
     gc.freeze()
-
-
-def _touches_django(item):
-    source = item.path.read_text()
-    return not DJANGO_FIXTURES.isdisjoint(item.fixturenames) or any(name in source for name in DJANGO_WORDS)
 
 
 @pytest.hookimpl(wrapper=True)
