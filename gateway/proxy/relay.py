@@ -251,7 +251,15 @@ class StreamedAnswer(Answer):
                 await client.write(b": keep-alive\n\n")
 
     async def _pass_on(self, client: Recipient, hooks: RelayHooks) -> None:
-        reader, read, feed = self.reader, self.response.read, self._events.feed
+        reader, feed, events = self.reader, self._events.feed, self._take_held()
+
+        def pass_at_once(chunk: bytes) -> bool:
+            """Nearly every chunk goes this way, which wakes no task. After False, its events must be written."""
+            nonlocal events
+            silence.heard()
+            if events := feed(chunk):
+                self._written_at = time.monotonic()
+            return not reader.new_state and reader.error is None and (not events or client.write_at_once(events))
 
         async def write(events: bytes) -> None:
             if reader.new_state:
@@ -263,7 +271,6 @@ class StreamedAnswer(Answer):
 
         try:
             async with SilenceTimeout(self._idle_seconds) as silence:
-                events = self._take_held()
                 while not (self._events.has_output or reader.has_ended):  # It may yet fail, and deserve no pin.
                     await write(events)
                     events = await self._next_events()
@@ -276,13 +283,8 @@ class StreamedAnswer(Answer):
                 else:  # The first output need not wait for Redis.
                     await write(events)
                     await asyncio.shield(hooks.note_output())  # The prompt is cached, even if the client leaves.
-                while not self.is_complete and (chunk := await read()):
-                    silence.heard()
-                    events = feed(chunk)
-                    if events and not reader.new_state and reader.error is None and client.write_at_once(events):
-                        self._written_at = time.monotonic()
-                    else:
-                        await write(events)
+                while not self.is_complete and await self.response.pass_to(pass_at_once):
+                    await write(events)
                 if not reader.has_ended:
                     await write(self._last_events())
         except TimeoutError:
