@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 
 from msgspec.structs import replace
@@ -46,11 +46,12 @@ class Router:
         return Route(self, Plan(request, await self.look_up(request), self.fleet, self.clock, self.rng))
 
     async def look_up(self, request: Request) -> History:
-        service, now = request.service, self.clock()
+        service = request.service
         if not request.runs_model:
             return History([])
 
         def suffices(match: Match) -> bool:
+            now = self.clock()
             pool = Pool(request, History([]), self.fleet.states(service.deployment), now)
             wanted = [request.fixed.target] if request.fixed else pool.healthy or pool.enabled
             find = match.entry.confirmation if service.adapter else match.entry.pin_on
@@ -122,8 +123,12 @@ class Route:
         if confirmed := read_confirmation(answer_headers, now):
             tip = prompt.keys.position_of(confirmed.path) if confirmed.expires > now else None
             pin = Pin(upstream, confirmed.expires, confirmed.expires, confirmed.metadata, began, confirmed.expires)
-        self.tip = tip
-        values = [] if tip is None else await self._pinned_entries(step, tip, pin, now)
+        self.tip, values = tip, []
+        if tip is not None:
+            prefixes = self._prefixes_to_pin(step, tip, pin, now)
+            # They are read afresh, because others may have pinned and support may have flushed since the lookup.
+            if (stored := await self._router.store.read([prefix.hash for prefix in prefixes])) is not None:
+                self.pinned, values = prefixes, self._with_pin(step, tip, pin, now, zip(prefixes, stored, strict=True))
         if request.session_key:
             scope = service.deployment, service.interface, request.project, self.conversation
             session = Session(upstream, prompt.keys.node_ends, request.agent, *scope, dict(prompt.settings))
@@ -188,44 +193,44 @@ class Route:
         allowed = min(self._time_allowed(leader), self.plan.request.service.max_wait_seconds)
         return self._router.clock() - leader.since >= 0.9 * allowed
 
-    async def _pinned_entries(self, step: Step, tip: int, tip_pin: Pin, now: float) -> list[_Value]:
-        plan, cache = self.plan, step.cache
-        request, matched = plan.request, plan.longest.hash if plan.longest else None
-        service, keys, marked = request.service, request.prompt.keys, cache.marked or ()
-        positions = positions_to_pin(tip, plan.longest.position if plan.longest and not plan.longest.offset else None)
-        prefixes = [*{*map(keys.prefix, (*positions, *marked)), *self._written, *self._inner_due(tip_pin, now)}]
-        # They are read afresh, because other requests may have pinned and support may have flushed since the lookup.
-        stored = await self._router.store.read([prefix.hash for prefix in prefixes])
-        if stored is None:
-            return []
-        rung_pin, rung_use = replace(tip_pin, confirmed_until=0, metadata=None), Use(self.conversation)
-        values: list[_Value] = []
-        for (size, position, digest, offset), entry in zip(prefixes, stored, strict=True):
-            if entry is None or entry.conversation == plan.history.flushed != "":
-                path = f"{keys.path(position)}[:{offset}]" if offset else str(keys.path(position))
-                entry = Entry(service.deployment, service.interface, request.project, path)
-            is_tip, pin, use = position == tip and not offset, rung_pin, rung_use
-            if is_tip or digest == matched:
-                pin = tip_pin if is_tip else pin
-                use = Use(self.conversation, digest == matched, request.prompt.settings if is_tip else None)
-            is_marked = position in marked and not offset
-            if not (cache.marked is None or is_marked):
-                # Only what is marked is written, but an earlier write lives on when a request reads through it.
-                old = entry.pin_on(pin.upstream, now) if size <= cache.readable else None
-                pin = pin if old and old.is_cached(step.began) else replace(pin, cached_until=0)
-            entry = entry.pinned(pin, now, use)
-            lingers = is_marked or (tip - 1 <= position <= tip and not offset)
-            values.append((digest, entry, entry.expires - now + LINGER_SECONDS * lingers))
-        self.pinned = prefixes
-        return values
+    def _prefixes_to_pin(self, step: Step, tip: int, pin: Pin, now: float) -> list[Prefix]:
+        longest, prompt = self.plan.longest, self.plan.request.prompt
+        positions = positions_to_pin(tip, longest.position if longest and not longest.offset else None)
+        prefixes = {*map(prompt.keys.prefix, {*positions, *(step.cache.marked or ())}), *self._written}
+        if prompt.inner:  # They are many, so one that is cached here is renewed only in the second half of its life.
+            halfway = (now + min(pin.expires, pin.cached_until)) / 2
+            others = (match for match in self.plan.history.matches if match.offset and match is not longest)
+            pins = ((match.hash, match.entry.pin_on(pin.upstream, halfway)) for match in others)
+            fresh = {digest for digest, old in pins if old and old.is_cached(halfway)}
+            prefixes.update(prefix for prefix in prompt.inner if prefix.hash not in fresh)
+        return list(prefixes)
 
-    def _inner_due(self, pin: Pin, now: float) -> list[Prefix]:
-        """Keys inside a message are many, so one that is cached here is renewed only in the second half of its life."""
-        plan, halfway = self.plan, (now + min(pin.expires, pin.cached_until)) / 2
-        fresh = {
-            match.hash
-            for match in plan.history.matches
-            if match.offset and (old := match.entry.pin_on(pin.upstream, halfway)) and old.is_cached(halfway)
-        }
-        fresh.discard(plan.longest.hash if plan.longest else "")
-        return [prefix for prefix in plan.request.prompt.inner if prefix.hash not in fresh]
+    def _with_pin(
+        self, step: Step, tip: int, tip_pin: Pin, now: float, stored: Iterable[tuple[Prefix, Entry | None]]
+    ) -> list[_Value]:
+        plan, marked = self.plan, step.cache.marked
+        values: list[_Value] = []
+        request, matched, flushed = plan.request, plan.longest and plan.longest.hash, plan.history.flushed
+        service, keys = request.service, request.prompt.keys
+        rung_pin, rung_use = replace(tip_pin, confirmed_until=0, metadata=None), Use(self.conversation)
+        for prefix, entry in stored:
+            position = -1 if prefix.offset else prefix.position
+            if entry is None or (flushed and entry.conversation == flushed):
+                path = f"{keys.path(prefix.position)}[:{prefix.offset}]" if prefix.offset else str(keys.path(position))
+                entry = Entry(service.deployment, service.interface, request.project, path)
+            pin, use = rung_pin, rung_use
+            if position == tip:
+                pin, use = tip_pin, Use(self.conversation, prefix.hash == matched, request.prompt.settings)
+            elif prefix.hash == matched:
+                use = Use(self.conversation, True)
+            lingers = tip - 1 <= position <= tip and position >= 0
+            if marked is not None and position in marked:
+                lingers = True
+            elif marked is not None:
+                # Only what is marked is written, but an earlier write lives on when a request reads through it.
+                old = entry.pin_on(pin.upstream, now) if prefix.size <= step.cache.readable else None
+                if not (old and old.is_cached(step.began)):
+                    pin = replace(pin, cached_until=0)
+            entry = entry.pinned(pin, now, use)
+            values.append((prefix.hash, entry, entry.expires - now + LINGER_SECONDS * lingers))
+        return values

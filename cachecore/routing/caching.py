@@ -5,7 +5,8 @@
 
 import bisect
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from cachecore.keys import BYTES_PER_TOKEN, Prefix
 from cachecore.routing.entries import Entry, Match
@@ -24,7 +25,7 @@ STEPS_PER_DOUBLING = 4
 BRIDGED_LIFETIMES = 4  # Refreshes through a pause of this many cost about half of what they save.
 
 
-class Forecast(NamedTuple):
+class Forecast(msgspec.Struct, frozen=True):
     """Sizes are bytes of the prompt."""
 
     readable: int = 0
@@ -48,23 +49,25 @@ def forecast(
 ) -> Forecast:
     """`shared` has the positions that other requests under way have too. With None, no marker is added."""
     prompt, rules = request.prompt, target.cache_rules
-    if not prompt.keys:
+    if not (sizes := prompt.keys.sizes):
         return Forecast()
     added: tuple[int, ...] = ()
     if shared is not None and takes_markers(request, target):
         worthwhile = _worth_marking(request, matches, now, lifetime(rules, prompt.marker_seconds))
         added = _markable(prompt, rules, [*worthwhile, *shared])
     ttl = prompt.marker_seconds if added else prompt.requested_seconds
-    marked = (added or prompt.keys.breakpoints()) if _needs_markers(request, target) else None
+    # An adapter says itself what it has cached.
+    needs_markers = (rules.needs_markers or prompt.is_explicit) and not request.service.adapter
+    marked = (added or prompt.keys.breakpoints()) if needs_markers else None
     if marked is not None and not marked and prompt.has_marker:  # Its markers are not at positions of ours.
         marked = None
-    cacheable = prompt.keys.sizes[-1] if marked is None else prompt.keys.sizes[marked[-1]] if marked else 0
+    cacheable = sizes[-1] if marked is None else sizes[marked[-1]] if marked else 0
     cold = Forecast(0, cacheable, lifetime(rules, ttl), ttl, marked, added)
     for match in matches:
         if match.size < rules.minimum_tokens * BYTES_PER_TOKEN:
             break
         if (pin := match.entry.pin_on(target.id, now)) and pin.is_cached(now) and cold.reaches(match.position):
-            return Forecast(match.size, *cold[1:])
+            return msgspec.structs.replace(cold, readable=match.size)
     return cold
 
 
@@ -77,9 +80,9 @@ def lifetime(rules: CacheRules, ttl: int) -> float:
 def takes_markers(request: Request, target: Target) -> bool:
     """A client of another interface cannot be expected to mark, so a translated request is marked unasked."""
     service, prompt = request.service, request.prompt
-    is_wanted = service.body_rules.auto_markers or target.translated_to is not None
-    is_messages = (target.translated_to or service.interface) is Interface.MESSAGES
-    return is_wanted and is_messages and not prompt.has_marker and prompt.last_candidate is not None
+    if prompt.has_marker or not (service.body_rules.auto_markers or target.translated_to):
+        return False
+    return (target.translated_to or service.interface) is Interface.MESSAGES and prompt.last_candidate is not None
 
 
 def cold_prefixes(prompt: Prompt, rules: CacheRules, cache: Forecast) -> list[Prefix]:
@@ -98,12 +101,6 @@ def unmarked_prefixes(prompt: Prompt, cache: Forecast) -> list[Prefix]:
     """What would deserve a marker if another request had it too."""
     least = max(prompt.keys.sizes[-1] // 2, MIN_BURST_BYTES)
     return [] if cache.cacheable >= least else [each for each in _steps_from(prompt, least) if not each.offset]
-
-
-def _needs_markers(request: Request, target: Target) -> bool:
-    if request.service.adapter:  # It says itself what it has cached.
-        return False
-    return target.cache_rules.needs_markers or request.prompt.is_explicit
 
 
 def _worth_marking(request: Request, matches: Sequence[Match], now: float, seconds: float) -> list[int]:
@@ -144,8 +141,8 @@ def _steps_from(prompt: Prompt, least: int) -> list[Prefix]:
     exponent = keys.sizes[-1].bit_length() * STEPS_PER_DOUBLING
     steps = [2 ** ((exponent - back) / STEPS_PER_DOUBLING) for back in range(2 * STEPS_PER_DOUBLING + 1)]
     # The steps can miss a prefix that only a short question follows, so the ends of the last positions count too.
-    positions = {len(keys) - 2, len(keys) - 3, *(bisect.bisect_right(keys.sizes, step) - 1 for step in steps)}
-    chosen = {keys.prefix(position) for position in positions if position >= 0}
-    for step in steps:
-        chosen.update([prefix for prefix in prompt.inner if prefix.size <= step][-1:])
-    return sorted(prefix for prefix in chosen if prefix.size >= least)
+    positions = {len(keys) - 2, len(keys) - 3, *[bisect.bisect_right(keys.sizes, step) - 1 for step in steps]}
+    chosen = {keys.prefix(position) for position in positions if position >= 0 and keys.sizes[position] >= least}
+    for step in steps if prompt.inner else ():
+        chosen.update([prefix for prefix in prompt.inner if least <= prefix.size <= step][-1:])
+    return sorted(chosen)

@@ -103,7 +103,7 @@ class _Miss:
 
     def _despite(self, known: list[Match]) -> Explanation:
         """Explains the miss of a prompt that was mostly served before. The longest match comes first."""
-        target, kind, cache, began, _ = self._step
+        target, kind, cache, began = self._step.target, self._step.kind, self._step.cache, self._step.began
         written = next((match for match in known if any(pin.cached_until for pin in match.entry.warm)), None)
         if not written or cache.cacheable < min(known[0].size, HIT_SHARE * self._prompt.keys.sizes[-1]):
             return Explanation(Cause.UNMARKED)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+import msgspec
+
 from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.routing.caching import Forecast
 from cachecore.routing.placement import Pool, tier_of
@@ -22,7 +24,7 @@ TIMED_OUT_STATUSES = (408, 504, 524)  # Like a dropped call, these may have been
 EQUAL_PRICES = Prices(*map(Decimal, ("3e-6", "15e-6", "0.3e-6", "3.75e-6", "6e-6")))  # Only their ratios matter.
 
 
-class Option(NamedTuple):
+class Option(msgspec.Struct, frozen=True):
     target: Target
     wait: float  # Until the upstream would take this request.
     cache: Forecast
@@ -41,6 +43,8 @@ def choose(
     pool: Pool, first: Placement, failed: Sequence[Failed], option_of: Callable[[Target], Option], seconds_left: float
 ) -> Option | None:
     """The cheapest option that comes in time, else the soonest that does not. None means that nothing would help."""
+    if not failed and _is_unrivalled(pool, first, home := option_of(first.target)):
+        return home
     late: list[Option] = []
     for targets in _candidates(pool, first, failed, option_of):
         # The first choice has been made in spite of its penalty.
@@ -53,7 +57,7 @@ def choose(
 
 
 def kind_of(pool: Pool, first: Placement, failed: Sequence[Failed], target: Target) -> RouteKind:
-    if first.kind is RouteKind.BOUND or target is first.target:
+    if target is first.target or first.kind is RouteKind.BOUND:
         return first.kind
     if failed or first.target.id in silent_upstreams(pool):
         return RouteKind.FAILOVER
@@ -68,20 +72,29 @@ def silent_upstreams(pool: Pool) -> set[str]:
     return {upstream for upstream in unanswered if unanswered.count(upstream) >= TIMES_TO_GIVE_UP}
 
 
+def _is_unrivalled(pool: Pool, first: Placement, home: Option) -> bool:
+    """Whether nothing speaks for another upstream than the first choice, as with nearly every request."""
+    target = first.target
+    if not pool.is_in_service(target) or (pool.history.unanswered and target.id in silent_upstreams(pool)):
+        return False
+    if not pool.request.goes_by_price:
+        return True
+    if first.is_own:
+        return home.wait <= 0 and all(each.tier >= target.tier for each in pool.healthy)
+    return home.wait <= 0 and not pool.health[target.id].is_cooling(pool.now)
+
+
 def _candidates(
     pool: Pool, first: Placement, failed: Sequence[Failed], option_of: Callable[[Target], Option]
 ) -> Iterator[list[Target]]:
     """Groups of upstreams. A group counts only if none before it has room in time."""
     request, home = pool.request, first.target
     if not failed:
-        if home.id in silent_upstreams(pool) or not pool.is_in_service(home):
+        is_open = pool.is_in_service(home) and home.id not in silent_upstreams(pool) and option_of(home).wait <= 0
+        if is_open and first.is_own:  # A conversation that has spilled to a spare tier returns once that is cheaper.
+            yield [home, *(each for each in pool.healthy if each.tier < home.tier)]
+        else:
             yield _untried(pool, first, failed) or [home]
-        elif not request.goes_by_price:
-            yield [home]
-        elif option_of(home).wait > 0 or (pool.health[home.id].is_cooling(pool.now) and not first.is_own):
-            yield _untried(pool, first, failed)
-        else:  # A conversation that has spilled to a spare tier returns once that is cheaper.
-            yield [home, *(each for each in pool.healthy if first.is_own and each.tier < home.tier)]
         return
     target, failure, _, is_excused = failed[-1]
     if failure.verdict is Verdict.REQUEST:
@@ -151,7 +164,7 @@ def _cheapest(pool: Pool, first: Placement, failed: Sequence[Failed], options: l
 
     def score(rank: int) -> float:
         """In dollars."""
-        target, wait, cache = ranked[rank]
+        target, wait, cache = ranked[rank].target, ranked[rank].wait, ranked[rank].cache
         if not (target is first.target and first.is_own):
             wait += COOLING_SECONDS * (not wait and pool.health[target.id].is_cooling(now))
             wait += min(pool.delays.get(target, 0), MAX_DELAY_SECONDS)

@@ -30,9 +30,9 @@ class Draw(NamedTuple):
 
 def draws(request: Request, history: History, step: Step, reading: Reading) -> tuple[Draw, ...]:
     """There are no draws where routing had no choice."""
-    (target, kind, cache, asked_at, _), prompt = step, request.prompt
+    target, cache, asked_at, prompt = step.target, step.cache, step.began, request.prompt
     kinds = _kinds_of_upstream(request.service.targets, tier_of(target))
-    if not kinds or kind is RouteKind.FORCED:
+    if not kinds or step.kind is RouteKind.FORCED:
         return ()
     (input_tokens, cache_read, cache_write, _), lifetime = reading, cache.seconds
     matches = [match for match in history.matches if match.entry.used_at > asked_at - lifetime]
@@ -77,7 +77,7 @@ def _parts(
 
 def _recent_matches(entry: Entry, now: float, lifetime: float) -> float:
     """An entry keeps the times of its latest few matches only. If all of those are recent, their rate tells."""
-    recent = [moment for moment in entry.matched_at if moment > now - lifetime]
-    if not recent or len(recent) < len(entry.matched_at):
-        return len(recent)
-    return min(entry.matches, len(recent) * lifetime / max(now - recent[-1], 1))
+    times, since = entry.matched_at, now - lifetime
+    if times and times[-1] > since:
+        return min(entry.matches, len(times) * lifetime / max(now - times[-1], 1))
+    return sum(moment > since for moment in times) if times else 0

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -27,11 +26,16 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     cached_until: float = 0  # It is zero if the upstream has been sent the prefix, but was never asked to cache it.
     refreshed_until: float = 0
 
+    def outlasts(self, old: "Pin") -> bool:
+        """Whether nothing is lost if it takes that one's place."""
+        is_later = self.expires >= old.expires and self.used_at >= old.used_at and self.cached_until >= old.cached_until
+        return is_later and not (old.confirmed_until or old.refreshed_until)
+
     def is_cached(self, now: float) -> bool:
         return now < self.cached_until or now < self.refreshed_until
 
 
-class Use(NamedTuple):
+class Use(msgspec.Struct, frozen=True):
     """What a request was to an entry that it pins."""
 
     conversation: str = ""
@@ -54,17 +58,17 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def expires(self) -> float:
-        return max([pin.expires for pin in self.warm], default=0)
+        return self.warm[0].expires if len(self.warm) == 1 else max([0, *(pin.expires for pin in self.warm)])
 
     @property
     def used_at(self) -> float:
-        return max([pin.used_at for pin in self.warm], default=0)
-
-    def pinned_upstreams(self, now: float) -> list[str]:
-        return [pin.upstream for pin in self.warm if pin.expires > now]
+        return self.warm[0].used_at if len(self.warm) == 1 else max([0, *(pin.used_at for pin in self.warm)])
 
     def pin_on(self, upstream: str, now: float) -> Pin | None:
-        return next((each for each in self.warm if each.upstream == upstream and each.expires > now), None)
+        for pin in self.warm:
+            if pin.upstream == upstream and pin.expires > now:
+                return pin
+        return None
 
     def confirmation(self, upstream: str, now: float) -> Pin | None:
         return next((each for each in self.warm if each.upstream == upstream and each.confirmed_until > now), None)
@@ -80,7 +84,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
                 old = replace(old, confirmed_until=0, metadata=None)
             if old.upstream != pin.upstream:
                 others.append(old)
-            elif not pin.confirmed_until:
+            elif not (pin.confirmed_until or pin.outlasts(old)):
                 used_at, cached_until = max(pin.used_at, old.used_at), max(pin.cached_until, old.cached_until)
                 pin = replace(old, expires=max(pin.expires, old.expires), used_at=used_at, cached_until=cached_until)
         return Entry(
@@ -111,7 +115,7 @@ class Session(msgspec.Struct, frozen=True):
     settings: dict[str, int] = {}
 
 
-class Match(NamedTuple):
+class Match(msgspec.Struct, frozen=True):
     """A stored entry for one of a request's prefixes. It may have expired."""
 
     position: int
@@ -125,7 +129,7 @@ class Match(NamedTuple):
         return self.entry.matches + rivals > MAX_MATCHES_OF_OWN_PREFIX
 
 
-class History(NamedTuple):
+class History(msgspec.Struct, frozen=True):
     """What earlier requests left behind for this one."""
 
     matches: list[Match]  # The longest comes first.
@@ -136,8 +140,8 @@ class History(NamedTuple):
 
     def conversation(self, prompt: Prompt) -> str | None:
         """The id under which this request's earlier turns were pinned. Support flushes a conversation by it."""
-        whole = [match for match in self.matches if not match.offset]
-        if not (whole and prompt.opening_size and (owner := (longest := whole[0]).entry.conversation)):
+        whole = [match for match in self.matches if not match.offset] if prompt.opening_size else []
+        if not (whole and (owner := (longest := whole[0]).entry.conversation)):
             return None
         is_in_session = self.session is not None and self.session.conversation == owner
         if longest.size <= prompt.opening_size:  # Many can start alike, so only the first to go on keeps the id.
@@ -157,8 +161,8 @@ class History(NamedTuple):
 
     def after_flush(self, flushed: Collection[str]) -> "History":
         if self.matches and (owner := self.matches[0].entry.conversation) in flushed:
-            return self._replace(matches=[], session=None, flushed=owner)
-        return self._replace(session=None) if self.session and self.session.conversation in flushed else self
+            return replace(self, matches=[], session=None, flushed=owner)
+        return replace(self, session=None) if self.session and self.session.conversation in flushed else self
 
 
 def positions_to_pin(tip: int, matched: int | None) -> list[int]:

@@ -1,7 +1,7 @@
 """Each upstream's health, load and quota, as this worker saw them and as the others report them. Pure."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -29,7 +29,7 @@ class Load(msgspec.Struct, frozen=True, array_like=True, gc=False):
     at: float = 0
 
     def value(self, now: float) -> float:
-        return float(self.amount * 0.5 ** (max(now - self.at, 0) / HALF_LIFE_SECONDS))
+        return self.amount * math.exp2((self.at - now) / HALF_LIFE_SECONDS) if now > self.at else self.amount
 
     def plus(self, amount: float, now: float) -> "Load":
         return Load(max(self.value(now) + amount, 0), now)
@@ -68,8 +68,6 @@ class UpstreamState:
         return sum(len(quota.line) for quota in self.quotas.values()) + self.peer_waiting
 
     def health_for(self, service: Service, target: Target) -> Health:
-        if not self.healths:
-            return HEALTHY
         account = self.healths.get(ACCOUNT, HEALTHY)
         return account if account.blocks else self.healths.get(scope_of(service, target), HEALTHY)
 
@@ -90,7 +88,7 @@ class UpstreamState:
         return now - self.answered_at < ANSWERING_SECONDS
 
     def load(self, now: float) -> float:
-        return self.own_load.value(now) + self.peer_load.value(now)
+        return self.own_load.value(now) + (self.peer_load.amount and self.peer_load.value(now))
 
     def add_load(self, size: float, now: float) -> None:
         self.own_load = self.own_load.plus(size, now)
@@ -120,7 +118,7 @@ UpstreamStates = defaultdict[str, UpstreamState]  # Of one deployment, by upstre
 class Fleet:
     def __init__(self, on_change: Callable[[str, str, Health, float], None] = lambda *_: None) -> None:
         self.on_change = on_change  # It is told the deployment, the upstream, its new health and the time.
-        self.unanswered: Counter[str] = Counter()  # This worker's requests, by the hash of their longest match.
+        self.unanswered: dict[str, int] = {}  # This worker's requests, by the hash of their longest match.
         self.queue = Queue()
         self._deployments: defaultdict[str, UpstreamStates] = defaultdict(lambda: defaultdict(UpstreamState))
 

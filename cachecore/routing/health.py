@@ -92,7 +92,7 @@ class Latency:
     def __init__(self) -> None:
         self.pending: dict[object, float] = {}  # When each request since its latest answer was sent.
         self._samples: deque[float] = deque(maxlen=5)
-        self._sampled_at = 0.0
+        self._usual = self._sampled_at = 0.0  # Three of the samples, and the latest among them, took this long.
 
     @property
     def typical(self) -> float:
@@ -105,11 +105,12 @@ class Latency:
         self.pending.pop(request, None)
         if seconds is not None:
             self._samples.append(seconds)
+            self._usual = min(seconds, sorted(self._samples)[-3]) if len(self._samples) >= 3 else 0
             self._sampled_at = now
 
     def delay(self, now: float) -> float:
-        """Three requests that it still has, or three of its last five and the latest among them, took this long."""
-        third = next(itertools.islice(self.pending.values(), 2, None), now)
-        if len(self._samples) < 3 or now - self._sampled_at > LATENCY_SECONDS:
-            return now - third
-        return max(now - third, min(self._samples[-1], sorted(self._samples)[-3]))
+        """Three requests that it still has, or three of its last five, took this long."""
+        usual = self._usual if now - self._sampled_at <= LATENCY_SECONDS else 0
+        if len(self.pending) < 3:
+            return usual
+        return max(usual, now - next(itertools.islice(self.pending.values(), 2, None)))

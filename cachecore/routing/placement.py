@@ -5,7 +5,8 @@ from functools import cached_property
 from random import Random
 
 from cachecore.routing.entries import History, Match
-from cachecore.routing.fleet import UpstreamStates
+from cachecore.routing.fleet import HEALTHY, UpstreamStates
+from cachecore.routing.health import Health
 from cachecore.routing.request import Placement, Request, RouteKind
 from models_config.snapshot import Target
 
@@ -26,11 +27,16 @@ class Pool:
 
     def __init__(self, request: Request, history: History, states: UpstreamStates, now: float) -> None:
         self.request, self.history, self.states, self.now = request, history, states, now
-        service = request.service
-        self.health = {target.id: states[target.id].health_for(service, target) for target in service.targets}
-        self.enabled = [target for target in service.targets if target.enabled]
-        self.healthy = [target for target in self.enabled if self.is_in_service(target)]
-        self._pin_holders = {target.id: target for target in self.healthy or self.enabled}
+        self.health: dict[str, Health] = {}
+        self.enabled: list[Target] = []
+        self.healthy: list[Target] = []
+        for target in request.service.targets:
+            state = states[target.id]
+            health = self.health[target.id] = state.health_for(request.service, target) if state.healths else HEALTHY
+            if target.weight:
+                self.enabled.append(target)
+                if health is HEALTHY or self.is_in_service(target):
+                    self.healthy.append(target)
 
     def is_in_service(self, target: Target) -> bool:
         health = self.health[target.id]
@@ -38,21 +44,24 @@ class Pool:
 
     def holders(self, match: Match) -> list[Target]:
         """Where this prefix is pinned, the upstream that last served it first."""
-        return [self._pin_holders[each] for each in match.entry.pinned_upstreams(self.now) if each in self._pin_holders]
+        now, able = self.now, self.healthy or self.enabled
+        return [each for pin in match.entry.warm if pin.expires > now for each in able if each.id == pin.upstream]
 
     @property
     def longest(self) -> Match | None:
-        return next((match for match in self.history.matches if self.holders(match)), None)
+        return next(filter(self.holders, self.history.matches), None)
 
     def penalty(self, target: Target) -> int:
         """It is zero for an upstream that is open to new conversations. Where prices decide, a 429 is only a cost."""
         health, now = self.health[target.id], self.now
+        if health is HEALTHY:
+            return 2 * target.draining
         is_cooling = health.is_cooling(now) and not self.request.goes_by_price
         return 4 if health.is_blocked(now) else 3 if health.is_ejected(now) else 2 if target.draining else is_cooling
 
     def load_per_weight(self, target: Target) -> float:
         """A disabled upstream has no weight, but still serves its stored state."""
-        return self.states[target.id].load(self.now) / target.weight if target.enabled else math.inf
+        return self.states[target.id].load(self.now) / target.weight if target.weight else math.inf
 
     @cached_property
     def delays(self) -> dict[Target, float]:
@@ -69,21 +78,24 @@ class Pool:
 
     def best_tier(self, luck: float = math.inf) -> list[Target]:
         """A slow upstream belongs to it only with luck, which lets it show that it has recovered."""
-        ranks = {
-            each: (self.penalty(each), each in self.delays and luck > SLOW_SHARE * self._share(each), *tier_of(each))
-            for each in self.enabled
-        }
-        best = min(ranks.values())
-        return [target for target, rank in ranks.items() if rank == best]
+        best: tuple[float, ...] = (math.inf,)
+        found: list[Target] = []
+        for target in self.enabled:
+            is_slow = target in self.delays and luck > SLOW_SHARE * self._share(target)
+            if (rank := (self.penalty(target), is_slow, *tier_of(target))) < best:
+                best, found = rank, [target]
+            elif rank == best:
+                found.append(target)
+        return found
 
     def takes_newcomer(self, target: Target, luck: float) -> bool:
         """An upstream that has been avoided has the least load, and would otherwise get every new conversation."""
         state = self.states[target.id]
-        seconds = self.now - state.avoided_at
-        needs_probe = self.health[target.id].failures and not state.latency.pending
-        if seconds > RECOVERY_SECONDS or needs_probe:
+        if (seconds := self.now - state.avoided_at) > RECOVERY_SECONDS:
             return True
-        return luck <= min(FIRST_RECOVERY_SHARE + seconds / RAMP_SECONDS, LAST_RECOVERY_SHARE) * self._share(target)
+        needs_probe = bool(self.health[target.id].failures) and not state.latency.pending
+        share = min(FIRST_RECOVERY_SHARE + seconds / RAMP_SECONDS, LAST_RECOVERY_SHARE) * self._share(target)
+        return needs_probe or luck <= share
 
     def _share(self, target: Target) -> float:
         return target.weight / sum(each.weight for each in self.enabled if each.tier == target.tier)
@@ -94,9 +106,9 @@ def tier_of(target: Target) -> tuple[int, bool]:
     return target.tier, target.translated_to is not None
 
 
-def place(pool: Pool, rng: Random, rivals: int = 0, avoided: str = "") -> Placement:
+def place(pool: Pool, longest: Match | None, rng: Random, rivals: int = 0, avoided: str = "") -> Placement:
     """`avoided` gets the request only if its tier has no other upstream."""
-    longest, session = pool.longest, pool.history.session
+    session = pool.history.session
     is_own = longest is not None and not longest.is_shared(rivals)
     if longest and is_own:
         home = pool.holders(longest)[0]
@@ -108,36 +120,39 @@ def place(pool: Pool, rng: Random, rivals: int = 0, avoided: str = "") -> Placem
 
     luck = rng.random()
     tier = pool.best_tier(luck)
-    tier = [target for target in tier if target.id != avoided] or tier
-    # Scaled so that weights of 1 and 3 mean the same as 100 and 300.
-    mean_weight = sum(target.weight for target in tier) / len(tier)
-    loads = {target: pool.load_per_weight(target) * mean_weight for target in tier}
+    if avoided:
+        tier = [target for target in tier if target.id != avoided] or tier
+    loads = dict(zip(tier, map(pool.load_per_weight, tier), strict=True))
     welcoming = [target for target in tier if pool.takes_newcomer(target, luck)] or tier
     least = min(map(loads.__getitem__, welcoming))
-    idlest = rng.choice([target for target in welcoming if loads[target] == least])
 
-    preferred = next((target for target in tier if session and target.id == session.upstream), None)
+    def idlest(kind: RouteKind) -> Placement:
+        return Placement(rng.choice([target for target in welcoming if loads[target] == least]), kind)
+
+    preferred = next((target for target in tier if target.id == session.upstream), None) if session else None
     at_stake, ratio = pool.request.size, SPREAD_LOAD_RATIO
     if preferred is None:
         for match in pool.history.matches:
-            if holders := [target for target in pool.holders(match) if target in loads]:
+            if holders := [*filter(loads.__contains__, pool.holders(match))]:
                 preferred, at_stake = min(holders, key=loads.__getitem__), match.size
                 # A copy of a document that gets only a few more questions would cost as much as all of those.
                 if match.size >= COSTLY_PREFIX_BYTES and match.entry.matches + rivals < SPREAD_PREFIX_MULTIPLE:
                     ratio = RARE_PREFIX_LOAD_RATIO
                 break
         else:
-            return Placement(idlest, RouteKind.NEW)
+            return idlest(RouteKind.NEW)
 
-    load = loads[preferred]
-    if load > ratio * least and load - least > SPREAD_PREFIX_MULTIPLE * at_stake:
-        return Placement(idlest, RouteKind.SPREAD)
+    if (load := loads[preferred]) > ratio * least:
+        # Scaled so that weights of 1 and 3 mean the same as 100 and 300.
+        mean_weight = sum(target.weight for target in tier) / len(tier)
+        if (load - least) * mean_weight > SPREAD_PREFIX_MULTIPLE * at_stake:
+            return idlest(RouteKind.SPREAD)
     return Placement(preferred, RouteKind.PINNED)
 
 
 def follow(pool: Pool, leader: str) -> Placement | None:
     """A burst stays with the upstream that wrote its prefix, unless it is so large that a second copy is cheap."""
-    target = next((each for each in pool.healthy or pool.enabled if each.id == leader), None) if leader else None
+    target = next((each for each in pool.healthy or pool.enabled if each.id == leader), None)
     if target is None:
         return None
     least = min(map(pool.load_per_weight, pool.best_tier()))

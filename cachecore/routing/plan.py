@@ -6,7 +6,8 @@ It does no I/O. The proxy, the admin's body check and the simulator all run it, 
 import math
 from collections.abc import Callable, Mapping
 from random import Random
-from typing import NamedTuple
+
+import msgspec
 
 from cachecore.routing.blame import Blame
 from cachecore.routing.caching import Forecast, forecast
@@ -31,7 +32,7 @@ MAX_ROOM_FLOOR_SECONDS = 2  # That wait doubles up to this, so that no request c
 _SILENCE = Failure.of(Fault.TIMEOUT, "left a request unanswered twice")
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True):
     """An attempt that is to be made now."""
 
     target: Target
@@ -54,7 +55,7 @@ class Plan:
         self._rivals, self._clock, self._rng = fleet.unanswered, clock, rng
         self._contested: str | None = None
         self._expected: tuple[Target, Load] | None = None  # Load that is counted although nothing has been sent.
-        self.place(history)
+        self._place(history)
 
     def pool(self) -> Pool:
         return Pool(self.request, self.history, self.states, self._clock())
@@ -63,22 +64,9 @@ class Plan:
         return forecast(self.request, self.history.matches, target, self._clock(), self.shared)
 
     def place(self, history: History, leader: str = "", avoided: str = "") -> None:
-        """Makes the first choice. It is made again after a wait in a burst."""
+        """Makes the first choice again, as after a wait in a burst."""
         self.release()
-        self.history = history
-        pool, rivals = self.pool(), 0
-        self.longest = pool.longest
-        if self.longest:
-            rivals, self._contested = self._rivals[self.longest.hash], self.longest.hash
-            self._rivals[self._contested] = rivals + 1
-        self.first = self.request.fixed or follow(pool, leader) or place(pool, self._rng, rivals, avoided)
-        for target in () if self.first.is_own else pool.enabled:
-            if target in pool.delays or target not in pool.healthy:
-                self.states[target.id].avoided_at = pool.now
-        if history.unanswered:
-            self.blame.suspects |= {each: _SILENCE for each in pool.enabled if each.id in silent_upstreams(pool)}
-        # Others are placed while this one asks Redis for a lock, and would all choose the same idlest upstream.
-        self.expect_load(self.first.target)
+        self._place(history, leader, avoided)
 
     def reconfigure(self, request: Request) -> None:
         """An upstream that has a new URL or credential gets a new chance."""
@@ -91,12 +79,13 @@ class Plan:
         """None means that there is no further attempt."""
         waiting, failed = self.waiting, self.failed
         waiting.end()
-        pool, left, options = self.pool(), waiting.seconds_left, dict[Target, Option]()
+        pool, left = self.pool(), waiting.seconds_left
+        options: dict[Target, Option] = {}
 
         def option_of(target: Target) -> Option:
             if target not in options:
-                cache = self.forecast(target)
-                retry_at = max([each.retry_at for each in failed if each.target.id == target.id], default=0)
+                cache = forecast(self.request, self.history.matches, target, pool.now, self.shared)
+                retry_at = max([0, *(each.retry_at for each in failed if each.target.id == target.id)]) if failed else 0
                 wait = waiting.until_room(target, cache.readable, retry_at, pool.now)
                 if wait > 0 and cache.readable:  # The prefix may expire before there is room.
                     cache = forecast(self.request, self.history.matches, target, pool.now + wait, self.shared)
@@ -107,7 +96,7 @@ class Plan:
             option := choose(pool, self.first, failed, option_of, left)
         ):
             return None
-        target, seconds, cache = option
+        target, seconds, cache = option.target, option.wait, option.cache
         if seconds <= 0:
             return self._send(target, kind_of(pool, self.first, failed, target), cache, pool.now)
         self.expect_load(None)
@@ -181,8 +170,25 @@ class Plan:
             self._rivals[self._contested] = others
         self._contested = None
 
+    def _place(self, history: History, leader: str = "", avoided: str = "") -> None:
+        self.history = history
+        pool, rivals = self.pool(), 0
+        self.longest = longest = pool.longest
+        if longest:
+            rivals, self._contested = self._rivals.get(longest.hash, 0), longest.hash
+            self._rivals[longest.hash] = rivals + 1
+        first = self.request.fixed or (follow(pool, leader) if leader else None)
+        self.first = first or place(pool, longest, self._rng, rivals, avoided)
+        for target in () if self.first.is_own else pool.enabled:
+            if target in pool.delays or not pool.is_in_service(target):
+                self.states[target.id].avoided_at = pool.now
+        if history.unanswered:
+            self.blame.suspects |= {each: _SILENCE for each in pool.enabled if each.id in silent_upstreams(pool)}
+        # Others are placed while this one asks Redis for a lock, and would all choose the same idlest upstream.
+        self.expect_load(self.first.target)
+
     def _send(self, target: Target, kind: RouteKind, cache: Forecast, now: float) -> Step:
-        self.expect_load(None if any(each.target.id == target.id for each in self.failed) else target)
+        self.expect_load(None if self.failed and any(each.target.id == target.id for each in self.failed) else target)
         self._expected, receipt = None, None
         if self.request.runs_model:
             receipt = self.waiting.quota(target).take(self.waiting.waiters[target.id], now)
@@ -191,8 +197,8 @@ class Plan:
         return Step(target, kind, cache, now, receipt)
 
     def expect_load(self, target: Target | None) -> None:
-        expected, now = self._expected, self._clock()
-        if target is not (expected and expected[0]):
+        if target is not ((expected := self._expected) and expected[0]):
+            now = self._clock()
             if expected:
                 self.states[expected[0].id].add_load(-expected[1].value(now), now)
             if target:

@@ -7,9 +7,10 @@ adaptive LIFO, new requests go before old ones and wait only briefly.
 
 import bisect
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
+
+import msgspec
 
 MAX_WAITING_REQUESTS = 1024
 MAX_WAITING_BYTES = 128 << 20
@@ -37,7 +38,7 @@ class Wait(NamedTuple):
     upstream: str
 
 
-class Need(NamedTuple):
+class Need(msgspec.Struct, frozen=True):
     """What one or more requests take of a quota."""
 
     requests: float = 0
@@ -46,22 +47,22 @@ class Need(NamedTuple):
     output_tokens: float = 0  # No provider reserves it, so it only needs to be there.
 
     def plus(self, other: "Need", times: int = 1) -> "Need":
-        return Need(self[0] + times * other[0], self[1] + times * other[1], self[2] + times * other[2])
+        uncached = self.uncached_tokens + times * other.uncached_tokens
+        return Need(self.requests + times * other.requests, self.tokens + times * other.tokens, uncached)
 
 
-@dataclass(order=True, slots=True)
-class Waiter:
-    """A request's place in one line, whether it has taken it yet or not."""
+class Waiter(msgspec.Struct, order=True):
+    """A request's place in one line, whether it has taken it yet or not. The fields up to `serial` give the order."""
 
     is_overtaken: bool
     turn: float
     since: float
     serial: int
-    sender: Sender = field(compare=False)
-    need: Need = field(compare=False)
-    cost: float = field(compare=False, default=0)
-    ready_at: float = field(compare=False, default=0)  # Until then it is sitting out a refusal of its own.
-    served_before: int = field(compare=False, default=0)  # By its line, when it came.
+    sender: Sender
+    need: Need
+    cost: float = 0
+    ready_at: float = 0  # Until then it is sitting out a refusal of its own.
+    served_before: int = 0  # By its line, when it came.
 
 
 class Line(list[Waiter]):

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
 
 import msgspec
 
@@ -44,7 +43,8 @@ _HEADERS = (
     (Measure.TOKENS, _names("x-ratelimit-{}-tokens")),
     (Measure.TOKENS, _names("x-ratelimit-{}-project-tokens")),
 )
-_FIELDS = {measure: Need._fields.index(measure.replace(" ", "_")) for measure in Measure}
+_REMAINING = frozenset(names[0] for _, names in _HEADERS)
+_FIELDS = {measure: measure.replace(" ", "_") for measure in Measure}  # Of a `Need`.
 
 
 class Bucket(msgspec.Struct, array_like=True, gc=False):
@@ -59,9 +59,13 @@ class Bucket(msgspec.Struct, array_like=True, gc=False):
     def level_at(self, now: float) -> float:
         return min(self.capacity, self.level + self.rate * max(now - self.at, 0))
 
+    def amount_in(self, need: Need) -> float:
+        amount: float = getattr(need, _FIELDS[self.measure])
+        return amount
+
     def share_of(self, need: Need) -> float:
         """A request that is larger than the bucket needs a full one."""
-        return min(need[_FIELDS[self.measure]], self.capacity)
+        return min(self.amount_in(need), self.capacity)
 
     def seconds_until(self, need: Need, ahead: Sequence[Need], now: float) -> float:
         if now - self.at > TRUSTED_SECONDS and not ahead:
@@ -69,7 +73,7 @@ class Bucket(msgspec.Struct, array_like=True, gc=False):
         return (max(self.share_of(need), 1) + sum(map(self.share_of, ahead)) - self.level_at(now)) / self.rate
 
 
-class Receipt(NamedTuple):
+class Receipt(msgspec.Struct, frozen=True):
     """When a request was sent, and all that this worker had sent to the upstream up to and with it."""
 
     serial: int
@@ -99,15 +103,17 @@ class Quota:
 
     def cost(self, need: Need) -> float:
         """The seconds that it takes of the scarcest quota. Without headers all requests count alike."""
-        return max([bucket.share_of(need) / bucket.rate for bucket in self.buckets], default=1)
+        return max([bucket.share_of(need) / bucket.rate for bucket in self.buckets]) if self.buckets else 1
 
     def seconds_until_room(self, waiter: Waiter, now: float) -> float:
         ahead = self.line.ahead_of(waiter, max(now, waiter.ready_at)) if self.line else ()
-        by_headers = [bucket.seconds_until(waiter.need, ahead, now) for bucket in self.buckets]
-        return max(0 if self._let_in is None else self._seconds_held(waiter, now), waiter.ready_at - now, *by_headers)
+        seconds = max(0 if self._let_in is None else self._seconds_held(waiter, now), waiter.ready_at - now)
+        for bucket in self.buckets:
+            seconds = max(seconds, bucket.seconds_until(waiter.need, ahead, now))
+        return seconds
 
     def take(self, waiter: Waiter, now: float) -> Receipt:
-        tokens_left = tokens.level_at(now) if (tokens := self._tokens()) else 0
+        tokens_left = tokens.level_at(now) if self.buckets and (tokens := self._tokens()) else 0
         for bucket in self.buckets:
             bucket.level, bucket.at = max(bucket.level_at(now) - bucket.share_of(waiter.need), 0), now
         latest, self.line.clock = self._latest, max(self.line.clock, waiter.turn)
@@ -121,7 +127,7 @@ class Quota:
     def give_back(self, receipt: Receipt) -> None:
         """The upstream did not run this request. Headers that are at least as new have already said so."""
         if self.learnt_at < receipt.at:
-            self._latest = self._latest._replace(total=self._latest.total.plus(receipt.waiter.need, -1))
+            self._latest = msgspec.structs.replace(self._latest, total=self._latest.total.plus(receipt.waiter.need, -1))
             for bucket in self.buckets:
                 bucket.level += bucket.share_of(receipt.waiter.need)
 
@@ -148,12 +154,12 @@ class Quota:
 
     def learn(self, headers: Mapping[bytes, bytes], receipt: Receipt, now: float) -> None:
         """Headers tell of the moment when the request arrived, which may be long before its answer began."""
-        if receipt.at < self.learnt_at:
+        if receipt.at < self.learnt_at or _REMAINING.isdisjoint(headers):
             return
         buckets, sent_since = [], self._latest.total.plus(receipt.total, -1)
         for measure, names in _HEADERS:
             if names[0] in headers and (bucket := _bucket(measure, [headers.get(n, b"") for n in names], receipt.at)):
-                level = bucket.level + bucket.rate * (now - receipt.at) - max(sent_since[_FIELDS[measure]], 0)
+                level = bucket.level + bucket.rate * (now - receipt.at) - max(bucket.amount_in(sent_since), 0)
                 # What did not fit was refused, so the upstream's bucket is never less than empty.
                 bucket.level, bucket.at = min(max(level, 0), bucket.capacity), now
                 buckets.append(bucket)

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+import msgspec
+
 from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.shapes import Prompt
 from models_config.snapshot import CachePolicy, Service, Target
@@ -24,7 +26,7 @@ class Placement(NamedTuple):
     is_own: bool = False  # Its longest match is a conversation's own, and not one that many share.
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct):
     service: Service
     size: int
     prompt: Prompt = Prompt()
@@ -38,13 +40,11 @@ class Request(NamedTuple):
     is_forced: bool = False  # A header has chosen the upstream, so the request goes to no other.
     fingerprint: str = ""  # It is the same when a client sends the request again.
     max_output_tokens: int = 0
+    # These follow from the fields above.
+    tokens: float = 0  # An estimate of the input.
+    goes_by_price: bool = False
 
-    @property
-    def tokens(self) -> float:
-        """An estimate of the input."""
-        keys = self.prompt.keys
-        return (keys.sizes[-1] if keys else self.size) / BYTES_PER_TOKEN
-
-    @property
-    def goes_by_price(self) -> bool:
-        return self.policy is CachePolicy.COST and self.runs_model and not self.is_forced
+    def __post_init__(self) -> None:
+        sizes = self.prompt.keys.sizes
+        self.tokens = (sizes[-1] if sizes else self.size) / BYTES_PER_TOKEN
+        self.goes_by_price = self.runs_model and not self.is_forced and self.policy is CachePolicy.COST

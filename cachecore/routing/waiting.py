@@ -20,6 +20,7 @@ class Waiting:
         self.waited: dict[tuple[WaitReason, str], float] = {}  # Seconds, by the reason and the upstream.
         self.waiters: dict[str, Waiter] = {}  # By upstream. A request keeps its turn there, also after a 429.
         self._request, self._fleet, self._clock = request, fleet, clock
+        self._states = fleet.states(request.service.deployment)
         self._sender, self._serial, self._since = (request.project, request.key_id), next(_serials), clock()
         self._current: tuple[Wait, float, Line | None] | None = None
         self.deadline = self._since + request.service.timeouts.headers
@@ -34,8 +35,7 @@ class Waiting:
         return max(min(self.max_seconds - sum(self.waited.values()), self.deadline - self._clock()), 0)
 
     def quota(self, target: Target) -> Quota:
-        service = self._request.service
-        return self._fleet.states(service.deployment)[target.id].quota(service.matched_name)
+        return self._states[target.id].quota(self._request.service.matched_name)
 
     def until_room(self, target: Target, readable: int, retry_at: float, now: float) -> float:
         request, quota, rules = self._request, self.quota(target), target.cache_rules

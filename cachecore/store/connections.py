@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol, cast
 
@@ -21,12 +22,16 @@ MAX_PIPELINE_COMMANDS = 1000  # A cluster gets no more at once, so that it answe
 CONNECTION_ERRORS = (RedisError, RedisClusterException, OSError)
 
 Command = tuple[bytes | str | int, ...]
+_Call = tuple[list[Command], "asyncio.Future[list[Any]]"]
 _pack = cast("Callable[[Command], bytes]", hiredis.pack_command)  # Its stub allows only one argument.
 
 
 class Connection(Protocol):
-    async def execute(self, commands: list[Command]) -> list[Any]:
-        """Returns a raw reply or a ResponseError for each command. It raises one of CONNECTION_ERRORS otherwise."""
+    def execute(self, commands: list[Command]) -> "asyncio.Future[list[Any]]":
+        """Gives a raw reply or a RedisError for each command, or raises one of CONNECTION_ERRORS.
+
+        Commands run in the order of the calls, even if a caller is cancelled.
+        """
 
     async def close(self) -> None: ...
 
@@ -35,11 +40,11 @@ class ServerConnection(asyncio.Protocol):
     """redis-py connects and signs in. Replies then go straight to hiredis, which takes a fraction of the CPU."""
 
     def __init__(self, url: str) -> None:
-        self._connection = new_connection(url)
+        self._connection, self._loop = new_connection(url), asyncio.get_running_loop()
         self._reader = hiredis.Reader(protocolError=InvalidResponse, replyError=DefaultParser.parse_error)
+        self._calls: deque[_Call] = deque()
         self._replies: list[Any] = []
-        self._expected = self._silent_ticks = 0
-        self._done: asyncio.Future[None] | None = None
+        self._silent_ticks = 0
         self._timer: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
@@ -47,16 +52,15 @@ class ServerConnection(asyncio.Protocol):
         self._transport = cast("asyncio.StreamWriter", self._connection._writer).transport
         self._transport.set_protocol(self)
 
-    async def execute(self, commands: list[Command]) -> list[Any]:
+    def execute(self, commands: list[Command]) -> "asyncio.Future[list[Any]]":
         if self._transport.is_closing():
             raise redis.ConnectionError("Connection closed by server.")
-        loop, replies = asyncio.get_running_loop(), list[Any]()
-        self._replies, self._expected, self._silent_ticks, self._done = replies, len(commands), 0, loop.create_future()
-        self._timer = self._timer or loop.call_later(SILENCE_SECONDS / TICKS, self._tick)
+        if not self._calls:
+            self._silent_ticks = 0
+            self._timer = self._timer or self._loop.call_later(SILENCE_SECONDS / TICKS, self._tick)
+        self._calls.append((commands, future := self._loop.create_future()))
         self._transport.write(b"".join(map(_pack, commands)))
-        if commands:
-            await self._done
-        return replies
+        return future
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
@@ -65,29 +69,33 @@ class ServerConnection(asyncio.Protocol):
         self._silent_ticks = 0
         self._reader.feed(data)
         while (reply := self._reader.gets()) is not False:
-            if isinstance(reply, RedisError) and not isinstance(reply, ResponseError):  # It is still loading, say.
-                self._finish(reply)
             self._replies.append(reply)
-        if len(self._replies) == self._expected:
-            self._finish(None)
+        _hand_out(self._replies, self._calls)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._finish(redis.ConnectionError("Connection closed by server."))
+        _fail(self._calls, redis.ConnectionError("Connection closed by server."))
 
     def _tick(self) -> None:
         """Silence is counted in ticks of the loop, so that a busy worker does not take its own delay for Redis's."""
         self._timer, self._silent_ticks = None, self._silent_ticks + 1
-        if self._silent_ticks > TICKS:
-            self._finish(TimeoutError())
-        elif self._done and not self._done.done():
-            self._timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS / TICKS, self._tick)
+        if self._calls and self._silent_ticks > TICKS:
+            _fail(self._calls, TimeoutError())
+            self._transport.abort()  # Its late replies would be taken for those to later commands.
+        elif self._calls:
+            self._timer = self._loop.call_later(SILENCE_SECONDS / TICKS, self._tick)
 
-    def _finish(self, error: Exception | None) -> None:
-        if self._done and not self._done.done():
-            if error:
-                self._done.set_exception(error)
-            else:
-                self._done.set_result(None)
+
+def _hand_out(replies: list[Any], calls: deque[_Call]) -> None:
+    while calls and len(replies) >= (count := len(calls[0][0])):
+        if not (future := calls.popleft()[1]).done():
+            future.set_result(replies[:count])
+        del replies[:count]
+
+
+def _fail(calls: deque[_Call], error: Exception) -> None:
+    while calls:
+        if not (future := calls.popleft()[1]).done():
+            future.set_exception(error)
 
 
 class ClusterConnection:
@@ -96,8 +104,30 @@ class ClusterConnection:
         self.cluster = redis.asyncio.RedisCluster.from_url(url, startup_nodes=known_nodes, **options)
         for name in [name for name in self.cluster.response_callbacks if not name.startswith(("CLUSTER", "COMMAND"))]:
             del self.cluster.response_callbacks[name]  # The stores read raw replies.
+        self._calls: deque[_Call] = deque()
+        self._sending: asyncio.Task[None] | None = None
 
-    async def execute(self, commands: list[Command]) -> list[Any]:
+    def execute(self, commands: list[Command]) -> "asyncio.Future[list[Any]]":
+        if not self._calls:
+            self._sending = asyncio.create_task(self._send_all())
+        self._calls.append((commands, future := asyncio.get_running_loop().create_future()))
+        return future
+
+    async def close(self) -> None:
+        _fail(self._calls, redis.ConnectionError("Connection closed."))
+        if self._sending:
+            self._sending.cancel()
+        await self.cluster.aclose()
+
+    async def _send_all(self) -> None:
+        """The calls that come during one pipeline share the next, so a burst needs no pool."""
+        try:
+            while self._calls:
+                _hand_out(await self._send([each for commands, _ in self._calls for each in commands]), self._calls)
+        except Exception as error:
+            _fail(self._calls, redis.ConnectionError(error))
+
+    async def _send(self, commands: list[Command]) -> list[Any]:
         parts = []
         singles = (single for command in commands for single in _for_one_key_each(command))
         while step := list(itertools.islice(singles, MAX_PIPELINE_COMMANDS)):
@@ -105,9 +135,6 @@ class ClusterConnection:
             for single in step:
                 pipeline.execute_command(*single)
             parts += await pipeline.execute(raise_on_error=False)
-        for part in parts:
-            if isinstance(part, Exception) and not isinstance(part, ResponseError):
-                raise part
         replies, remaining = [], iter(parts)
         for command in commands:
             if command[0] == "MGET":
@@ -116,9 +143,6 @@ class ClusterConnection:
             else:
                 replies.append(next(remaining))
         return replies
-
-    async def close(self) -> None:
-        await self.cluster.aclose()
 
 
 def _for_one_key_each(command: Command) -> list[Command]:
@@ -144,7 +168,7 @@ class Connector:
             unwanted.push_async_callback(connection.close)
             await connection.open()
             pong, cluster = await connection.execute([("PING",), ("CLUSTER", "INFO")])
-            if isinstance(pong, ResponseError):
+            if isinstance(pong, RedisError):
                 raise pong
             if isinstance(cluster, ResponseError):
                 unwanted.pop_all()

@@ -1,7 +1,6 @@
 """Entries, sessions and owners in Redis, as the request path reads and writes them."""
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic
@@ -31,9 +30,7 @@ FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversati
 LATER_BATCH = 2048
 
 _entry_decoder = msgspec.json.Decoder(Entry)
-_session_decoder = msgspec.json.Decoder(Session)
-_time_decoder = msgspec.json.Decoder(float)
-_names_decoder = msgspec.json.Decoder(tuple[str, ...])
+_other_decoders: list[Any] = [msgspec.json.Decoder(kind) for kind in (float, Session, tuple[str, ...])]
 
 
 class EntryStore:
@@ -50,27 +47,27 @@ class EntryStore:
         positions = range(-1 if last is None else last, -1, -1)
         batch, positions = positions[:FIRST_BATCH], positions[FIRST_BATCH:]
         hashes = keys.hashes_downwards(batch) if batch else []
-        names = [self._entries + digest for digest in (*hashes, *(prefix.hash for prefix in inner))]
-        others = self._sessions + (request.session_key or ""), self._unanswered + request.fingerprint
-        stored = await self._link.read(("MGET", *names, self._flushed, *others))
+        others = self._flushed, self._sessions + (request.session_key or ""), self._unanswered + request.fingerprint
+        inner_hashes = [prefix.hash for prefix in inner] if inner else []
+        stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes + inner_hashes), *others))
         if stored is None:
             return History([], is_known=False)
-        flushed_at = decode_stored(_time_decoder, stored[-3])
-        session, unanswered = decode_stored(_session_decoder, stored[-2]), decode_stored(_names_decoder, stored[-1])
-        matches = found = await self._matches_in(keys, batch, hashes, stored)
-        inner_matches = [
-            Match(prefix.position, prefix.size, entry, prefix.hash, prefix.offset)
-            for prefix, value in zip(inner, stored[len(batch) :], strict=False)
-            if value and (entry := decode_stored(_entry_decoder, value))
-        ]
-        while positions and stored is not None and not any(map(suffices, found)):
+        flushed_at, session, unanswered = map(decode_stored, _other_decoders, stored[-3:])
+        found, matches = _matches_in(keys, batch, hashes, stored), []
+        for prefix, value in zip(inner, stored[len(batch) :], strict=False):
+            if value and (entry := decode_stored(_entry_decoder, value)):
+                matches.append(Match(prefix.position, prefix.size, entry, prefix.hash, prefix.offset))
+        while True:
+            found = await self._with_metadata(found) if request.service.adapter else found
+            matches += found
+            if not positions or stored is None or any(map(suffices, found)):
+                break
             batch, positions = positions[:LATER_BATCH], positions[LATER_BATCH:]
             hashes = keys.hashes_downwards(batch)
-            stored = await self._link.read(("MGET", *[self._entries + digest for digest in hashes]))
-            found = await self._matches_in(keys, batch, hashes, stored or [])
-            matches = matches + found
-        if inner_matches:
-            matches = sorted(matches + inner_matches, key=lambda match: -match.size)
+            stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes)))
+            found = _matches_in(keys, batch, hashes, stored or [])
+        if inner:
+            matches.sort(key=lambda match: (-match.size, match.offset > 0))
         history = History(matches, session, stored is not None, unanswered or ())
         # Only what was last used before the latest flush can be part of one, so few requests ask twice.
         owners = history.owners(before=flushed_at) if flushed_at else None
@@ -85,62 +82,55 @@ class EntryStore:
         await self._link.write([_set(key, value, UNANSWERED_SECONDS) if upstreams else ("DEL", key)])
 
     async def read(self, hashes: list[str]) -> list[Entry | None] | None:
-        stored = await self._link.read(("MGET", *[self._entries + each for each in hashes]))
+        stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes)))
         return None if stored is None else [decode_stored(_entry_decoder, value) for value in stored]
 
     async def write(self, values: Sequence[tuple[str, Entry | Session, float]]) -> None:
         """Takes (hash, value, seconds to keep it)."""
         commands: list[Command] = []
         for digest, value, seconds in values:
-            key = (self._entries if isinstance(value, Entry) else self._sessions) + digest
-            if isinstance(value, Entry) and any(pin.metadata for pin in value.warm):
-                # An entry can outlive an adapter's confirmation, and the metadata must not.
-                for each in value.warm:
-                    if each.metadata:
-                        lifetime = each.confirmed_until - time.time()
-                        commands.append(_set(self._metadata_key(digest, each), each.metadata.encode(), lifetime))
-                warm = tuple(replace(each, metadata=each.metadata and STORED_APART) for each in value.warm)
-                value = replace(value, warm=warm)
-            commands.append(_set(key, msgspec.json.encode(value), seconds))
+            if isinstance(value, Session):
+                commands.append(_set(self._sessions + digest, msgspec.json.encode(value), seconds))
+                continue
+            for pin in value.warm:
+                if pin.metadata:  # An entry can outlive an adapter's confirmation, and the metadata must not.
+                    lifetime = pin.confirmed_until - time.time()
+                    commands.append(_set(self._metadata_key(digest, pin), pin.metadata.encode(), lifetime))
+                    warm = (replace(each, metadata=STORED_APART) if each is pin else each for each in value.warm)
+                    value = replace(value, warm=tuple(warm))
+            commands.append(_set(self._entries + digest, msgspec.json.encode(value), seconds))
         await self._link.write(commands)
 
-    async def _matches_in(self, keys: CacheKeys, batch: range, hashes: list[str], stored: list[Any]) -> list[Match]:
-        found = [
-            Match(at, keys.sizes[at], entry, digest)
-            for at, digest, value in zip(batch, hashes, stored, strict=False)
-            if value and (entry := decode_stored(_entry_decoder, value))
-        ]
-        return await self._with_metadata(found, keys)
-
-    async def _with_metadata(self, matches: list[Match], keys: CacheKeys) -> list[Match]:
+    async def _with_metadata(self, matches: list[Match]) -> list[Match]:
         """A confirmation whose metadata is gone counts as an ordinary pin."""
-        names = {
-            (match.position, pin.upstream): self._metadata_key(keys.hash(match.position), pin)
-            for match in matches
-            for pin in match.entry.warm
-            if pin.metadata == STORED_APART
-        }
-        if not names:
+        pins = ((match.hash, pin) for match in matches for pin in match.entry.warm)
+        if not (names := [self._metadata_key(digest, pin) for digest, pin in pins if pin.metadata == STORED_APART]):
             return matches
-        stored = dict(zip(names, await self._link.read(("MGET", *names.values())) or (), strict=False))
+        stored = dict(zip(names, await self._link.read(("MGET", *names)) or (), strict=False))
 
-        def completed(position: int, pin: Pin) -> Pin:
+        def completed(digest: str, pin: Pin) -> Pin:
             if pin.metadata != STORED_APART:
                 return pin
-            metadata = stored.get((position, pin.upstream))
+            metadata = stored.get(self._metadata_key(digest, pin))
             return replace(pin, metadata=metadata.decode()) if metadata else Pin(pin.upstream, pin.expires)
 
-        return [
-            Match(at, size, replace(entry, warm=tuple(completed(at, pin) for pin in entry.warm)), digest)
-            for at, size, entry, digest, _ in matches
-        ]
+        warm = [tuple(completed(match.hash, pin) for pin in match.entry.warm) for match in matches]
+        return [replace(each, entry=replace(each.entry, warm=pins)) for each, pins in zip(matches, warm, strict=True)]
 
     def _metadata_key(self, digest: str, pin: Pin) -> str:
         return self._link.key_prefix + metadata_key(digest, pin.upstream)
 
 
+def _matches_in(keys: CacheKeys, batch: range, hashes: list[str], stored: list[Any]) -> list[Match]:
+    return [
+        Match(batch[at], keys.sizes[batch[at]], entry, hashes[at])
+        for at in itertools.compress(range(len(batch)), stored)
+        if (entry := decode_stored(_entry_decoder, stored[at]))
+    ]
+
+
 def _set(key: str, value: bytes, seconds: float) -> Command:
-    return ("SET", key, value, "PX", max(math.ceil(seconds * 1000), 1))
+    return ("SET", key, value, "PX", int(seconds * 1000) + 1 if seconds > 0 else 1)
 
 
 class OwnerCache(Generic[T]):

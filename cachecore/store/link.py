@@ -5,7 +5,6 @@ at once, while `run` reconnects in the background.
 """
 
 import asyncio
-import itertools
 import logging
 import time
 from enum import StrEnum
@@ -21,8 +20,6 @@ logger = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 1
 RECOVERY_SECONDS = 5  # A Redis at its memory limit counts as recovered after this long without a refusal.
-
-_Call = tuple[list[Command], "asyncio.Future[list[Any] | None]"]
 
 
 class RedisState(StrEnum):
@@ -50,10 +47,7 @@ class RedisLink:
         self.first_tried = asyncio.Event()
         self._connector = Connector(url)
         self._connection: Connection | None = None
-        self._in_use = asyncio.Lock()
         self._is_demoted = False
-        self._queued: list[_Call] = []
-        self._work = asyncio.Event()
         self._refused_at = 0.0
 
     async def read(self, command: Command) -> Any:
@@ -68,74 +62,49 @@ class RedisLink:
         return stored
 
     async def run(self) -> None:
+        """A demoted primary still serves reads, so its connection is kept until the next one is ready."""
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._stay_connected())
-                while True:
-                    await self._work.wait()
-                    async with self._in_use:
-                        await self._exchange()
+            while True:
+                try:
+                    if self._connection is None or self._is_demoted or await self._connector.primary_has_moved():
+                        await self._use(await self._connector.connect())
+                        if self.state is not RedisState.REFUSING:
+                            self._enter(RedisState.UP)
+                except CONNECTION_ERRORS as error:
+                    if self._connection is None:
+                        self._enter(RedisState.DOWN, str(error) or "no answer in time")
+                await asyncio.sleep(RECONNECT_SECONDS)
         finally:
             await self._use(None)
 
     async def _call(self, commands: list[Command]) -> list[Any] | None:
-        if self._connection is None:
+        """A command that Redis has refused gets the reply None."""
+        if not (connection := self._connection):
             return None
-        future: asyncio.Future[list[Any] | None] = asyncio.get_running_loop().create_future()
-        self._queued.append((commands, future))
-        self._work.set()
-        return await future
-
-    async def _stay_connected(self) -> None:
-        """A demoted primary still serves reads, so its connection is kept until the next one is ready."""
-        while True:
-            try:
-                if self._connection is None or self._is_demoted or await self._connector.primary_has_moved():
-                    connection = await self._connector.connect()
-                    async with self._in_use:
-                        await self._use(connection)
-                        if self.state is not RedisState.REFUSING:
-                            self._enter(RedisState.UP)
-            except CONNECTION_ERRORS as error:
-                if self._connection is None:
-                    self._enter(RedisState.DOWN, str(error) or "no answer in time")
-            await asyncio.sleep(RECONNECT_SECONDS)
+        try:
+            replies = await connection.execute(commands) if commands else []
+            for at, reply in enumerate(replies):
+                if isinstance(reply, Exception):
+                    replies[at] = None
+                    self._note_refusal(reply)
+        except CONNECTION_ERRORS as error:
+            if connection is self._connection:
+                self._enter(RedisState.DOWN, str(error) or "no answer in time")
+                await self._use(None)
+            return None
+        return replies
 
     async def _use(self, connection: Connection | None) -> None:
         former, self._connection, self._is_demoted = self._connection, connection, False
-        if connection is None:
-            _give_no_reply(self._queued)
-            self._queued = []
-            self._work.clear()
         if former:
             await former.close()
 
-    async def _exchange(self) -> None:
-        assert self._connection
-        calls, self._queued = self._queued, []
-        self._work.clear()
-        try:
-            replies = await self._connection.execute([each for call in calls for each in call[0]])
-            remaining = map(self._unless_refused, replies)
-            for commands, future in calls:
-                own = list(itertools.islice(remaining, len(commands)))
-                if not future.done():
-                    future.set_result(own)
-        except CONNECTION_ERRORS as error:
-            _give_no_reply(calls)
-            self._enter(RedisState.DOWN, str(error) or "no answer in time")
-            await self._use(None)
-        except BaseException:
-            _give_no_reply(calls)
-            raise
-
-    def _unless_refused(self, reply: Any) -> Any:
-        if not isinstance(reply, ResponseError):
-            return reply
-        self._is_demoted |= isinstance(reply, ReadOnlyError)
+    def _note_refusal(self, error: Exception) -> None:
+        if not isinstance(error, ResponseError):  # It is still loading, say.
+            raise error
+        self._is_demoted |= isinstance(error, ReadOnlyError)
         self._refused_at = time.monotonic()
-        self._enter(RedisState.REFUSING, str(reply))
-        return None
+        self._enter(RedisState.REFUSING, str(error))
 
     def _enter(self, state: RedisState, reason: str = "") -> None:
         before, self.state = self.state, state
@@ -148,9 +117,3 @@ class RedisLink:
             logger.warning("Redis refuses commands; new pins are lost until it accepts them: %s", reason)
         elif before is not None:
             logger.info("Redis is back")
-
-
-def _give_no_reply(calls: list[_Call]) -> None:
-    for _, future in calls:
-        if not future.done():
-            future.set_result(None)

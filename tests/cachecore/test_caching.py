@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from cachecore.routing.caching import cold_prefixes, forecast
 from cachecore.routing.entries import Entry, Match, Pin
@@ -83,7 +84,7 @@ def test_with_keep_warm_a_slow_conversation_is_marked_where_refreshes_can_bridge
     pause, cached_until, refreshed_until, markers
 ):
     request = request_of(MESSAGES, 3, auto_markers=True, system=prose(5000))
-    request = request._replace(service=replace(request.service, keep_warm=True))
+    request = structs.replace(request, service=replace(request.service, keep_warm=True))
     pin = Pin("A", 9999, used_at=1000, cached_until=cached_until, refreshed_until=refreshed_until)
     match = Match(3, request.prompt.keys.sizes[3], Entry("", "", "", "", warm=(pin,), ends_turn=True))
     assert forecast(request, [match], ANTHROPIC, 1000 + pause).added_markers == markers

@@ -11,7 +11,7 @@ def test_the_ladder_doubles_from_each_end():
 
 def test_the_latest_upstream_comes_first_and_a_pin_is_never_shortened():
     entry = EMPTY.pinned(Pin("A", 900), 0, Use()).pinned(Pin("B", 100), 1, Use(is_match=True))
-    assert entry.pinned_upstreams(50) == ["B", "A"]
+    assert entry.warm == (Pin("B", 100), Pin("A", 900))
     renewed = entry.pinned(Pin("A", 200), 150, Use(is_match=True))
     assert (renewed.matches, renewed.warm) == (2, (Pin("A", 900),))
 

@@ -24,7 +24,7 @@ def placed(matches=(), targets=(A, B, SPARE), loads=None, health=None, session_u
         world.states[upstream].add_load(load, world.now)
     for upstream, state in (health or {}).items():
         world.states[upstream].healths[f"{Interface.CHAT} "] = state
-    target, kind, _ = place(plan.pool(), world.rng, rivals)
+    target, kind, _ = place(plan.pool(), plan.pool().longest, world.rng, rivals)
     return target.id, kind
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 
 from cachecore.routing.entries import History
 from cachecore.routing.fleet import MAX_NAMES
@@ -170,7 +171,7 @@ def test_a_new_credential_starts_afresh_whatever_others_say_of_the_old_one():
     world.now, slow = world.now + 11, world.plan()
     under_way = slow.next()
     configure(world, Target("A", identity="new"), TARGETS[1])
-    slow.note_failure(under_way._replace(target=peer.service.targets[0]), Failure.of(Fault.CREDENTIAL, ""))
+    slow.note_failure(structs.replace(under_way, target=peer.service.targets[0]), Failure.of(Fault.CREDENTIAL, ""))
     world.fleet.absorb(peer.fleet.report(world.now), world.now)
     reader.fleet.absorb([*world.fleet.report(world.now), *peer.fleet.report(world.now)], world.now)
     assert (told(world.plan().next()), reader.states["A"].health.blocks) == ("A new", 0)

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from cachecore.routing import queue
 from cachecore.routing.entries import History
@@ -433,7 +434,7 @@ def test_a_waiting_request_follows_a_change_of_the_upstreams():
     world = World(A)
     plan = world.refuse(world.plan(), throttled(20))
     assert plan.next() == (20, "room", "A")
-    plan.reconfigure(plan.request._replace(service=replace(world.service, targets=(Target("A", weight=0), B))))
+    plan.reconfigure(structs.replace(plan.request, service=replace(world.service, targets=(Target("A", weight=0), B))))
     assert (plan.next().target, len(world.fleet.queue)) == (B, 0)
 
 

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from random import Random
 
+from msgspec import structs
+
 from cachecore.keys import CacheKeys
 from cachecore.routing.entries import Entry, History, Match, Pin
 from cachecore.routing.fleet import Fleet
@@ -56,7 +58,7 @@ class World:
         keys = CacheKeys()
         keys.sizes.append(4 * tokens)
         history = history or History(
-            [match(warm_on, size=4 * tokens)._replace(hash=f"{self.rng.random()}")] if warm_on else []
+            [structs.replace(match(warm_on, size=4 * tokens), hash=f"{self.rng.random()}")] if warm_on else []
         )
         request = Request(more.pop("service", self.service), 4 * tokens, Prompt(keys), policy, project=project, **more)
         return Plan(request, history, self.fleet, lambda: self.now, self.rng)
