@@ -1,6 +1,1 @@
-from django.contrib import admin
-
-from cachecore.admin.entries import CacheEntryAdmin
-from cachecore.models import CacheEntry
-
-admin.site.register(CacheEntry, CacheEntryAdmin)
+from cachecore.admin import entries  # noqa: F401  # It registers the pages.

@@ -1,7 +1,5 @@
 """A flush with its record in the history, for the admin's page and the management API."""
 
-from typing import NamedTuple
-
 from django.contrib.admin.models import DELETION, LogEntry
 from django.contrib.auth.models import AbstractBaseUser, AnonymousUser
 from django.contrib.contenttypes.models import ContentType
@@ -9,7 +7,7 @@ from django.db.models import QuerySet
 
 from cachecore.admin.wording import amount, describe
 from cachecore.models import CacheEntry
-from cachecore.store.catalog import Catalog, Scope, StoreError, Walk, trouble_in
+from cachecore.store.catalog import Scope, Walk
 
 FLUSH_SECONDS = 25  # This is below the default timeouts of reverse proxies.
 NOT_ITS_OWN = (
@@ -18,15 +16,11 @@ NOT_ITS_OWN = (
 )
 
 
-class Flushed(NamedTuple):
-    entries: int
-    sessions: int
-    cursor: int  # A flush that paused goes on from here. It is 0 after a complete one.
-    trouble: str  # This is empty unless Redis failed.
-    message: str
+class Flush(Walk):
+    message = ""  # Its result, in the words of the history.
 
 
-def flush(user: AbstractBaseUser | AnonymousUser, scope: Scope, cursor: int = 0) -> Flushed:
+def flush(user: AbstractBaseUser | AnonymousUser, scope: Scope, cursor: int = 0) -> Flush:
     what = describe(scope)
     # The record is written first, so that it exists even if the worker is killed during the flush.
     record = LogEntry.objects.create(
@@ -37,28 +31,24 @@ def flush(user: AbstractBaseUser | AnonymousUser, scope: Scope, cursor: int = 0)
         action_flag=DELETION,
         change_message=f"Began to flush {what}.",
     )
-    walk, trouble, is_shared = Walk(scope, FLUSH_SECONDS, cursor), "", False
-    try:
-        is_shared = has_shared_prompt(scope)
+    with Flush(scope, FLUSH_SECONDS, cursor) as walk:
+        outlook = warning(walk) or "Its next turn is placed anew."
         walk.flush()
-    except StoreError as error:
-        trouble = trouble_in(error)
-    done = amount(walk.flushed_entries, walk.flushed_sessions) + " more" * bool(cursor)
-    if trouble or walk.cursor:
-        why = trouble or f"It paused after {FLUSH_SECONDS} s and needs another confirmation."
-        record.change_message = f"The flush of {what} stopped at {done}. {why}"
-    elif scope.conversation:
-        record.change_message = f"Flushed {what}. {NOT_ITS_OWN if is_shared else 'Its next turn is placed anew.'}"
+    done = amount(walk.entries, walk.sessions) + " more" * bool(cursor)
+    if walk.trouble or walk.cursor:
+        why = walk.trouble or f"It paused after {FLUSH_SECONDS} s and needs another confirmation."
+        walk.message = f"The flush of {what} stopped at {done}. {why}"
     else:
-        record.change_message = f"Flushed {what}: {done}."
+        walk.message = f"Flushed {what}. {outlook}" if scope.conversation else f"Flushed {what}: {done}."
+    record.change_message = walk.message
     record.save()
-    return Flushed(walk.flushed_entries, walk.flushed_sessions, walk.cursor, trouble, record.change_message)
+    return walk
 
 
-def has_shared_prompt(scope: Scope) -> bool:
-    """Whether the request by which a conversation is flushed has no entry of its own. May raise StoreError."""
-    entry = Catalog().read([scope.entry]).get(scope.entry) if scope.conversation and scope.entry else None
-    return entry is not None and entry.conversation != scope.conversation
+def warning(walk: Walk) -> str:
+    """It warns if the request by which a conversation is flushed has no entry of its own."""
+    entry = walk.entry(walk.scope.entry) if walk.scope.conversation else None
+    return NOT_ITS_OWN if entry and entry.conversation != walk.scope.conversation else ""
 
 
 def past_flushes() -> QuerySet[LogEntry]:

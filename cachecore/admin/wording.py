@@ -1,10 +1,9 @@
-"""Entries and scopes in people's words. Templates get these and never an Entry, which holds metadata. Pure."""
+"""Durations, an upstream's health and a flush's scope in people's words. Pure."""
 
 import math
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from cachecore.routing.entries import MAX_MATCHES_OF_OWN_PREFIX, Entry, Pin
 from cachecore.routing.health import Condition, Health
 from cachecore.store.catalog import Scope
 from models_config.interfaces import Interface
@@ -22,10 +21,6 @@ def duration(seconds: float) -> str:
         return f"{minutes} min" if minutes else f"{rest} s"
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if minutes else f"{hours} h"
-
-
-def time_left(expires: float, now: float) -> str:
-    return f"{duration(expires - now)} left" if expires > now else f"expired {duration(now - expires)} ago"
 
 
 def _wait(until: float, now: float) -> str:
@@ -65,7 +60,7 @@ def describe(scope: Scope) -> str:
     """Completes "Flush ..."."""
     if scope.is_everything:
         return "all entries"
-    if scope.is_conversation:
+    if scope.conversation:
         return f"conversation {scope.conversation}"
     names = {"deployment": scope.deployment, "project": scope.project, "interface": interface_label(scope.interface)}
     owners = " and ".join(f"{kind} “{name}”" for kind, name in names.items() if name)
@@ -73,47 +68,3 @@ def describe(scope: Scope) -> str:
     if owners or not scope.entry:
         entries += f" of {owners or 'every deployment'}"
     return f"upstream “{scope.upstream}” from {entries}" if scope.upstream else entries
-
-
-class ShownPin(NamedTuple):
-    upstream: str
-    is_warm: bool
-    time_left: str
-    confirmation: str
-    has_metadata: bool
-
-    @classmethod
-    def of(cls, pin: Pin, now: float) -> "ShownPin":
-        confirmation = time_left(pin.confirmed_until, now) if pin.confirmed_until else ""
-        has_metadata = pin.metadata is not None and pin.confirmed_until > now
-        return cls(pin.upstream, pin.expires > now, time_left(pin.expires, now), confirmation, has_metadata)
-
-
-class ShownEntry(NamedTuple):
-    hash: str
-    deployment: str
-    project: str
-    interface: str
-    path: str
-    conversation: str
-    matches: int
-    is_shared: bool
-    is_warm: bool
-    time_left: str
-    upstreams: list[ShownPin]
-
-    @classmethod
-    def of(cls, digest: str, entry: Entry, now: float) -> "ShownEntry":
-        return cls(
-            hash=digest,
-            deployment=entry.deployment,
-            project=entry.project,
-            interface=interface_label(entry.interface),
-            path=entry.path,
-            conversation=entry.conversation,
-            matches=entry.matches,
-            is_shared=entry.matches > MAX_MATCHES_OF_OWN_PREFIX,
-            is_warm=entry.expires > now,
-            time_left=time_left(entry.expires, now),
-            upstreams=[ShownPin.of(pin, now) for pin in entry.warm],
-        )

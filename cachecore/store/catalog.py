@@ -1,10 +1,8 @@
 """The entries and sessions in Redis, as the admin reads and flushes them: in small batches, and for a bounded time."""
 
-import itertools
 import time
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
 import msgspec
@@ -16,7 +14,8 @@ from cachecore.routing.entries import Entry, Session
 from cachecore.routing.fleet import Observation
 from cachecore.store import layout
 from cachecore.store.fleet import observations_in
-from cachecore.store.layout import KEY_PREFIX, T, decode_stored
+from cachecore.store.layout import KEY_PREFIX, decode_stored
+from cachecore.store.link import Command
 
 HASH_PATTERN = "[0-9a-f]{64}"
 PAGE_SIZE = 50
@@ -28,8 +27,10 @@ StoreError = (RedisError, RedisClusterException)
 _ENTRIES, _SESSIONS, _METADATA = (
     (KEY_PREFIX + prefix).encode() for prefix in (layout.ENTRY_PREFIX, layout.SESSION_PREFIX, layout.METADATA_PREFIX)
 )
-_entry_decoder = msgspec.json.Decoder(Entry)
-_session_decoder = msgspec.json.Decoder(Session)
+_DECODERS: dict[bytes, "msgspec.json.Decoder[Any]"] = {
+    _ENTRIES: msgspec.json.Decoder(Entry),
+    _SESSIONS: msgspec.json.Decoder(Session),
+}
 
 
 class Scope(NamedTuple):
@@ -65,156 +66,128 @@ class Scope(NamedTuple):
         )
 
 
-class Count(NamedTuple):
-    entries: int
-    sessions: int
-    is_exact: bool
-
-
-def trouble_in(error: Exception) -> str:
-    """The library's own messages are not shown, because they hold the address."""
-    if isinstance(error, ResponseError):
-        return "Redis refused the command. It may be full or read-only."
-    return "Redis is down or does not answer."
-
-
 class Catalog:
-    """Every method may raise StoreError. It uses the raw client, since Django's cache API doubles a flush's time."""
+    """Every method may raise StoreError, which `with` turns into `trouble`.
 
-    @cached_property
-    def redis(self) -> Any:
-        return get_redis_connection(layout.CACHE_ALIAS)
+    It uses the raw client, since Django's cache API doubles a flush's time. It is also a `Link` that writes nothing,
+    over which the body check runs the proxy's own look-up.
+    """
 
-    def read(self, hashes: Sequence[str]) -> dict[str, Entry]:
-        return _by_hash(self.decoded(_entry_decoder, [_ENTRIES + each.encode() for each in hashes]))
+    key_prefix = KEY_PREFIX
 
-    def session(self, key: str) -> Session | None:
-        return decode_stored(_session_decoder, self.redis.get(_SESSIONS + key.encode()))
+    def __init__(self) -> None:
+        self.redis: Any = get_redis_connection(layout.CACHE_ALIAS)
+        self.trouble = ""
 
-    def flushed(self, conversations: Collection[str]) -> set[str]:
-        keys = [KEY_PREFIX + layout.FLUSHED_PREFIX + each for each in conversations]
-        return set(itertools.compress(conversations, self.redis.mget(keys) if keys else ()))
+    def __enter__(self) -> Self:
+        return self
 
-    def flush_conversation(self, conversation: str) -> None:
-        """No index leads to its entries, so it is marked, and the next turn that finds one of them ignores them all."""
-        for name in (conversation, ""):
-            self.redis.set(KEY_PREFIX + layout.FLUSHED_PREFIX + name, time.time(), ex=FLUSHED_SECONDS)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        """The library's own messages are not shown, because they hold the address."""
+        if isinstance(error, ResponseError):
+            self.trouble = "Redis refused the command. It may be full or read-only."
+        elif isinstance(error, StoreError):
+            self.trouble = "Redis is down or does not answer."
+        return isinstance(error, StoreError)
+
+    async def read(self, command: Command) -> Any:
+        return self.redis.mget(command[1:])
+
+    async def write(self, commands: list[Command]) -> bool:
+        return False
+
+    def entry(self, digest: str) -> Entry | None:
+        return decode_stored(_DECODERS[_ENTRIES], self.redis.get(_ENTRIES + digest.encode()))
 
     def observations(self) -> list[Observation]:
         return observations_in(self.redis.hvals(KEY_PREFIX + layout.FLEET_KEY))
 
-    def count_keys(self) -> int:
-        return int(self.redis.dbsize())
 
-    def decoded(self, decoder: "msgspec.json.Decoder[T]", keys: list[bytes], needle: bytes = b"") -> dict[bytes, T]:
-        """Values without the needle are left out, which is much quicker than decoding them."""
-        batches = (keys[start : start + MAX_BATCH] for start in range(0, len(keys), MAX_BATCH))
-        stored = zip(keys, itertools.chain.from_iterable(map(self.redis.mget, batches)), strict=True)
-        return {
-            key: each for key, value in stored if value and needle in value and (each := decode_stored(decoder, value))
-        }
-
-    def remove(self, keys: Collection[bytes | str]) -> int:
-        return int(self.redis.unlink(*keys)) if keys else 0
-
-    def remove_entries(self, entries: dict[bytes, Entry], upstream: str) -> int:
-        """With an upstream it takes only that one out. Like a pin, this takes no lock: a race may lose a hint."""
-        pipeline, emptied, metadata = self.redis.pipeline(transaction=False), [], []
-        for key, entry in entries.items():
-            kept = [pin for pin in entry.warm if upstream not in ("", pin.upstream)]
-            metadata += [
-                KEY_PREFIX + layout.metadata_key(key.removeprefix(_ENTRIES).decode(), pin.upstream)
-                for pin in entry.warm
-                if pin.metadata is not None and pin not in kept
-            ]
-            if kept:
-                value = msgspec.json.encode(replace(entry, warm=tuple(kept)))
-                pipeline.execute_command("SET", key, value, "XX", "KEEPTTL")
-            else:
-                emptied.append(key)
-        self.remove(metadata)
-        return self.remove(emptied) + sum(map(bool, pipeline.execute()))
-
-
-class Walk:
+class Walk(Catalog):
     """One stretch of a SCAN over a scope. Afterwards `cursor` says where to go on, or is 0 at the end."""
 
     def __init__(self, scope: Scope, seconds: float, cursor: int = 0) -> None:
-        self.cursor = cursor
+        super().__init__()
+        self.scope, self.cursor, self._deadline = scope, cursor, time.monotonic() + seconds
         self.keys_seen = 0
-        self.flushed_entries = self.flushed_sessions = 0  # They are kept here, since Redis may fail halfway.
-        self._scope = scope
-        self._deadline = time.monotonic() + seconds
-        self._catalog = Catalog()
+        self.entries = self.sessions = 0  # Those counted or flushed. They are kept here, since Redis may fail halfway.
 
     def page(self) -> dict[str, Entry]:
-        """A cursor cannot stop inside a batch, so a page may be a little longer than PAGE_SIZE."""
+        """By their hashes. A cursor cannot stop inside a batch, so a page may be a little longer than PAGE_SIZE."""
         found: dict[bytes, Entry] = {}
         for keys in self._batches():
-            found |= self._in_scope(_entry_decoder, _starting(_ENTRIES, keys))
+            found |= self._read(_ENTRIES, keys)
             if len(found) >= PAGE_SIZE:
                 break
-        return _by_hash(found)
+        return {key.removeprefix(_ENTRIES).decode(): entry for key, entry in found.items()}
 
-    def count(self) -> Count:
-        """Hashes are random, so the keys seen in time are a fair sample of the rest."""
-        entries = sessions = 0
+    def count(self) -> tuple[int, int, bool]:
+        """It estimates if it stops early. Hashes are random, so the keys seen in time are a fair sample of the rest."""
         for keys in self._batches():
-            entries += len(self._keys_in_scope(_entry_decoder, _starting(_ENTRIES, keys)))
-            sessions += len(self._keys_in_scope(_session_decoder, _starting(_SESSIONS, keys)))
-        if not self.cursor:
-            return Count(entries, sessions, is_exact=True)
-        scale = self._catalog.count_keys() / max(self.keys_seen, 1)
-        entries, sessions = (round(float(f"{found * scale:.2g}")) for found in (entries, sessions))
-        return Count(entries, sessions, is_exact=False)
+            self.entries += len(self._select(_ENTRIES, keys))
+            self.sessions += len(self._select(_SESSIONS, keys))
+        if self.cursor:
+            scale = self.redis.dbsize() / max(self.keys_seen, 1)
+            self.entries, self.sessions = (round(float(f"{n * scale:.2g}")) for n in (self.entries, self.sessions))
+        return self.entries, self.sessions, not self.cursor
 
     def flush(self) -> None:
-        catalog, scope = self._catalog, self._scope
+        scope = self.scope
         if scope.conversation:
-            catalog.flush_conversation(scope.conversation)
-            self.cursor, self.flushed_entries = 0, self.count().entries if scope.entry else 0
+            # No index leads to its entries, so it is marked, and the next turn that finds one of them ignores them all.
+            for name in (scope.conversation, ""):
+                self.redis.set(KEY_PREFIX + layout.FLUSHED_PREFIX + name, time.time(), ex=FLUSHED_SECONDS)
+            self.cursor, self.entries = 0, len(self._select(_ENTRIES, [_ENTRIES + scope.entry.encode()]))
             return
         for keys in self._batches():
-            entries = _starting(_ENTRIES, keys)
             if scope.is_everything:
-                self.flushed_entries += catalog.remove(entries)
+                self._remove(self._select(_METADATA, keys))
+                self.entries += self._remove(self._select(_ENTRIES, keys))
             else:
-                self.flushed_entries += catalog.remove_entries(self._in_scope(_entry_decoder, entries), scope.upstream)
-            if len(entries) < len(keys):
-                catalog.remove(_starting(_METADATA, keys) if scope.is_everything else ())
-                self.flushed_sessions += catalog.remove(
-                    self._keys_in_scope(_session_decoder, _starting(_SESSIONS, keys))
-                )
+                self.entries += self._remove_pins(self._read(_ENTRIES, keys))
+            self.sessions += self._remove(self._select(_SESSIONS, keys))
 
-    def _in_scope(self, decoder: "msgspec.json.Decoder[Any]", keys: list[bytes]) -> dict[bytes, Any]:
-        scope = self._scope
-        name = scope.conversation or scope.project or scope.deployment
-        stored = self._catalog.decoded(decoder, keys, msgspec.json.encode(name) if name else b"")
-        return {key: each for key, each in stored.items() if scope.holds(each)}
+    def _remove(self, keys: Collection[bytes | str]) -> int:
+        return int(self.redis.unlink(*keys)) if keys else 0
 
-    def _keys_in_scope(self, decoder: "msgspec.json.Decoder[Any]", keys: list[bytes]) -> Collection[bytes]:
+    def _remove_pins(self, entries: dict[bytes, Entry]) -> int:
+        """Those of the scope's upstream, or else all. Like a pin, this takes no lock: a race may lose a hint."""
+        pipeline, emptied, metadata = self.redis.pipeline(transaction=False), [], []
+        for key, entry in entries.items():
+            kept = tuple(pin for pin in entry.warm if self.scope.upstream not in ("", pin.upstream))
+            for pin in entry.warm:
+                if pin.metadata is not None and pin not in kept:
+                    metadata.append(KEY_PREFIX + layout.metadata_key(key.removeprefix(_ENTRIES).decode(), pin.upstream))
+            if kept:
+                pipeline.execute_command("SET", key, msgspec.json.encode(replace(entry, warm=kept)), "XX", "KEEPTTL")
+            else:
+                emptied.append(key)
+        self._remove(metadata)
+        return self._remove(emptied) + sum(map(bool, pipeline.execute()))
+
+    def _select(self, kind: bytes, keys: list[bytes]) -> Collection[bytes]:
         """For everything nothing is read, so values that this version cannot read are flushed too."""
-        return keys if self._scope.is_everything else self._in_scope(decoder, keys)
+        return [key for key in keys if key.startswith(kind)] if self.scope.is_everything else self._read(kind, keys)
+
+    def _read(self, kind: bytes, keys: list[bytes]) -> dict[bytes, Any]:
+        """Those of one kind that are in the scope. A search for a name rules out most, and is quicker than decoding."""
+        scope, keys = self.scope, [key for key in keys if key.startswith(kind)]
+        name = msgspec.json.encode(scope.conversation or scope.project or scope.deployment).strip(b'"')
+        stored = zip(keys, self.redis.mget(keys) if keys else (), strict=True)
+        likely = ((key, decode_stored(_DECODERS[kind], value)) for key, value in stored if value and name in value)
+        return {key: each for key, each in likely if each and scope.holds(each)}
 
     def _batches(self) -> Iterator[list[bytes]]:
-        if self._scope.entry:
+        if self.scope.entry:
             self.cursor = 0
-            yield [_ENTRIES + self._scope.entry.encode()]
+            yield [_ENTRIES + self.scope.entry.encode()]
             return
         while True:
             began = time.thread_time()
             size = min(MIN_BATCH + self.keys_seen // 4, MAX_BATCH)
-            self.cursor, keys = self._catalog.redis.scan(self.cursor, count=size)  # MATCH would hide its progress.
+            self.cursor, keys = self.redis.scan(self.cursor, count=size)  # MATCH would hide its progress.
             self.keys_seen += len(keys)
             yield keys
             if not self.cursor or time.monotonic() > self._deadline:
                 return
             time.sleep(time.thread_time() - began)  # Leaves the GIL to the proxy for at least half of the time.
-
-
-def _starting(prefix: bytes, keys: list[bytes]) -> list[bytes]:
-    return [key for key in keys if key.startswith(prefix)]
-
-
-def _by_hash(entries: dict[bytes, Entry]) -> dict[str, Entry]:
-    return {key.removeprefix(_ENTRIES).decode(): entry for key, entry in entries.items()}

@@ -1,5 +1,6 @@
 """The page on which support pastes one or two request bodies."""
 
+import time
 from typing import Any
 
 from django.contrib import admin
@@ -8,11 +9,11 @@ from django.urls import URLPattern
 from django.utils.cache import patch_cache_control
 
 from cachecore.admin.pages import VIEW_ENTRIES, PagesAdmin
-from cachecore.store.catalog import Catalog, StoreError, trouble_in
-from gateway.site.preview import comparison, report
-from gateway.site.preview.forms import CheckedBody, PreviewForm
+from cachecore.store.catalog import Catalog
+from gateway.site.preview.comparison import compare
+from gateway.site.preview.forms import PreviewForm
 from gateway.site.preview.models import Preview
-from gateway.site.preview.rehearsal import Rehearsal, rehearse
+from gateway.site.preview.rehearsal import report
 
 
 @admin.register(Preview)
@@ -25,34 +26,12 @@ class PreviewAdmin(PagesAdmin):
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         initial = {name: request.GET.get(name) for name in ("interface", "project", "deployment")}
         form = PreviewForm(request.POST or None, initial=initial)
-        context = {"title": "Check a request body", "form": form}
-        page = self.show(request, "preview", context | (_results(form.bodies) if form.is_valid() else {}))
+        context: dict[str, Any] = {"title": "Check a request body", "form": form}
+        if form.is_valid() and form.bodies:
+            catalog, comparison = Catalog(), compare(*form.bodies) if len(form.bodies) == 2 else {}
+            reports = [report(body, catalog, comparison.get("parting")) for body in form.bodies]
+            context |= {"comparison": comparison, "reports": reports, "trouble": catalog.trouble, "now": time.time()}
+        page = self.show(request, "preview", context)
         # The server keeps no body, so Back can return to a result only if the user's own browser may keep the page.
         patch_cache_control(page, private=True, no_cache=True)
         return page
-
-
-def _results(bodies: list[CheckedBody]) -> dict[str, Any]:
-    results: dict[str, Any] = {}
-    parting = None
-    if len(bodies) == 2:
-        results["comparison"] = found = comparison.compare(*bodies)
-        results["settings"] = comparison.differing_settings(*bodies)
-        results["other_fields"] = comparison.other_differing_fields(*bodies)
-        parting = found.parting
-    rehearsals: list[Rehearsal | None]
-    try:
-        rehearsals = [rehearse(body.request, Catalog()) for body in bodies]
-    except StoreError as error:
-        rehearsals, results["trouble"] = [None] * len(bodies), trouble_in(error)
-    results["reports"] = [
-        {
-            "deployment": body.service.deployment,
-            "warnings": report.warnings(body, document),
-            "destination": rehearsal and report.destination(body, rehearsal),
-            "upstreams": rehearsal and report.upstream_rows(body, rehearsal),
-            "positions": report.position_rows(body, rehearsal, parting),
-        }
-        for (document, body), rehearsal in zip(bodies, rehearsals, strict=True)
-    ]
-    return results

@@ -2,9 +2,9 @@
 
 import json
 from bisect import bisect_left
-from typing import Any, NamedTuple
+from typing import Any
 
-from cachecore.keys import CacheKeys, PrefixPath
+from cachecore.keys import PrefixPath
 from cachecore.shapes import SHAPES, as_list
 from gateway.interfaces.usage import dig
 from gateway.site.preview.forms import CheckedBody
@@ -16,86 +16,56 @@ MAX_MARKED_CHARACTERS = 1500
 _DATA_FIELDS = ("input_schema", "parameters", "input")
 
 
-class Excerpt(NamedTuple):
-    path: str
-    before: str
-    differing: str
-    after: str
+def compare(first: CheckedBody, second: CheckedBody) -> dict[str, Any]:
+    """The context of the page's comparison. `parting` is the first position that the two do not share."""
+    one, other = first.request.prompt, second.request.prompt
+    nodes = [end.node for end in one.keys.node_ends]
+    others = sorted((first.document.keys() | second.document.keys()) - {*nodes})
+    others = [name for name in others if first.document.get(name) != second.document.get(name)]
+    found = {
+        "nodes": nodes,
+        "other_fields": [_visible(name[:100]) for name in others[:50]],
+        "settings": [  # Those that split the provider's cache.
+            (name, _setting_in(first, name), _setting_in(second, name))
+            for name in sorted({*one.settings, *other.settings})
+            if one.settings.get(name) != other.settings.get(name)
+        ],
+    }
+    is_comparable = first.request.service.deployment == second.request.service.deployment and one.keys and other.keys
+    return found | _parting(first, second) if is_comparable else found
 
 
-class Setting(NamedTuple):
-    name: str
-    first: str
-    second: str
-
-
-class Comparison(NamedTuple):
-    headline: str
-    detail: str
-    parting: int | None = None  # The first position that the two do not share.
-    excerpts: tuple[Excerpt, ...] = ()
-
-
-def compare(first: CheckedBody, second: CheckedBody) -> Comparison:
-    here, there = first.request.service.deployment, second.request.service.deployment
-    if here != there:
-        detail = f"“{here}” and “{there}” share no cache, whatever the prompts are."
-        return Comparison("They are for different deployments", detail)
+def _parting(first: CheckedBody, second: CheckedBody) -> dict[str, Any]:
     one, other = first.request.prompt.keys, second.request.prompt.keys
-    if not (one and other):
-        return Comparison("They cannot be compared", "At least one of them has no positions.")
-    keyed_alike = _shared_positions(one, other)
+    # Each key stands for all before it, so keys that have parted never meet again.
+    keyed_alike = bisect_left(range(min(len(one), len(other))), True, key=lambda at: one.hash(at) != other.hash(at))
     shared = next((at for at in range(keyed_alike) if _is_reordered(first, second, at)), keyed_alike)
     if shared == len(one) == len(other):
-        nodes = ", ".join(f"“{end.node}”" for end in one.node_ends)
-        but = ", but not the same settings" if differing_settings(first, second) else ""
-        return Comparison(f"They have the same prompt{but}", f"The fields that were compared are {nodes}.")
+        return {"are_equal": True}
     if shared in (len(one), len(other)):
-        longer, shorter, keys = ("second", "first", other) if shared == len(one) else ("first", "second", one)
-        detail = f"It has all of the {shorter} body's prompt, and goes on at {keys.path(shared)}."
-        return Comparison(f"The {longer} body continues the {shorter}", detail, shared)
+        return {"parting": shared, "is_second_longer": shared == len(one), "sequel": max(one, other, key=len)[shared]}
     paths = one.path(shared), other.path(shared)
-    place = str(paths[0]) if paths[0] == paths[1] else f"{paths[0]} in the first and {paths[1]} in the second"
     texts = _text_at(first, paths[0]), _text_at(second, paths[1])
+    start = _common_length(*texts)
+    common_end = _common_length(*(text[start:][::-1] for text in texts))
     before = other.sizes[shared - 1] if shared else 0
-    within = (other.sizes[shared] - before) * _common_length(*texts) // max(len(texts[1]), 1)
-    whole, same = (100 * size // other.sizes[-1] for size in (before, before + within))
-    detail = (
-        f"They share the first {same}% of the second body's prompt, with {shared:,} of its {len(other):,} positions. "
-        "A provider can reuse nothing after the first difference."
-    )
+    within = (other.sizes[shared] - before) * start // max(len(texts[1]), 1)
     is_by_block = all(target.cache_rules.needs_markers for target in second.request.service.targets)
-    if (is_by_block or second.request.prompt.is_explicit) and whole < same:
-        detail += f" This one reuses only whole blocks, so {whole}% at most: give what varies a block of its own."
-    if shared < keyed_alike:
-        detail += " Only the order of the keys differs there. Routing ignores that, but a provider does not."
-    return Comparison(f"They part at {place}", detail, shared, _excerpts(paths, texts))
-
-
-def differing_settings(first: CheckedBody, second: CheckedBody) -> list[Setting]:
-    """Returns those that split the provider's cache."""
-    one, other = first.request.prompt.settings, second.request.prompt.settings
-    names = [name for name in sorted({*one, *other}) if one.get(name) != other.get(name)]
-    return [Setting(name, _setting_in(first, name), _setting_in(second, name)) for name in names]
-
-
-def other_differing_fields(first: CheckedBody, second: CheckedBody) -> list[str]:
-    """Returns the top-level fields outside the prompt that differ."""
-    nodes = {end.node for end in first.request.prompt.keys.node_ends}
-    names = sorted((first.document.keys() | second.document.keys()) - nodes)
-    return [_visible(name[:100]) for name in names if first.document.get(name) != second.document.get(name)][:50]
+    return {
+        "parting": shared,
+        "positions": len(other),
+        "shared_percent": 100 * (before + within) // other.sizes[-1],
+        "whole_percent": 100 * before // other.sizes[-1],
+        "is_by_block": is_by_block or second.request.prompt.is_explicit,
+        "is_reordered": shared < keyed_alike,
+        "paths": [str(path) for path in paths],
+        "excerpts": [_excerpt(text, start, len(text) - common_end) for text in texts],
+    }
 
 
 def _setting_in(body: CheckedBody, dotted_name: str) -> str:
-    value: Any = body.document
-    for name in dotted_name.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
+    value = dig(body.document, *dotted_name.split("."))
     return "not given" if value is None else _visible(json.dumps(value, ensure_ascii=False)[:MAX_MARKED_CHARACTERS])
-
-
-def _shared_positions(first: CacheKeys, second: CacheKeys) -> int:
-    """Each key stands for all before it, so keys that have parted never meet again."""
-    return bisect_left(range(min(len(first), len(second))), True, key=lambda at: first.hash(at) != second.hash(at))
 
 
 def _is_reordered(first: CheckedBody, second: CheckedBody, position: int) -> bool:
@@ -138,17 +108,12 @@ def _sorted(value: Any) -> Any:
     return list(map(_sorted, value)) if isinstance(value, list) else value
 
 
-def _excerpts(paths: tuple[PrefixPath, PrefixPath], texts: tuple[str, str]) -> tuple[Excerpt, ...]:
-    start = _common_length(*texts)
-    common_end = _common_length(*(text[start:][::-1] for text in texts))
-    excerpts = []
-    for path, text in zip(paths, texts, strict=True):
-        end = min(len(text) - common_end, start + MAX_MARKED_CHARACTERS)
-        before = "…" * (start > CONTEXT_CHARACTERS) + text[:start][-CONTEXT_CHARACTERS:]
-        after = text[end : end + CONTEXT_CHARACTERS] + "…" * (len(text) > end + CONTEXT_CHARACTERS)
-        differing = _visible(text[start:end]).replace("\n", "↵\n")
-        excerpts.append(Excerpt(str(path), _visible(before), differing, _visible(after)))
-    return tuple(excerpts)
+def _excerpt(text: str, start: int, end: int) -> tuple[str, str, str]:
+    """What comes before the difference, the difference, and what comes after it."""
+    end = min(end, start + MAX_MARKED_CHARACTERS)
+    before = "…" * (start > CONTEXT_CHARACTERS) + text[:start][-CONTEXT_CHARACTERS:]
+    after = text[end : end + CONTEXT_CHARACTERS] + "…" * (len(text) > end + CONTEXT_CHARACTERS)
+    return _visible(before), _visible(text[start:end]).replace("\n", "↵\n"), _visible(after)
 
 
 def _common_length(one: str, other: str) -> int:

@@ -1,20 +1,26 @@
 """The body check's form. It works out what the user left open: the interface, the project and the session."""
 
+import time
 from typing import Any, NamedTuple
 
+from asgiref.sync import async_to_sync
 from django import forms
 from django.conf import settings
 
 from cachecore.admin.forms import deployment_names, project_names
 from cachecore.routing.request import Request
+from gateway.bindings.owners import DIGESTS_PER_QUERY, load_owners
+from gateway.bindings.ownership import Owner, find_home, owners_of
 from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.parsing import ParseTask
 from gateway.ledger import models
 from gateway.providers.headers import SESSION_HEADERS
+from gateway.proxy import admission
+from gateway.proxy.parser import BodyParser
 from gateway.site.preview.pasted import Pasted, UnreadableError, read_pasted
-from gateway.site.preview.rehearsal import admit
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
-from models_config.snapshot import Snapshot, resolve_alias
+from models_config.snapshot import Caller, Snapshot, resolve_alias
 
 RECENT_REQUESTS = 2000
 _INTERFACES = Interface.conversational()
@@ -23,11 +29,6 @@ _INTERFACES = Interface.conversational()
 class CheckedBody(NamedTuple):
     document: dict[str, Any]
     request: Request
-
-
-class Sender(NamedTuple):
-    interface: Interface
-    project: str
 
 
 class BodyField(forms.CharField):
@@ -59,8 +60,6 @@ class PreviewForm(forms.Form):
         super().__init__(data, initial=initial, label_suffix="")
         self.has_projects = bool(project_names())
         self.max_bytes = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        self.notes: list[str] = []
-        self.sender: Sender | None = None
         self.bodies: list[CheckedBody] = []
 
     def clean(self) -> None:
@@ -68,24 +67,19 @@ class PreviewForm(forms.Form):
             return
         data, snapshot = self.cleaned_data, load_snapshot()
         pasted = {field: data[field] for field in ("body", "second_body") if data[field]}
-        self.sender = self._sender(snapshot, list(pasted.values()))
+        self.chosen_interface, self.project_name = self._sender(snapshot, list(pasted.values()))
         for field, each in pasted.items():
-            deployment = data["deployment"] or each.deployment
-            if not (deployment or each.document.get("model")):
+            if not (data["deployment"] or each.deployment or each.document.get("model")):
                 self.add_error(field, "This body has no “model”. Choose its deployment below.")
                 continue
-            if each.is_python:
-                self.notes = ["What you pasted was read as Python. As JSON it is not valid, and would get a 400."]
-            session = data["session"] or next(filter(None, map(each.headers.get, SESSION_HEADERS)), "")
             try:
-                request = admit(snapshot, each.body, *self.sender, deployment, session)
+                self.bodies.append(CheckedBody(each.document, self._admit(snapshot, each)))
             except ProxyError as error:
                 self.add_error(field, f"The gateway would answer {error.status}: {error.message}")
-            else:
-                self.bodies.append(CheckedBody(each.document, request))
+        self.is_python = any(each.is_python for each in pasted.values())
 
-    def _sender(self, snapshot: Snapshot, pasted: list[Pasted]) -> Sender:
-        """Where the bodies do not decide, it goes by the deployment's latest request."""
+    def _sender(self, snapshot: Snapshot, pasted: list[Pasted]) -> tuple[Interface, str]:
+        """The interface and the project. Where the bodies do not decide, it goes by the deployment's latest request."""
         data = self.cleaned_data
         named = data["deployment"] or pasted[0].deployment or str(pasted[0].document.get("model"))
         deployment = resolve_alias(snapshot.aliases, named)
@@ -96,9 +90,26 @@ class PreviewForm(forms.Form):
             is_served = deployment in snapshot.services[interface]
             return max(each.fit(interface) for each in pasted), is_served, interface == last_interface
 
-        is_known = deployment in snapshot.allowed_roles
-        allowed = {
-            each.project for each in snapshot.callers.values() if is_known and snapshot.may_call(each, deployment)
-        }
+        callers = snapshot.callers.values() if deployment in snapshot.allowed_roles else ()
+        allowed = {each.project for each in callers if snapshot.may_call(each, deployment)}
         project = data["project"] or min(project_names(), key=lambda name: (name != last_project, name not in allowed))
-        return Sender(Interface(data["interface"]) if data["interface"] else max(_INTERFACES, key=fit), project)
+        return Interface(data["interface"] or max(_INTERFACES, key=fit)), project
+
+    def _admit(self, snapshot: Snapshot, pasted: Pasted) -> Request:
+        """Raises the ProxyError that the client would get. Limits are not checked."""
+        interface, project, operation = self.chosen_interface, self.project_name, self.chosen_interface.main_operation
+        named, rules = self.cleaned_data["deployment"] or pasted.deployment or None, snapshot.body_rules[interface]
+        # A heavy body goes to another process, because in this thread it would stall the worker's streams.
+        task = ParseTask(operation, named, rules, snapshot.pepper, project, snapshot.aliases)
+        parsed = async_to_sync(BodyParser().parse)(pasted.body, task)
+        roles = (role for each in snapshot.callers.values() if each.project == project for role in each.roles)
+        any_key = Caller(project, frozenset(roles), expires_at=None, revoked=False)
+        service = admission.permitted_service(snapshot, any_key, interface, parsed.deployment)
+        # The owners come from the database alone: the proxy's own look-up would write them to Redis.
+        digests, owners = [reference.digest for reference in parsed.references], dict[str, Owner]()
+        for start in range(0, len(digests), DIGESTS_PER_QUERY):
+            owners |= load_owners(digests[start : start + DIGESTS_PER_QUERY])
+        home = find_home(snapshot, service, owners_of(parsed.references, owners, project, time.time()))
+        session = self.cleaned_data["session"] or next(filter(None, map(pasted.headers.get, SESSION_HEADERS)), "")
+        headers = {SESSION_HEADERS[0]: session.encode()} if session else {}
+        return admission.request_of(service, operation, parsed, headers, home, any_key, snapshot.pepper)

@@ -1,92 +1,86 @@
-"""What the proxy would make of a request body, by the proxy's own rules. It sends and writes nothing."""
+"""What the proxy would make of a request body, by the proxy's own look-up and plan. It sends and writes nothing."""
 
-import contextlib
+import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from random import Random
+from typing import Any
 
-from asgiref.sync import async_to_sync
-
+from cachecore.admin.wording import trouble_of
+from cachecore.router import Router
+from cachecore.routing.caching import forecast, takes_markers
 from cachecore.routing.choice import kind_of
-from cachecore.routing.entries import History, Match
+from cachecore.routing.entries import Match
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.placement import Pool
-from cachecore.routing.plan import Plan, Step
-from cachecore.routing.queue import Wait
-from cachecore.routing.request import Placement, Request
+from cachecore.routing.plan import Step
+from cachecore.routing.request import Request
 from cachecore.store.catalog import Catalog
-from gateway.bindings.owners import DIGESTS_PER_QUERY, load_owners
-from gateway.bindings.ownership import Owner, find_home, owners_of
-from gateway.interfaces.parsing import ParseTask
-from gateway.interfaces.references import Reference
-from gateway.providers.headers import SESSION_HEADERS
-from gateway.proxy import admission
-from gateway.proxy.parser import BodyParser
-from models_config.interfaces import Interface
-from models_config.snapshot import Caller, Snapshot
+from cachecore.store.entries import EntryStore
+from cachecore.store.locks import Locks
+from gateway.ledger.wording import ROUTES
+from gateway.site.preview.forms import CheckedBody
+from models_config.interfaces import Node
+
+SHOWN_AT_EACH_END = 25
+MAX_MATCHES_SHOWN = 50
 
 
-@dataclass(frozen=True)
-class Rehearsal:
-    matches: list[Match]  # Longest first.
-    pool: Pool
-    loads: dict[str, float]  # By upstream. Unlike the pool's, they are without the pasted body.
-    session_upstream: str | None
-    placement: Placement
+def report(body: CheckedBody, catalog: Catalog, parting: int | None) -> dict[str, Any]:
+    """The context of one body's section. It has no Service or Target, since those hold secrets."""
+    request, service, prompt = body.request, body.request.service, body.request.prompt
+    rules, order = service.body_rules, service.interface.node_order
+    found: dict[str, Any] = {
+        "deployment": service.deployment,
+        "foreign_fields": [node for node in Node if node in body.document and node not in order],
+        "can_pin": rules.cache_supported or rules.auto_caching_supported,
+        "last_candidate": prompt.last_candidate,
+        "takes_markers": any(takes_markers(request, target) for target in service.targets),
+        "is_cacheable": any(forecast(request, (), target, 0).cacheable for target in service.targets),
+    }
+    if not catalog.trouble:
+        with catalog:
+            found |= _rehearse(request, catalog)
+    return found | {"positions": list(_positions(request, found.get("matches", []), parting))}
 
 
-def admit(
-    snapshot: Snapshot, body: bytes, interface: Interface, project: str, deployment: str, session_id: str
-) -> Request:
-    """Raises the ProxyError that the client would get. Limits are not checked."""
-    operation = interface.main_operation
-    task = ParseTask(
-        operation, deployment or None, snapshot.body_rules[interface], snapshot.pepper, project, snapshot.aliases
-    )
-    # A heavy body goes to another process, because in this thread it would stall the worker's streams.
-    with contextlib.closing(BodyParser()) as parser:
-        request = async_to_sync(parser.parse)(body, task)
-    caller = _any_key_of(snapshot, project)
-    service = admission.permitted_service(snapshot, caller, interface, request.deployment)
-    home = find_home(snapshot, service, _owners(request.references, project))
-    headers = {SESSION_HEADERS[0]: session_id.encode()} if session_id else {}
-    return admission.request_of(service, operation, request, headers, home, caller, snapshot.pepper)
-
-
-def rehearse(admitted: Request, catalog: Catalog) -> Rehearsal:
-    """May raise RedisError."""
-    keys, last = admitted.prompt.keys, admitted.prompt.last_candidate
-    prefixes = [] if last is None else [*map(keys.prefix, range(last + 1)), *admitted.prompt.inner]
-    stored = catalog.read([prefix.hash for prefix in prefixes])
-    longest_first = sorted((prefix for prefix in prefixes if prefix.hash in stored), reverse=True)
-    matches = [Match(at, size, stored[digest], digest, offset) for size, at, digest, offset in longest_first]
-    session = catalog.session(admitted.session_key) if admitted.session_key else None
-    history = History(matches, session)
-    history = history.after_flush(catalog.flushed(history.owners()))
-    session_upstream = history.session.upstream if history.session else None
-
-    now, fleet = time.time(), Fleet()
+def _rehearse(request: Request, catalog: Catalog) -> dict[str, Any]:
+    now, fleet, targets = time.time(), Fleet(), request.service.targets
     fleet.absorb(catalog.observations(), now)
-    states = fleet.states(admitted.service.deployment)
-    loads = {target.id: states[target.id].load(now) for target in admitted.service.targets}
-    plan = Plan(admitted, history, fleet, lambda: now, Random())
-    pool, step = plan.pool(), plan.next()
-    plan.release()
-    target = step.target if isinstance(step, Step) else plan.first.target
-    target = admitted.service.target(step.upstream) or target if isinstance(step, Wait) else target
-    kind = kind_of(pool, plan.first, (), target)
-    return Rehearsal(history.matches, pool, loads, session_upstream, Placement(target, kind, plan.first.is_own))
+    loads = [fleet.states(request.service.deployment)[target.id].load(now) for target in targets]  # Without this body.
+    # The catalog blocks, so it gets a loop of its own and not the worker's.
+    plan = asyncio.run(Router(EntryStore(catalog), Locks(catalog), fleet, Random()).route(request)).plan
+    pool, step, history = plan.pool(), plan.next(), plan.history
+    chosen_id = step.target.id if isinstance(step, Step) else step.upstream if step else plan.first.target.id
+    chosen = next(target for target in targets if target.id == chosen_id)
+    upstreams = [
+        {name: getattr(target, name) for name in ("id", "tier", "weight", "enabled", "draining")}
+        | {
+            "trouble": trouble_of(pool.health[target.id], now),
+            "load": load,
+            "warm": next((match for match in history.matches if match.entry.pin_on(target.id, now)), None),
+        }
+        for target, load in zip(targets, loads, strict=True)
+    ]
+    kind, longest = kind_of(pool, plan.first, (), chosen), pool.longest
+    return {
+        "chosen": chosen_id,
+        "route": kind,
+        "route_reason": ROUTES[kind],
+        "own_prefix": longest if plan.first.is_own else None,
+        "warm_positions": longest.position + (not longest.offset) if longest else 0,
+        "session": history.session,
+        "matches": history.matches,
+        "upstreams": upstreams,
+    }
 
 
-def _any_key_of(snapshot: Snapshot, project: str) -> Caller:
-    roles = (role for caller in snapshot.callers.values() if caller.project == project for role in caller.roles)
-    return Caller(project, frozenset(roles), expires_at=None, revoked=False)
-
-
-def _owners(references: Sequence[Reference], project: str) -> dict[Reference, Owner]:
-    """From the database alone: the proxy's own look-up would write them to Redis."""
-    known: dict[str, Owner] = {}
-    for start in range(0, len(references), DIGESTS_PER_QUERY):
-        known |= load_owners([reference.digest for reference in references[start : start + DIGESTS_PER_QUERY]])
-    return owners_of(references, known, project, time.time())
+def _positions(request: Request, matches: list[Match], parting: int | None) -> Iterator[dict[str, Any]]:
+    """A long request is cut to its two ends and the positions that have something to show."""
+    keys, next_at = request.prompt.keys, 0
+    longest = {match.position: match for match in reversed(matches)}  # A whole position wins over a key inside it.
+    everything, matched = range(len(keys)), sorted(longest)[-MAX_MATCHES_SHOWN:]
+    notable = (*matched, request.prompt.last_candidate, keys.last_breakpoint, parting)
+    shown = {*everything[:SHOWN_AT_EACH_END], *everything[-SHOWN_AT_EACH_END:]}
+    for at in sorted(shown.union(at for at in notable if at is not None and at < len(keys))):
+        yield {"at": at, "skipped": at - next_at, "key": keys[at], "size": keys.sizes[at], "match": longest.get(at)}
+        next_at = at + 1
