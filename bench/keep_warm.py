@@ -13,9 +13,8 @@ from random import Random
 
 from bench.bill.workloads import request, skewed, text
 from cachecore.keep_warm import MAX_STEPS, Estimator
-from cachecore.simulation.body_log import BodyLog
-from cachecore.simulation.lifetimes import Account, tokens_since
-from cachecore.simulation.provider import Setting
+from cachecore.simulation.lifetimes import Account
+from cachecore.simulation.provider import Arrival, PromptCache, Setting
 from tests.harness.gateway import PRICES, Deployment, Gateway, deployment_config
 from tests.harness.provider import Provider
 from tests.harness.samples import MESSAGES
@@ -74,41 +73,39 @@ class FixedRule(Account):
         super().__init__(setting)
         self.refreshes = refreshes
 
-    def pays(self, watched):
-        return watched.series.step <= self.refreshes
+    def pays(self, series, returns):
+        return series.step <= self.refreshes
 
 
 def arrivals(clients):
-    log = BodyLog(MESSAGES)
-    for client in clients:
-        for minute, body in client:
-            log.add({"time": minute * 60, "body": body})
-    return [(arrival, arrival.prefixes()) for arrival in log]
+    found = (Arrival.of(minute * 60, MESSAGES, body) for client in clients for minute, body in client)
+    return sorted(found, key=lambda arrival: arrival.seconds)
 
 
 def bills(account, requests):
-    for arrival, prefixes in requests:
-        account.send(arrival, prefixes, arrival.seconds)
+    for arrival in requests:
+        account.send(arrival)
     return account.close()
 
 
 def estimated_saving(setting, requests):
     """What the ledger would book for them while `keepWarm` is off."""
-    estimator, used, reused, total = Estimator(), {}, {}, 0
-    for arrival, prefixes in requests:
-        now = arrival.seconds
-        known, read = (tokens_since(used, prefixes, now - seconds) for seconds in (3600, setting.cache_seconds))
+    estimator, used, cached, reused, total = Estimator(), PromptCache(), PromptCache(), PromptCache(), 0
+    for arrival in requests:
+        now, prefixes = arrival.seconds, arrival.prefixes
+        known, read, reread = (each.readable_tokens(prefixes, now) for each in (used, cached, reused))
         total += estimator.add(
             "",
             lifetime=setting.cache_seconds,
-            idle=next((now - used[digest] for digest in prefixes.hashes if digest in used), None),
+            idle=now - used[used.longest(prefixes, now)][1] if known else None,
             read=arrival.tokens * setting.read_price,
             known_read=known * setting.read_price,
             lost=(known - read) * (setting.write_price - setting.read_price),
-            reread=tokens_since(reused, prefixes, now - 3600) / max(known, 1),
+            reread=reread / max(known, 1),
         )
-        reused.update({digest: now for digest in prefixes.hashes if digest in used})
-        used.update(dict.fromkeys(prefixes.hashes, now))
+        reused.keep([each for each in prefixes if used.longest([each], now)], now, 3600)
+        used.keep(prefixes, now, 3600, note=now)
+        cached.keep(prefixes, now, setting.cache_seconds)
     return total
 
 

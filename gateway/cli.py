@@ -30,6 +30,11 @@ def set_up_django() -> None:
 
 def main() -> None:
     gc.disable()  # Until Django is set up: imports make no garbage, and looking for it would slow every command.
+    if sys.argv[1:2] == ["simulate"]:
+        from cachecore.simulation.command import simulate
+
+        simulate(sys.argv[2:])
+        return
     # Imported here, because every process that multiprocessing spawns imports this module first.
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import CommandError, execute_from_command_line

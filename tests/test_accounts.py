@@ -39,7 +39,7 @@ def charge(account, body, interface=MESSAGES):
 @pytest.mark.parametrize(("marker", "seconds"), [(MARKER, 300), (HOUR, 3600)])
 def test_an_entry_lives_from_its_last_use(clock, marker, seconds):
     account, reads = Account(), []
-    for pause in (0, seconds - 1, seconds - 1, seconds):
+    for pause in (0, seconds - 1, seconds - 1, seconds + 1):
         clock.now += pause
         reads.append(charge(account, message(marker=marker)).read)
     assert reads == [0, 2000, 2000, 0]

@@ -1,6 +1,5 @@
 """What Messages requests cost on one account: as they are, with `cacheTtl: 1h`, and with `keepWarm`. Pure."""
 
-import bisect
 import heapq
 import itertools
 import math
@@ -10,8 +9,7 @@ from random import Random
 
 from cachecore.keep_warm import MAX_STEPS, Kind, Returns, Series, Stakes
 from cachecore.keys import BYTES_PER_TOKEN
-from cachecore.simulation.arrivals import Arrival, Prefixes
-from cachecore.simulation.provider import Setting
+from cachecore.simulation.provider import Arrival, PromptCache, Setting
 from models_config.snapshot import CacheRules
 
 LONG_WRITE_PRICE = 2
@@ -27,83 +25,59 @@ class Bills:
     refreshes: int = 0
 
 
-@dataclass(slots=True)
-class Watched:
-    series: Series
-    prefixes: Prefixes
-    returns: Returns
-    is_kept: bool = True
-
-
 class Account:
-    """Takes requests in order of time. The three bills share one record of when each prefix was last used."""
+    """Takes requests in order of time."""
 
     def __init__(self, setting: Setting) -> None:
-        self.bills = Bills()
-        self._setting, self._rng = setting, Random(setting.seed)
+        self._bills, self._setting, self._rng = Bills(), setting, Random(setting.seed)
         self._rules = CacheRules(setting.cache_seconds, max(setting.cache_seconds, CacheRules().long_seconds))
+        self._memory = max(self._rules.long_seconds, MAX_STEPS * self._rules.seconds)
+        self._used, self._refreshed = PromptCache(), PromptCache()  # The three bills share the first.
         self._returns: dict[Kind, Returns] = defaultdict(Returns)
-        self._used: dict[str, float] = {}
-        self._refreshed: dict[str, float] = {}
-        self._due: list[tuple[float, int, Watched]] = []
+        self._due: list[tuple[float, int, Series, dict[str, int], Returns, bool]] = []
         self._order = itertools.count()
-        self._next_sweep = 0.0
 
-    def send(self, request: Arrival, prefixes: Prefixes, now: float) -> None:
-        self._pass_time(now)
-        setting, rules, bills = self._setting, self._rules, self.bills
+    def send(self, request: Arrival) -> None:
+        self._pass_time(now := request.seconds)
+        setting, rules, bills, prefixes = self._setting, self._rules, self._bills, request.prefixes
         is_long = request.prompt.requested_seconds > rules.seconds
         lifetime, write = (rules.long_seconds, LONG_WRITE_PRICE) if is_long else (rules.seconds, setting.write_price)
-        read = tokens_since(self._used, prefixes, now - lifetime)
-        known = read if is_long else tokens_since(self._used, prefixes, now - rules.long_seconds)
-        kept = max(read, tokens_since(self._refreshed, prefixes, now - lifetime)) if known > read or is_long else read
+        read, known = self._used_since(prefixes, now - lifetime), self._used_since(prefixes, now - rules.long_seconds)
+        kept = max(read, self._refreshed.readable_tokens(prefixes, now))
         bills.direct += read * setting.read_price + (request.tokens - read) * write
         bills.keep_warm += kept * setting.read_price + (request.tokens - kept) * write
         bills.long_ttl += known * setting.read_price + (request.tokens - known) * LONG_WRITE_PRICE
-        cached = prefixes.sizes[0] // BYTES_PER_TOKEN if prefixes.hashes else 0
-        if cached >= rules.minimum_tokens:
-            most = (digest for digest, size in zip(*prefixes, strict=True) if size > prefixes.sizes[0] / 2)
-            paused = now - next((self._used[digest] for digest in most if digest in self._used), now)
+        if (cached := _tokens_in(prefixes)) >= rules.minimum_tokens:
+            last = self._used.longest(prefixes, now)
+            paused = now - self._used[last][1] if prefixes.get(last, 0) > cached * BYTES_PER_TOKEN / 2 else 0
             stakes = Stakes(request.tokens * setting.read_price, cached * (write - setting.read_price))
             series = Series(now, lifetime, stakes, self._rng.random(), paused)
             returns = self._returns[Kind.of(request.prompt.keys, ends_pause=paused > lifetime)]
-            self._watch(Watched(series, prefixes, returns))
-        self._used.update(dict.fromkeys(prefixes.hashes, now))
+            heapq.heappush(self._due, (series.due, next(self._order), series, prefixes, returns, True))
+        self._used.keep(prefixes, now, self._memory, note=now)
 
     def close(self) -> Bills:
         """The refreshes after the last request count too."""
         self._pass_time(math.inf)
-        return self.bills
+        return self._bills
 
-    def pays(self, watched: Watched) -> bool:
-        return watched.series.worth(watched.returns) > 0
-
-    def _watch(self, watched: Watched) -> None:
-        heapq.heappush(self._due, (watched.series.due, next(self._order), watched))
+    def pays(self, series: Series, returns: Returns) -> bool:
+        return series.worth(returns) > 0
 
     def _pass_time(self, now: float) -> None:
         while self._due and self._due[0][0] <= now:
-            due, _, watched = heapq.heappop(self._due)
-            series, prefixes = watched.series, watched.prefixes
-            used = tokens_since(self._used, prefixes, series.began) / (prefixes.sizes[0] // BYTES_PER_TOKEN)
-            if not series.advance(used, watched.returns):
-                continue
-            watched.is_kept = watched.is_kept and self.pays(watched)
-            if watched.is_kept:
-                self._refreshed.update(dict.fromkeys(prefixes.hashes, due))
-                self.bills.keep_warm += series.stakes.refresh
-                self.bills.refreshes += 1
-            self._watch(watched)
-        if now >= self._next_sweep:
-            horizon = max(self._rules.long_seconds, MAX_STEPS * self._rules.seconds)
-            self._next_sweep = now + horizon
-            self._used, self._refreshed = (
-                {digest: at for digest, at in times.items() if at > now - horizon}
-                for times in (self._used, self._refreshed)
-            )
+            due, order, series, prefixes, returns, is_kept = heapq.heappop(self._due)
+            later = series.began + 1e-6  # Its own request is no use of it.
+            if series.advance(self._used_since(prefixes, later) / _tokens_in(prefixes), returns):
+                if is_kept := is_kept and self.pays(series, returns):
+                    self._refreshed.keep(prefixes, due, series.lifetime)
+                    self._bills.keep_warm += series.stakes.refresh
+                    self._bills.refreshes += 1
+                heapq.heappush(self._due, (series.due, order, series, prefixes, returns, is_kept))
+
+    def _used_since(self, prefixes: dict[str, int], since: float) -> int:
+        return self._used.readable_tokens(prefixes, since + self._memory)
 
 
-def tokens_since(times: dict[str, float], prefixes: Prefixes, since: float) -> int:
-    """The longest prefix that has a later time. Whatever uses a prefix uses the shorter ones, so those have one too."""
-    at = bisect.bisect_left(prefixes.hashes, True, key=lambda digest: times.get(digest, since) > since)
-    return prefixes.sizes[at] // BYTES_PER_TOKEN if at < len(prefixes.hashes) else 0
+def _tokens_in(prefixes: dict[str, int]) -> int:
+    return next(iter(prefixes.values()), 0) // BYTES_PER_TOKEN

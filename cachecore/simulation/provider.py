@@ -1,13 +1,16 @@
-"""An upstream as the simulator models it: a prompt cache without a size limit, and a quota of input tokens. Pure."""
+"""The model of a provider's cache and quota that the simulator, the demo and the benchmarks share. Pure."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 from cachecore.keys import BYTES_PER_TOKEN
-from cachecore.simulation.arrivals import Arrival, Prefixes
+from cachecore.shapes import Prompt, read_prompt
 from models_config.interfaces import Interface
+from models_config.snapshot import BodyRules
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,56 +27,80 @@ class Setting:
     first_output_seconds: float = 0
     max_wait_seconds: float = 30
 
-    @property
-    def is_instant(self) -> bool:
-        """Whether each request is answered before the next one comes."""
-        return not (self.tokens_per_minute or self.first_output_seconds)
+
+@dataclass
+class Arrival:
+    """A request, whichever format it was read from."""
+
+    seconds: float
+    interface: Interface
+    tokens: int  # The whole input. Its end may lie past the last key, where no cache holds it.
+    prompt: Prompt
+
+    @classmethod
+    def of(cls, seconds: float, interface: Interface, body: dict[str, Any]) -> "Arrival":
+        """Each model has a cache of its own. Raises TooManyPositionsError."""
+        rules = BodyRules(node_order=interface.node_order)
+        prompt = read_prompt(body, interface, rules, b"", str(body.get("model")), "")
+        return cls(seconds, interface, prompt.keys.sizes[-1] // BYTES_PER_TOKEN if prompt.keys else 0, prompt)
+
+    @cached_property
+    def prefixes(self) -> dict[str, int]:
+        """The hash and the bytes of each place where a cache can match, longest first."""
+        keys = self.prompt.keys
+        hashes = keys.hashes_downwards(range(len(keys) - 1, -1, -1)) if keys else []
+        places = dict(zip(hashes, reversed(keys.sizes), strict=True))
+        if self.interface is Interface.MESSAGES or not self.prompt.inner:  # Anthropic matches only whole blocks.
+            return places
+        places |= {prefix.hash: prefix.size for prefix in self.prompt.inner}
+        return dict(sorted(places.items(), key=lambda place: -place[1]))
 
 
-class Reply(NamedTuple):
-    headers: dict[bytes, bytes]
-    retry_after: int | None = None  # It is set if the request was refused.
+class PromptCache(dict[str, tuple[float, Any]]):
+    """Each prefix's expiry, and a note of its user's. It has no size limit, and is swept whenever it has doubled."""
+
+    _sweep_at_size = 0
+
+    def longest(self, hashes: Iterable[str], now: float) -> str:
+        """The first that has not expired, or else ""."""
+        for digest in filter(self.__contains__, hashes):
+            if self[digest][0] >= now:
+                return digest
+        return ""
+
+    def readable_tokens(self, prefixes: Mapping[str, int], now: float) -> int:
+        return prefixes.get(self.longest(prefixes, now), 0) // BYTES_PER_TOKEN
+
+    def keep(self, hashes: Iterable[str], now: float, seconds: float, note: object = None) -> None:
+        self.update(dict.fromkeys(hashes, (now + seconds, note)))
+        if len(self) > self._sweep_at_size:
+            for digest in [digest for digest, (expires, _) in self.items() if expires < now]:
+                del self[digest]
+            self._sweep_at_size = 2 * len(self) + 100
 
 
-class Upstream:
-    def __init__(self, setting: Setting) -> None:
-        self.input_tokens = self.hit_tokens = 0
-        self._setting = setting
-        self._expiries: dict[str, float] = {}
-        self._next_sweep = 0.0
-        self._room, self._refilled_at = float(setting.tokens_per_minute), 0.0
+class Quota:
+    """It refills continuously, and holds what `seconds` bring in. Subtract from `level` what a request takes."""
 
-    def admit(self, request: Arrival, prefixes: Prefixes, now: float) -> Reply:
-        """Charges the request, or refuses it. Only on Messages are cache reads free of quota."""
-        hits = (size for digest, size in zip(*prefixes, strict=True) if self._expiries.get(digest, -1) >= now)
-        hit_tokens = next(hits, 0) // BYTES_PER_TOKEN
-        if quota := self._setting.tokens_per_minute:
-            needed = request.tokens - (hit_tokens if request.interface is Interface.MESSAGES else 0)
-            self._room, self._refilled_at = min(quota, self._room + (now - self._refilled_at) * quota / 60), now
-            if (lacking := min(needed, quota) - self._room) > 0:  # A larger request than the quota needs all of it.
-                return Reply(self._limit_headers(request.interface, now), math.ceil(lacking * 60 / quota))
-            self._room -= needed
-        self.input_tokens += request.tokens
-        self.hit_tokens += hit_tokens
-        return Reply(self._limit_headers(request.interface, now))
+    def __init__(self, per_minute: float, seconds: float = 60) -> None:
+        self._per_minute, self._rate = per_minute, per_minute / 60
+        self.level = self._capacity = self._rate * seconds
+        self._filled_at = 0.0
 
-    def cache(self, request: Arrival, prefixes: Prefixes, now: float) -> None:
-        """Makes every prefix of an admitted request readable. It is called when the answer begins."""
-        if now >= self._next_sweep:
-            self._expiries = {digest: expires for digest, expires in self._expiries.items() if expires >= now}
-            self._next_sweep = now + self._setting.cache_seconds
-        lifetime = max(self._setting.cache_seconds, request.prompt.requested_seconds)
-        self._expiries.update(dict.fromkeys(prefixes.hashes, now + lifetime))
+    def seconds_until(self, amount: float, now: float) -> float:
+        """An amount larger than the quota needs all of it, and leaves a debt."""
+        self.level, self._filled_at = min(self._capacity, self.level + (now - self._filled_at) * self._rate), now
+        return max(min(amount, self._capacity) - self.level, 0) / self._rate
 
-    def _limit_headers(self, interface: Interface, now: float) -> dict[bytes, bytes]:
-        quota = self._setting.tokens_per_minute
-        if not (quota and self._setting.limit_headers):
-            return {}
-        until_full = (quota - self._room) * 60 / quota
+    def headers(self, interface: Interface, unit: str, now: float) -> dict[str, str]:
+        """Anthropic's on Messages, and OpenAI's elsewhere. `unit` is "tokens" or "requests"."""
+        until_full, left = self.seconds_until(math.inf, now), max(int(self.level), 0)
         if interface is Interface.MESSAGES:
-            pattern = "anthropic-ratelimit-input-tokens-{}"
-            reset = datetime.fromtimestamp(math.ceil(now + until_full), UTC).isoformat()
+            pattern = f"anthropic-ratelimit-{unit.replace('tokens', 'input-tokens')}-{{}}"
+            left = round(left, -3) if unit == "tokens" else left
+            reset = f"{datetime.fromtimestamp(math.ceil(now + until_full), UTC):%Y-%m-%dT%H:%M:%SZ}"
         else:
-            pattern, reset = "x-ratelimit-{}-tokens", f"{until_full:.3f}s"
-        values = {"limit": quota, "remaining": max(int(self._room), 0), "reset": reset}
-        return {pattern.format(name).encode(): str(value).encode() for name, value in values.items()}
+            pattern = f"x-ratelimit-{{}}-{unit}"
+            reset = f"{until_full // 60:.0f}m{until_full % 60:.3f}s".removeprefix("0m")
+        values = {"limit": int(self._per_minute), "remaining": left, "reset": reset}
+        return {pattern.format(name): str(value) for name, value in values.items()}

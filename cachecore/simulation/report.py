@@ -1,12 +1,13 @@
-"""Scores in words, as a table and as an SVG chart. Pure."""
+"""Scores in words, as a table and as an SVG chart."""
 
-from collections.abc import Callable, Iterator, Sequence
-from html import escape
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cachecore.simulation.lifetimes import Bills
 from cachecore.simulation.provider import Setting
-from cachecore.simulation.replay import Comparison, Score
+from cachecore.simulation.replay import Comparison
+from cachecore.simulation.strategies import Score
 
 
 class Measure(NamedTuple):
@@ -20,21 +21,17 @@ class Measure(NamedTuple):
         return "-" if value is None else self.template.format(value)
 
 
-MEASURES = (
-    Measure("Hit rate", "of input tokens", "{:.1%}", lambda score: score.hit_rate),
-    Measure("Hits kept", "of the ideal's", "{:.1%}", lambda score: score.of_ideal_hits),
-    Measure("Input cost", "times the ideal's", "{:.2f}x", lambda score: score.cost),
-    Measure("Busiest upstream", "times an even share", "{:.2f}x", lambda score: score.busiest),
-)
-WAIT = Measure("Mean wait", "seconds", "{:.2f}", lambda score: score.mean_wait)
-FAILED = Measure("Failed", "of requests", "{:.1%}", lambda score: score.failed)
-
-
-def measures_for(setting: Setting) -> Sequence[Measure]:
+def measures_for(setting: Setting) -> list[Measure]:
     """Only a quota makes requests fail. They wait for a quota, or for another request's first output."""
-    if setting.tokens_per_minute:
-        return (*MEASURES, WAIT, FAILED)
-    return (*MEASURES, WAIT) if setting.first_output_seconds else MEASURES
+    measures = [
+        Measure("Hit rate", "of input tokens", "{:.1%}", lambda score: score.hit_rate),
+        Measure("Hits kept", "of the ideal's", "{:.1%}", lambda score: score.of_ideal_hits),
+        Measure("Input cost", "times the ideal's", "{:.2f}x", lambda score: score.cost),
+        Measure("Busiest upstream", "times an even share", "{:.2f}x", lambda score: score.busiest),
+        Measure("Mean wait", "seconds", "{:.2f}", lambda score: score.mean_wait),
+        Measure("Failed", "of requests", "{:.1%}", lambda score: score.failed),
+    ]
+    return measures if setting.tokens_per_minute else measures[: 5 if setting.first_output_seconds else 4]
 
 
 def describe(comparison: Comparison, setting: Setting) -> list[str]:
@@ -77,61 +74,14 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-MARGIN = 20
-NAMES_WIDTH = 180
-PANEL_WIDTH = 180
-LONGEST_BAR = 100
-BAR_HEIGHT = 18
-ROW_HEIGHT = 28
-LINE_HEIGHT = 18
-
-# It brings its own background, because an image follows the system's colour scheme and the page around it may not.
-_STYLE = """
-text { font: 13px system-ui, sans-serif; fill: #1f2328 }
-.title { font-size: 16px } .title, .strong { font-weight: 600 } .note { font-size: 12px; fill: #59636e }
-.ground { fill: #fff; stroke: #d1d9e0 } .bar { fill: #8c959f } .ours { fill: #d9580d }
-@media (prefers-color-scheme: dark) {
-  text { fill: #f0f6fc } .note { fill: #a6aeb8 }
-  .ground { fill: #0d1117; stroke: #3d444d } .bar { fill: #656c76 } .ours { fill: #f0883e }
-}
-"""
-
-
 def draw(title: str, notes: Sequence[str], scores: Sequence[Score], measures: Sequence[Measure]) -> str:
-    """The first score is highlighted."""
-    top = MARGIN + (len(notes) + 4) * LINE_HEIGHT
-    width = 2 * MARGIN + NAMES_WIDTH + len(measures) * PANEL_WIDTH
-    height = top + len(scores) * ROW_HEIGHT + MARGIN // 2
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
-        f"<title>{_plain(title)}</title>",
-        f"<style>{_STYLE}</style>",
-        f'<rect class="ground" x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="6" fill="#fff"/>',
-        _text(MARGIN, MARGIN - 4, title, "title"),
-        *(_text(MARGIN, MARGIN + line * LINE_HEIGHT, note, "note") for line, note in enumerate(notes, start=1)),
-    ]
-    for row, score in enumerate(scores):
-        parts.append(_text(MARGIN, top + row * ROW_HEIGHT, score.strategy, "" if row else "strong"))
-    for column, measure in enumerate(measures):
-        parts += _panel(MARGIN + NAMES_WIDTH + column * PANEL_WIDTH, top, measure, scores)
-    return "\n".join([*parts, "</svg>\n"])
+    from django.template import Context, Engine  # Only a chart is worth the time that Django takes to load.
 
-
-def _panel(left: int, top: int, measure: Measure, scores: Sequence[Score]) -> Iterator[str]:
-    yield _text(left, top - 2 * LINE_HEIGHT - 4, measure.title, "strong")
-    yield _text(left, top - LINE_HEIGHT - 6, measure.unit, "note")
-    values = [measure.of(score) or 0 for score in scores]
-    for row, (score, value) in enumerate(zip(scores, values, strict=True)):
-        y, length = top + row * ROW_HEIGHT, round(LONGEST_BAR * value / max(1, *values), 1)
-        yield f'<rect class="{"bar" if row else "ours"}" x="{left}" y="{y}" width="{length}" height="{BAR_HEIGHT}"/>'
-        yield _text(left + length + 6, y, measure.text(score), "" if row else "strong")
-
-
-def _text(left: float, top: int, text: str, style: str) -> str:
-    styled = f' class="{style}"' if style else ""
-    return f'<text{styled} x="{left:g}" y="{top + 14}">{_plain(text)}</text>'
-
-
-def _plain(text: str) -> str:
-    """A file's name may hold characters that XML cannot."""
-    return escape("".join(character if character.isprintable() else "?" for character in text))
+    panels = []
+    for measure in measures:
+        values = [measure.of(score) or 0 for score in scores]
+        lengths = (round(100 * value / max(1, *values), 1) for value in values)
+        panels.append((measure, list(zip(lengths, map(measure.text, scores), strict=True))))
+    title = "".join(each if each.isprintable() else "?" for each in title)  # A file's name may hold what XML cannot.
+    context = Context({"title": title, "notes": notes, "scores": scores, "panels": panels}, use_l10n=False)
+    return Engine(dirs=[str(Path(__file__).parent)]).get_template("chart.svg").render(context)

@@ -1,8 +1,6 @@
-"""What lets the gateway's own router run on a trace: an event loop on the trace's clock, and a Redis in memory."""
+"""What lets the gateway's own router run on a trace: a Redis in memory."""
 
-import asyncio
 import math
-import selectors
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -10,29 +8,6 @@ from typing import Any
 from cachecore.store.link import Command
 
 MAX_STORED_KEYS = 250_000
-
-
-class _TimeSkipper(selectors.SelectSelector):
-    now = 0.0
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout is None:
-            raise RuntimeError("Every simulated request waits for something that cannot happen.")
-        self.now += timeout
-        return []
-
-
-class VirtualTimeLoop(asyncio.SelectorEventLoop):
-    """Where a real loop would sleep until its next timer, this one moves its clock there."""
-
-    def __init__(self) -> None:
-        self._skipper = _TimeSkipper()
-        super().__init__(self._skipper)
-        # A timer is due within this margin. The usual nanosecond would vanish when added to a clock of some months.
-        self._clock_resolution = 1e-5
-
-    def time(self) -> float:
-        return self._skipper.now
 
 
 class MemoryLink:

@@ -1,10 +1,11 @@
-"""The ways of choosing an upstream that the simulator compares."""
+"""The ways of choosing an upstream that the simulator compares, each with its own clients and upstreams."""
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
+from typing import NamedTuple
 
 from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.router import Router
@@ -12,34 +13,97 @@ from cachecore.routing.fleet import Fleet
 from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Verdict
-from cachecore.simulation.arrivals import Arrival, Prefixes
-from cachecore.simulation.provider import Setting, Upstream
+from cachecore.simulation.provider import Arrival, PromptCache, Quota, Setting
 from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.entries import EntryStore
 from cachecore.store.locks import Locks
 from models_config.interfaces import Interface
 from models_config.snapshot import CachePolicy, CacheRules, Service, Target
 
+MAX_SENDS = 3  # The providers' SDKs send a refused request twice more.
+MAX_RETRY_AFTER = 60
+
+
+class Score(NamedTuple):
+    strategy: str
+    hit_rate: float  # It is a share of the input tokens that were served.
+    of_ideal_hits: float | None  # None means that the ideal cache had no hit either.
+    cost: float  # It is the cost of a served token, as a multiple of the ideal cache's.
+    busiest: float | None  # It is that upstream's input as a multiple of an even share. The ideal cache has none.
+    failed: float  # It is the share of requests whose client gave up.
+    mean_wait: float  # It is in seconds, in the gateway and in the client together.
+
 
 class Strategy:
     name: str
 
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
-        self.setting, self.clock = setting, clock
-        self.upstreams = [Upstream(setting) for _ in range(setting.upstreams)]
-        self.rng = Random(setting.seed)
+        self.setting, self.clock, self.rng = setting, clock, Random(setting.seed)
+        self.upstreams = range(setting.upstreams)
+        self.served = [0 for _ in self.upstreams]  # Input tokens.
+        self._caches = [PromptCache() for _ in self.upstreams]
+        self._quotas = [Quota(setting.tokens_per_minute) for _ in self.upstreams if setting.tokens_per_minute]
+        self.requests = self._failures = self._hit_tokens = 0
+        self.last_seconds = self._waited = 0.0
 
-    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
+    async def serve(self, request: Arrival) -> None:
+        """Plays the client."""
+        began = self.last_seconds = self.clock()
+        self.requests += 1
+        for sends in range(1, MAX_SENDS + 1):
+            if (wait := await self.send(request)) is None:
+                began += self.setting.first_output_seconds
+                break
+            if sends == MAX_SENDS:
+                self._failures += 1
+            else:
+                await asyncio.sleep(min(wait, MAX_RETRY_AFTER))
+        self._waited += self.clock() - began
+
+    async def send(self, request: Arrival) -> int | None:
         """Returns None once the answer begins, or else the Retry-After of the 429 that the client gets."""
         raise NotImplementedError
 
-    async def await_first_output(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
-        if self.setting.first_output_seconds:
-            await asyncio.sleep(self.setting.first_output_seconds)
-        upstream.cache(request, prefixes, self.clock())
+    async def call(self, upstream: int, request: Arrival) -> tuple[int | None, dict[bytes, bytes]]:
+        """Plays the upstream, which returns as `send` does, and with its headers."""
+        setting, cache, now, headers = self.setting, self._caches[upstream], self.clock(), {}
+        hit_tokens = cache.readable_tokens(request.prefixes, now)
+        if self._quotas:  # Only on Messages are cache reads free of it.
+            quota = self._quotas[upstream]
+            needed = request.tokens - (hit_tokens if request.interface is Interface.MESSAGES else 0)
+            if not (wait := quota.seconds_until(needed, now)):
+                quota.level -= needed
+            told = quota.headers(request.interface, "tokens", now) if setting.limit_headers else {}
+            headers = {name.encode(): value.encode() for name, value in told.items()}
+            if wait:
+                return math.ceil(wait), headers
+        self.served[upstream] += request.tokens
+        self._hit_tokens += hit_tokens
+        if setting.first_output_seconds:  # What it writes is readable only then.
+            await asyncio.sleep(setting.first_output_seconds)
+        cache.keep(request.prefixes, self.clock(), max(setting.cache_seconds, request.prompt.requested_seconds))
+        return None, headers
 
     def pin_seconds(self, interface: Interface) -> int:
         return max(self.setting.cache_seconds, interface.default_pin_seconds)
+
+    @property
+    def hit_rate(self) -> float:
+        return self._hit_tokens / sum(self.served)
+
+    def score(self, ideal_rate: float) -> Score:
+        def cost(rate: float) -> float:
+            return rate * self.setting.read_price + (1 - rate) * self.setting.write_price
+
+        return Score(
+            self.name,
+            self.hit_rate,
+            of_ideal_hits=self.hit_rate / ideal_rate if ideal_rate else None,
+            cost=cost(self.hit_rate) / cost(ideal_rate),
+            busiest=None if type(self) is IdealCache else max(self.served) * len(self.served) / sum(self.served),
+            failed=self._failures / self.requests,
+            mean_wait=max(self._waited / self.requests, 0),
+        )
 
 
 class Warmgate(Strategy):
@@ -49,27 +113,13 @@ class Warmgate(Strategy):
 
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
         super().__init__(setting, clock)
-
-        def targets(interface: Interface) -> tuple[Target, ...]:
-            rules = CacheRules(
-                setting.cache_seconds, minimum_tokens=0, reads_use_quota=interface is not Interface.MESSAGES
-            )
-            return tuple(Target(str(number), cache_rules=rules) for number in range(setting.upstreams))
-
-        self._services = {
-            each: Service(
-                "", each, targets(each), pin_seconds=self.pin_seconds(each), max_wait_seconds=setting.max_wait_seconds
-            )
-            for each in Interface
-        }
+        self._services = {interface: self._service(interface) for interface in Interface}
         link = MemoryLink(clock)
         self._router = Router(EntryStore(link), Locks(link), Fleet(), self.rng, clock)
 
-    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
-        service = self._services[request.interface]
-        route = await self._router.route(
-            Request(service, request.tokens * BYTES_PER_TOKEN, request.prompt, CachePolicy.COST)
-        )
+    async def send(self, request: Arrival) -> int | None:
+        service, size = self._services[request.interface], request.tokens * BYTES_PER_TOKEN
+        route = await self._router.route(Request(service, size, request.prompt, CachePolicy.COST))
         plan, waits = route.plan, []
         try:
             await route.lead_or_follow()
@@ -77,23 +127,24 @@ class Warmgate(Strategy):
                 if isinstance(step, Wait):
                     await route.sleep(step.seconds)
                     continue
-                upstream = self.upstreams[int(step.target.id)]
-                reply = upstream.admit(request, prefixes, self.clock())
-                if reply.retry_after is None:
-                    await self.await_first_output(upstream, request, prefixes)
-                    plan.note_headers(step, 200, reply.headers)
+                wait, headers = await self.call(int(step.target.id), request)
+                plan.note_headers(step, 200 if wait is None else 429, headers)
+                if wait is None:
                     plan.note_output(step)
-                    await route.pin(step, reply.headers)
+                    await route.pin(step, headers)
                     plan.note_whole_answer(step, self.clock() - step.began, step.cache.readable)
                     return None
-                waits.append(reply.retry_after)
-                plan.note_headers(step, 429, reply.headers)
-                plan.note_failure(
-                    step, Failure(Verdict.THROTTLED, Fault.REFUSED, "is rate-limited", 429, reply.retry_after)
-                )
+                waits.append(wait)
+                plan.note_failure(step, Failure(Verdict.THROTTLED, Fault.REFUSED, "is rate-limited", 429, wait))
             return math.ceil(plan.too_late.wait if plan.too_late else min(waits))
         finally:
             await route.close()
+
+    def _service(self, interface: Interface) -> Service:
+        setting, pin_seconds = self.setting, self.pin_seconds(interface)
+        rules = CacheRules(setting.cache_seconds, minimum_tokens=0, reads_use_quota=interface is not Interface.MESSAGES)
+        targets = tuple(Target(str(upstream), cache_rules=rules) for upstream in self.upstreams)
+        return Service("", interface, targets, pin_seconds=pin_seconds, max_wait_seconds=setting.max_wait_seconds)
 
 
 class RandomBalancing(Strategy):
@@ -101,26 +152,25 @@ class RandomBalancing(Strategy):
 
     name = "Random balancing"
 
-    async def send(self, request: Arrival, prefixes: Prefixes) -> float | None:
+    async def send(self, request: Arrival) -> int | None:
         waits = []
-        for upstream in self._in_turn(self.first_choice(prefixes)):
-            wait = upstream.admit(request, prefixes, self.clock()).retry_after
+        for upstream in self._in_turn(self.first_choice(request)):
+            wait, _ = await self.call(upstream, request)
             if wait is None:
-                await self.await_first_output(upstream, request, prefixes)
-                self.note_answer(upstream, request, prefixes)
+                self.note_answer(upstream, request)
                 return None
             waits.append(wait)
         return min(waits)
 
-    def first_choice(self, prefixes: Prefixes) -> Upstream:
+    def first_choice(self, request: Arrival) -> int:
         return self.rng.choice(self.upstreams)
 
-    def note_answer(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
+    def note_answer(self, upstream: int, request: Arrival) -> None:
         pass
 
-    def _in_turn(self, first: Upstream) -> Iterable[Upstream]:
+    def _in_turn(self, first: int) -> Iterator[int]:
         yield first
-        yield from (each for each in self.rng.sample(self.upstreams, len(self.upstreams)) if each is not first)
+        yield from (each for each in self.rng.sample(self.upstreams, len(self.upstreams)) if each != first)
 
 
 class OnePin(RandomBalancing):
@@ -130,20 +180,14 @@ class OnePin(RandomBalancing):
 
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
         super().__init__(setting, clock)
-        self._pins: dict[str, tuple[Upstream, float]] = {}  # Each upstream has the pin's expiry.
-        self._next_sweep = 0.0
+        self._pins = PromptCache()  # Each one's note is its upstream.
 
-    def first_choice(self, prefixes: Prefixes) -> Upstream:
-        now, pins = self.clock(), filter(None, map(self._pins.get, prefixes.hashes))
-        return next((holder for holder, expires in pins if expires > now), None) or super().first_choice(prefixes)
+    def first_choice(self, request: Arrival) -> int:
+        pinned = self._pins.longest(request.prefixes, self.clock())
+        return int(self._pins[pinned][1]) if pinned else super().first_choice(request)
 
-    def note_answer(self, upstream: Upstream, request: Arrival, prefixes: Prefixes) -> None:
-        now, lifetime = self.clock(), self.pin_seconds(request.interface)
-        if now >= self._next_sweep:
-            self._pins = {digest: pin for digest, pin in self._pins.items() if pin[1] > now}
-            self._next_sweep = now + lifetime
-        if prefixes.hashes:
-            self._pins[prefixes.hashes[0]] = upstream, now + lifetime
+    def note_answer(self, upstream: int, request: Arrival) -> None:
+        self._pins.keep([*request.prefixes][:1], self.clock(), self.pin_seconds(request.interface), upstream)
 
 
 class IdealCache(RandomBalancing):

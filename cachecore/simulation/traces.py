@@ -6,99 +6,27 @@ two requests part. Those are also the only places where a cache hit can end.
 
 import itertools
 from array import array
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
 from random import Random
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import msgspec
 
 from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, PrefixPath
 from cachecore.shapes import Prompt
-from cachecore.simulation.arrivals import Arrival
+from cachecore.simulation.provider import Arrival
 from models_config.interfaces import Interface, Node
-
-_serial_numbers = itertools.count()
-
-
-class Run(NamedTuple):
-    """Blocks with consecutive ids. Ids are comparable only within a scope."""
-
-    scope: Hashable
-    first: int
-    blocks: int
-
-
-@dataclass(slots=True, eq=False)
-class Prefix:
-    """A node of the tree of all prompts, one run longer than its parent. It stands for a cache key."""
-
-    parent: "Prefix | None" = None
-    blocks: int = 0  # In its own run.
-    tokens: int = 0  # From the start of the prompt.
-    ends_request: bool = False
-    children: dict[tuple[Hashable, int], "Prefix"] = field(default_factory=dict)  # By their first block.
-    digest: str = field(default_factory=lambda: f"{next(_serial_numbers):x}")
-
-    def extended(self, runs: Iterable[Run], block_tokens: int) -> "Prefix":
-        """Adds a request's blocks below this node, and returns the request's tip."""
-        node = self
-        for scope, first, blocks in runs:
-            while blocks:
-                child = node.children.get((scope, first))
-                if child is None or child.blocks > blocks:
-                    longer, child = child, Prefix(node, blocks, node.tokens + blocks * block_tokens)
-                    node.children[scope, first] = child
-                    if longer:
-                        longer.parent, longer.blocks = child, longer.blocks - blocks
-                        child.children[scope, first + blocks] = longer
-                node, first, blocks = child, first + child.blocks, blocks - child.blocks
-        node.ends_request = True
-        return node
-
-    def positions(self) -> list["Prefix"]:
-        """Shortest first. Ask only once the whole trace is in the tree."""
-        found, node = [], self
-        while node.parent:
-            if node.ends_request or len(node.children) > 1:
-                found.append(node)
-            node = node.parent
-        return found[::-1]
-
-
-class TraceKeys(CacheKeys):
-    """A prefix in the tree is already unique, so it needs no hashing."""
-
-    def __init__(self, positions: list[Prefix]) -> None:
-        super().__init__()
-        self.sizes = array("q", [position.tokens * BYTES_PER_TOKEN for position in positions])
-        self._hashes = [position.digest for position in positions]
-
-    def hash(self, position: int) -> str:
-        return self._hashes[position]
-
-    def hashes_downwards(self, positions: range) -> list[str]:
-        return self._hashes[positions[-1] : positions[0] + 1][::-1]
-
-    def breakpoints(self) -> list[int]:
-        """A trace shows no markers, so the client is taken to have marked its last four positions."""
-        return list(range(len(self)))[-4:]
-
-    def path(self, position: int) -> PrefixPath:
-        return PrefixPath(Node.MESSAGES, position, None)
-
-
-class Request(NamedTuple):
-    seconds: float
-    tokens: int  # The whole input, with the partial last block that no cache holds.
-    tip: Prefix
-
 
 MOONCAKE_BLOCK_TOKENS = 512
 START_WINDOW_SECONDS = 3600
+IDS_IN_A_SCOPE = 2**64  # Ids are comparable only within a scope, so each scope's are moved to a range of their own.
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 Moment = Annotated[float, msgspec.Meta(ge=0, le=1e13)]
+Run = tuple[int, Count]  # Blocks with consecutive ids: the first id, and how many.
 
 
 class RequestLine(msgspec.Struct):
@@ -112,7 +40,7 @@ class Step(msgspec.Struct):
 
     t: Moment
     tokens: Count | None = msgspec.field(default=None, name="in")
-    hash_runs: list[tuple[int, Count]] | None = None
+    hash_runs: list[Run] | None = None
     hash_ids: list[int] | None = None
     requests: "list[Step] | None" = None
     tool_tokens: Count = 0
@@ -125,83 +53,130 @@ class ConversationLine(msgspec.Struct):
     tool_tokens: Count = 0
 
 
+class Branch(msgspec.Struct, eq=False):
+    """A node of the tree of all prompts, one run longer than its parent."""
+
+    blocks: int = 0  # In its own run.
+    tokens: int = 0  # From the start of the prompt.
+    ends_request: bool = False
+    children: dict[int, "Branch"] = {}  # By the id of their first block.
+
+    def extended(self, runs: Iterable[Run], block_tokens: int) -> "Branch":
+        """Adds a request's blocks below this node, and returns the request's tip."""
+        node = self
+        for first, blocks in runs:
+            while blocks:
+                child = node.children.get(first)
+                if child is None or child.blocks > blocks:
+                    longer, child = child, Branch(blocks, node.tokens + blocks * block_tokens)
+                    node.children[first] = child
+                    if longer:
+                        longer.blocks -= blocks
+                        child.children[first + blocks] = longer
+                node, first, blocks = child, first + child.blocks, blocks - child.blocks
+        node.ends_request = True
+        return node
+
+
+class TraceKeys(CacheKeys):
+    """A node of the tree is already unique, so its number serves as its hash."""
+
+    def __init__(self, hashes: list[str], sizes: "array[int]") -> None:
+        self._hashes, self.sizes, self.node_ends = hashes, sizes, []
+
+    def hash(self, position: int) -> str:
+        return self._hashes[position]
+
+    def hashes_downwards(self, positions: range) -> list[str]:
+        return self._hashes[positions[-1] : positions[0] + 1][::-1]
+
+    def breakpoints(self) -> list[int]:
+        """A trace shows no markers, so the client is taken to have marked its last four positions."""
+        return list(range(len(self))[-4:])
+
+    def path(self, position: int) -> PrefixPath:
+        return PrefixPath(Node.MESSAGES, position, None)
+
+
 class BlockTrace:
     """Takes a trace's lines in order. The first decides the format."""
 
     def __init__(self, block_tokens: int, rng: Random, interface: Interface) -> None:
-        self._interface = interface
-        self.requests: list[Request] = []
-        self.conversations = 0
-        self._root = Prefix()
-        self._block_tokens = block_tokens
-        self._rng = rng
+        self._block_tokens, self._rng, self._interface = block_tokens, rng, interface
+        self._requests: list[tuple[float, int, Branch]] = []  # The tokens include a partial last block.
+        self._conversations = 0
+        self._first_ids: dict[Hashable, int] = defaultdict(itertools.count(IDS_IN_A_SCOPE, IDS_IN_A_SCOPE).__next__)
+        self._root = Branch()
 
     def add(self, line: object) -> None:
-        if self.conversations or (not self.requests and isinstance(line, dict) and "requests" in line):
+        """Raises ValueError."""
+        if self._conversations or (not self._requests and isinstance(line, dict) and "requests" in line):
             conversation = msgspec.convert(line, ConversationLine, strict=False)
-            self.conversations += 1
+            self._conversations += 1
             start = self._rng.uniform(0, START_WINDOW_SECONDS)
             self._add_steps(conversation, conversation.requests, conversation.tool_tokens, start)
         else:
-            request = msgspec.convert(line, RequestLine, strict=False)
-            runs = _runs_of(None, request.hash_ids)
-            whole = _whole_blocks(runs, request.input_length, self._block_tokens, "--block-tokens")
-            tip = self._root.extended(whole, self._block_tokens)
-            self.requests.append(Request(request.timestamp / 1000, request.input_length, tip))
+            request, size = msgspec.convert(line, RequestLine, strict=False), self._block_tokens
+            runs = _whole_blocks(_runs_of(request.hash_ids), request.input_length, size, "--block-tokens")
+            self._requests.append((request.timestamp / 1000, request.input_length, self._root.extended(runs, size)))
 
     def __len__(self) -> int:
-        return len(self.requests)
+        return len(self._requests)
 
     def __iter__(self) -> Iterator[Arrival]:
-        for seconds, tokens, tip in sorted(self.requests, key=lambda request: request.seconds):
-            keys = TraceKeys(tip.positions())
-            yield Arrival(seconds, self._interface, tokens, Prompt(keys, len(keys) - 1 if keys else None))
+        for seconds, tokens, tip in sorted(self._requests, key=itemgetter(0)):
+            yield Arrival(seconds, self._interface, tokens, self._prompts[tip])
+
+    @cached_property
+    def _prompts(self) -> dict[Branch, Prompt]:
+        """Of each node. They are known only once the whole trace is in the tree."""
+        prompts: dict[Branch, Prompt] = {}
+        pending = [(self._root, list[str](), array("q"))]
+        while pending:
+            node, hashes, sizes = pending.pop()
+            if node.tokens and (node.ends_request or len(node.children) > 1):
+                hashes, sizes = [*hashes, str(len(prompts))], sizes + array("q", [node.tokens * BYTES_PER_TOKEN])
+            prompts[node] = Prompt(TraceKeys(hashes, sizes), len(hashes) - 1 if hashes else None)
+            pending += [(child, hashes, sizes) for child in node.children.values()]
+        return prompts
 
     def _add_steps(self, conversation: ConversationLine, steps: list[Step], tool_tokens: int, start: float) -> None:
-        block_tokens, tools = conversation.block_size, None
-        scope = self.conversations if conversation.hash_id_scope == "local" else None
+        size, is_local, opening = conversation.block_size, conversation.hash_id_scope == "local", 0
+        own, tools = self._first_ids[is_local and self._conversations], self._first_ids[tool_tokens, size]
         for step in steps:
             if step.requests is not None:
-                first = min((inner.t for inner in step.requests), default=0)
-                self._add_steps(conversation, step.requests, step.tool_tokens, start + step.t - first)
+                earliest = min((inner.t for inner in step.requests), default=0)
+                self._add_steps(conversation, step.requests, step.tool_tokens, start + step.t - earliest)
                 continue
             if step.tokens is None or (step.hash_runs is None and step.hash_ids is None):
                 raise ValueError(f"The request at t={step.t:g} needs `in`, and `hash_ids` or `hash_runs`")
-            runs = [Run(scope, *run) for run in step.hash_runs or ()] or _runs_of(scope, step.hash_ids or ())
-            runs = list(_whole_blocks(runs, step.tokens, block_tokens, "`block_size`"))
-            if runs and scope is not None:
-                tools = tools or Run(("tools", tool_tokens, block_tokens), runs[0].first, tool_tokens // block_tokens)
-                runs = _with_shared_tools(runs, tools)
-            self.requests.append(Request(start + step.t, step.tokens, self._root.extended(runs, block_tokens)))
+            listed = _whole_blocks(step.hash_runs or _runs_of(step.hash_ids or ()), step.tokens, size, "`block_size`")
+            runs = [(own + first, blocks) for first, blocks in listed]
+            # Local ids hide what conversations have in common, so tool lists of equal size are taken to be one.
+            if is_local and runs and runs[0][0] == (opening := opening or runs[0][0]):
+                shared = min(runs[0][1], tool_tokens // size)
+                runs[:1] = (tools, shared), (opening + shared, runs[0][1] - shared)
+            self._requests.append((start + step.t, step.tokens, self._root.extended(runs, size)))
 
 
-def _runs_of(scope: Hashable, ids: Iterable[int]) -> list[Run]:
+def _runs_of(ids: Iterable[int]) -> list[Run]:
     spans: list[list[int]] = []
     for block in ids:
         if spans and spans[-1][1] == block:
             spans[-1][1] += 1
         else:
             spans.append([block, block + 1])
-    return [Run(scope, first, end - first) for first, end in spans]
+    return [(first, end - first) for first, end in spans]
 
 
 def _whole_blocks(runs: list[Run], tokens: int, block_tokens: int, setting: str) -> Iterator[Run]:
     """A partial last block gets another id once the next turn fills it, so it is left out."""
-    listed, wanted = sum(run.blocks for run in runs), tokens // block_tokens
+    listed, wanted = sum(blocks for _, blocks in runs), tokens // block_tokens
     if abs(listed - wanted) > 1:
         raise ValueError(
             f"{listed:,} blocks of {block_tokens} tokens do not make an input of {tokens:,}; see {setting}"
         )
-    for run in runs:
-        if blocks := min(run.blocks, wanted):
-            yield Run(run.scope, run.first, blocks)
+    for first, blocks in runs:
+        if blocks := min(blocks, wanted):
+            yield first, blocks
         wanted -= blocks
-
-
-def _with_shared_tools(runs: list[Run], tools: Run) -> list[Run]:
-    """Local ids hide what conversations have in common, so tool lists of equal size are taken to be one."""
-    scope, first, blocks = runs[0]
-    if first != tools.first:
-        return runs
-    shared = min(blocks, tools.blocks)
-    return [Run(tools.scope, 0, shared), Run(scope, first + shared, blocks - shared), *runs[1:]]

@@ -84,6 +84,7 @@ def demo(tmp_path_factory, real_services):
         "DATABASE_URL": f"postgresql://{address}/real",
         "REDIS_URL": f"redis://{address}",
         "WARMGATE_UPSTREAM_PROXY": f"http://{address}",
+        "WARMGATE_ALERT_WEBHOOK": f"{address}/refused-at-the-start-if-it-were-read",
     }
     with Demo(tmp_path_factory.mktemp("demo"), **real) as server:
         yield server

@@ -1,14 +1,16 @@
 """A provider's account that caches, bills and throttles by the providers' published rules.
 
 On Messages it is Anthropic's. On chat and Responses it is OpenAI's before GPT-5.6, which caches by itself at no fee.
+The cache and the quotas are the simulator's. The prompt is read without the gateway's keys, so that it can judge them.
 """
 
+import heapq
 import math
 import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
+from cachecore.simulation.provider import PromptCache, Quota
 from tests.harness import samples
 from tests.harness.prompts import MESSAGES_LIFETIMES, prefixes
 from tests.harness.provider import Reply
@@ -36,25 +38,11 @@ class Charge(NamedTuple):
         return self.plain + READ_PRICE * self.read + writes
 
 
-class CacheEntry(NamedTuple):
+class Write(NamedTuple):
     readable_at: float
-    expires_at: float
+    digest: bytes
+    began: float
     lifetime: float
-
-
-class Bucket:
-    """A quota that refills continuously. It holds what `seconds` bring in, so a burst cannot take a whole minute's."""
-
-    def __init__(self, per_minute, seconds):
-        self.per_minute, self.rate = per_minute, per_minute / 60
-        self.level = self.capacity = self.rate * seconds
-        self._filled_at = time.time()
-
-    def seconds_until(self, amount, now):
-        """An amount larger than the bucket needs a full one, and leaves a debt."""
-        self.level = min(self.capacity, self.level + (now - self._filled_at) * self.rate)
-        self._filled_at = now
-        return max(min(amount, self.capacity) - self.level, 0) / self.rate
 
 
 @dataclass
@@ -71,11 +59,12 @@ class Account:
     seconds_per_fresh_token: float = 0
     charges: list[Charge] = field(default_factory=list)
     refusals: int = 0
-    cache: dict[bytes, CacheEntry] = field(default_factory=dict)
+    cache: PromptCache = field(default_factory=PromptCache)  # Each entry's note is its lifetime.
 
     def __post_init__(self):
         quotas = {"tokens": self.tokens_a_minute, "requests": self.requests_a_minute}
-        self._buckets = {name: Bucket(amount, self.burst_seconds) for name, amount in quotas.items() if amount}
+        self._quotas = {name: Quota(amount, self.burst_seconds) for name, amount in quotas.items() if amount}
+        self._unreadable = []
 
     @property
     def bill(self):
@@ -92,16 +81,20 @@ class Account:
         # Anthropic does not count cache reads. OpenAI counts them, or the requested output if that is more.
         requested = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens") or 0
         needs = {"tokens": total - read if interface is MESSAGES else max(total, requested), "requests": 1}
-        if wait := max((bucket.seconds_until(needs[name], now) for name, bucket in self._buckets.items()), default=0):
+        if wait := max((quota.seconds_until(needs[name], now) for name, quota in self._quotas.items()), default=0):
             return self._refuse(interface, wait, now)
-        for name, bucket in self._buckets.items():
-            bucket.level -= needs[name]
+        for name, quota in self._quotas.items():
+            quota.level -= needs[name]
 
         delay = self.first_output_seconds + (total - read) * self.seconds_per_fresh_token
         if hit:
-            self._keep(hit.digest, self.cache[hit.digest].lifetime, now, now)
+            self._keep(hit.digest, now)
         for at in markers:
-            self._keep(places[at].digest, places[at].lifetime * self.lifetime_scale, now, now + delay)
+            write = Write(now + delay, places[at].digest, now, places[at].lifetime * self.lifetime_scale)
+            if delay:
+                heapq.heappush(self._unreadable, write)
+            else:
+                self._keep(*write[1:])
         paid_writes = [places[at] for at in markers] if interface is MESSAGES else []
         self.charges.append(charge := _charge(total, read, paid_writes))
         counts, headers = _usage(interface, charge), self._limit_headers(interface, now)
@@ -110,19 +103,17 @@ class Account:
         return Reply(headers=headers, after=delay, body=samples.whole(interface, counts))
 
     def _longest_hit(self, places, markers, now):
-        searched = {at - back for at in markers for back in range(min(LOOK_BACK, at + 1))}
-        for at in sorted(searched, reverse=True):
-            entry = self.cache.get(places[at].digest)
-            if entry and entry.readable_at <= now < entry.expires_at:
-                return places[at]
-        return None
+        while self._unreadable and self._unreadable[0].readable_at <= now:
+            self._keep(*heapq.heappop(self._unreadable)[1:])
+        searched = sorted({at - back for at in markers for back in range(min(LOOK_BACK, at + 1))}, reverse=True)
+        by_digest = {places[at].digest: places[at] for at in searched}
+        return by_digest.get(self.cache.longest(by_digest, now))
 
-    def _keep(self, digest, lifetime, now, readable_at):
-        """A lifetime runs from the start of the last request that wrote or read the entry."""
-        old = self.cache.get(digest)
-        if old and now < old.expires_at:
-            readable_at, lifetime = min(readable_at, old.readable_at), max(lifetime, old.lifetime)
-        self.cache[digest] = CacheEntry(readable_at, now + lifetime, lifetime)
+    def _keep(self, digest, began, lifetime=0):
+        """A lifetime runs from the start of the last request that wrote or read the entry, and never gets shorter."""
+        expires, earlier = self.cache[digest] if self.cache.longest([digest], began) else (0, 0)
+        lifetime = max(lifetime, earlier)
+        self.cache.keep([digest], began, max(lifetime, expires - began), note=lifetime)
 
     def _refuse(self, interface, wait, now):
         self.refusals += 1
@@ -131,25 +122,13 @@ class Account:
         else:
             message = f"Rate limit reached. Please try again in {wait:.3f}s."
             body = {"error": {"type": "tokens", "code": "rate_limit_exceeded", "message": message}}
-            if "requests" in self._buckets:  # OpenAI counts a refused request too.
-                self._buckets["requests"].level -= 1
+            if "requests" in self._quotas:  # OpenAI counts a refused request too.
+                self._quotas["requests"].level -= 1
         return Reply(429, self._limit_headers(interface, now) | {"retry-after": str(math.ceil(wait))}, body)
 
     def _limit_headers(self, interface, now):
-        headers = {}
-        for name, bucket in self._buckets.items() if self.sends_limit_headers else ():
-            left, until_full = max(int(bucket.level), 0), bucket.seconds_until(math.inf, now)
-            if interface is MESSAGES:
-                pattern = "anthropic-ratelimit-" + ("input-tokens" if name == "tokens" else name) + "-{}"
-                left = round(left, -3) if name == "tokens" else left
-                reset = f"{datetime.fromtimestamp(math.ceil(now + until_full), UTC):%Y-%m-%dT%H:%M:%SZ}"
-            else:
-                pattern = "x-ratelimit-{}-" + name
-                minutes, seconds = divmod(until_full, 60)
-                reset = f"{minutes:.0f}m{seconds:.3f}s".removeprefix("0m")
-            values = {"limit": int(bucket.per_minute), "remaining": left, "reset": reset}
-            headers |= {pattern.format(kind): str(value) for kind, value in values.items()}
-        return headers
+        told = self._quotas.items() if self.sends_limit_headers else ()
+        return {name: value for unit, quota in told for name, value in quota.headers(interface, unit, now).items()}
 
 
 def _marker_fault(places):

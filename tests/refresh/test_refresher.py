@@ -11,7 +11,8 @@ import pytest
 
 from cachecore.keep_warm import LATEST, Series, Stakes
 from cachecore.routing.entries import Entry, Pin
-from cachecore.simulation.stand_ins import MemoryLink, VirtualTimeLoop
+from cachecore.simulation.replay import VirtualTime
+from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.entries import EntryStore
 from cachecore.store.keep_warm import ReturnsStore
 from gateway.interfaces.usage import Usage
@@ -70,7 +71,7 @@ def on_virtual_clock(play):
         await play(worker := Worker())
         return worker
 
-    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+    with asyncio.Runner(loop_factory=VirtualTime().new_loop) as runner:
         return runner.run(main())
 
 

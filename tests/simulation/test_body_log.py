@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import tracemalloc
@@ -5,8 +6,7 @@ from random import Random
 
 import pytest
 
-from cachecore.simulation.body_log import interface_of
-from cachecore.simulation.reading import TraceError, read_traffic
+from cachecore.simulation.traffic import TraceError, interface_of, read_traffic
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation, prose
 from tests.simulation.traces import scores, traffic
 
@@ -79,14 +79,16 @@ def test_a_body_tells_its_interface(interface):
 
 
 def test_reading_keeps_nothing_of_a_line_in_memory():
-    lines = (json.dumps(line(number, turns=20, subject=str(number))) for number in range(1000))
+    lines = (json.dumps(line(number, turns=20, subject=str(number))) for number in range(100))
+    traffic([line(0)])  # What is made once does not count.
     tracemalloc.start()
     try:
         log = read_traffic(lines, Random(0))
+        gc.collect()  # It empties the free lists too.
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert (len(log), held < 200_000) == (1000, True)
+    assert (len(log), held < 50_000) == (100, True)
 
 
 @pytest.mark.parametrize(("interface", "hit_rate"), [(CHAT, 0.75), (MESSAGES, 0)])

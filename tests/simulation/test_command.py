@@ -2,12 +2,14 @@
 
 import gzip
 import re
+import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from django.core.management import CommandError, call_command
 
+from cachecore.simulation import command
+from tests.harness.gateway import WARMGATE, environment
 from tests.simulation.traces import as_text, chats, request_line, step
 
 TRACE = as_text(chats(10)).encode()
@@ -17,11 +19,13 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 
 @pytest.fixture
-def simulate(tmp_path, capsys):
+def simulate(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(command.gc, "set_threshold", lambda threshold: None)
+
     def run(content, *options, name="trace.jsonl"):
         if content is not None:
             (tmp_path / name).write_bytes(content)
-        call_command("simulate", tmp_path / name, *options)
+        command.simulate([*map(str, (tmp_path / name, *options))])
         return capsys.readouterr()
 
     return run
@@ -38,6 +42,15 @@ def test_it_prints_a_row_for_each_strategy_and_nothing_on_stderr(simulate):
     assert rows_of(out)["Warmgate"] == ["40.0%", "100.0%", "1.00x", "4.00x"]
     assert rows_of(out)["One ideal cache"] == ["40.0%", "100.0%", "1.00x", "-"]
     assert err == ""
+
+
+def test_the_real_command_reads_a_pipe_and_leaves_nothing_behind(tmp_path):
+    log = as_text([{"time": seconds, "body": {"input": "Hello"}} for seconds in (1, 2)])
+    env = environment(tmp_path, TMPDIR=tmp_path)
+    done = subprocess.run(
+        [*WARMGATE, "simulate", "/dev/stdin"], input=log, env=env, capture_output=True, text=True, check=True
+    )
+    assert (done.stderr, rows_of(done.stdout)["Warmgate"][0], list(tmp_path.iterdir())) == ("", "50.0%", [])
 
 
 def test_a_terminal_gets_a_progress_bar_on_stderr(simulate, monkeypatch):
@@ -89,7 +102,7 @@ def test_the_way_a_file_was_saved_does_not_matter(simulate, name, content):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_malformed_line_is_named_by_its_number(simulate, first, bad, cause):
-    with pytest.raises(CommandError, match=rf"trace\.jsonl: line 3: .*{re.escape(cause)}"):
+    with pytest.raises(SystemExit, match=rf"trace\.jsonl: line 3: .*{re.escape(cause)}"):
         simulate(first + b"\n" + bad)
 
 
@@ -108,7 +121,7 @@ def test_a_malformed_line_is_named_by_its_number(simulate, first, bad, cause):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_used_gets_its_cause(simulate, name, content, cause):
-    with pytest.raises(CommandError, match=f"{name}: .*{cause}"):
+    with pytest.raises(SystemExit, match=f"{name}: .*{cause}"):
         simulate(content, name=name)
 
 
@@ -122,9 +135,10 @@ def test_a_file_that_cannot_be_used_gets_its_cause(simulate, name, content, caus
         (["--chart", "nowhere/chart.svg"], "no folder 'nowhere'"),
     ],
 )
-def test_a_bad_option_is_refused(simulate, options, cause):
-    with pytest.raises(CommandError, match=cause):
+def test_a_bad_option_is_refused(simulate, capsys, options, cause):
+    with pytest.raises(SystemExit):
         simulate(TRACE, *options)
+    assert cause in capsys.readouterr().err
 
 
 def test_the_chart_shows_the_printed_figures_and_keeps_a_name_as_text(simulate, tmp_path):
@@ -134,13 +148,13 @@ def test_the_chart_shows_the_printed_figures_and_keeps_a_name_as_text(simulate, 
     assert texts[0] == "Simulated routing of <b>&?.jsonl"
     for column in zip(*rows_of(out).values(), strict=True):
         assert any(tuple(texts[at : at + 4]) == column for at in range(len(texts)))
-    hit_bar = chart.find(f"{SVG}rect[@class='ours']")
+    hit_bar = chart.find(f".//{SVG}rect[@class='ours']")
     assert f"{float(hit_bar.get('width')):.1f}%" == rows_of(out)["Warmgate"][0]
 
 
 def test_a_chart_that_cannot_be_written_does_not_lose_the_table(simulate, tmp_path, capsys):
     (tmp_path / "taken.svg").mkdir()
-    with pytest.raises(CommandError, match=r"taken\.svg: cannot be written"):
+    with pytest.raises(SystemExit, match=r"taken\.svg: cannot be written"):
         simulate(TRACE, "--chart", tmp_path / "taken.svg")
     assert "Warmgate" in rows_of(capsys.readouterr().out)
 

@@ -1,11 +1,7 @@
 import pytest
 
 from cachecore.simulation.traces import START_WINDOW_SECONDS
-from tests.simulation.traces import read, request_line, step, traffic
-
-
-def shared_tokens(one, other):
-    return max((key.tokens for key in set(one.tip.positions()) & set(other.tip.positions())), default=0)
+from tests.simulation.traces import request_line, shared_tokens, step, traffic
 
 
 def test_requests_come_in_order_of_time_in_seconds():
@@ -13,18 +9,18 @@ def test_requests_come_in_order_of_time_in_seconds():
 
 
 def test_a_partial_last_block_is_input_but_no_prefix():
-    long, short = read([request_line(0, [1, 2, 3], tokens=1100), request_line(1, [4], tokens=30)])
-    assert (long.tokens, long.tip.tokens) == (1100, 1024)
-    assert (short.tokens, short.tip.positions()) == (30, [])
+    long, short = traffic([request_line(0, [1, 2, 3], tokens=1100), request_line(1, [4], tokens=30)])
+    assert (long.tokens, shared_tokens(long, long)) == (1100, 1024)
+    assert (short.tokens, short.prefixes) == (30, {})
 
 
 def test_blocks_can_have_another_size():
-    (request,) = read([request_line(0, [1, 2, 3], tokens=48)], block_tokens=16)
-    assert request.tip.tokens == 48
+    (request,) = traffic([request_line(0, [1, 2, 3], tokens=48)], block_tokens=16)
+    assert shared_tokens(request, request) == 48
 
 
 def test_a_conversation_starts_at_random_and_keeps_its_pace():
-    first, second = read([{"requests": [step(0, (1, 4)), step(19, (1, 6))]}])
+    first, second = traffic([{"requests": [step(0, (1, 4)), step(19, (1, 6))]}])
     assert 0 < first.seconds < START_WINDOW_SECONDS
     assert second.seconds - first.seconds == pytest.approx(19)
     assert shared_tokens(first, second) == 4 * 64
@@ -32,8 +28,8 @@ def test_a_conversation_starts_at_random_and_keeps_its_pace():
 
 def test_listed_ids_mean_the_same_as_runs():
     listed = {"t": 1, "in": 5 * 64, "hash_ids": [1, 2, 3, 7, 8]}
-    first, second = read([{"requests": [step(0, (1, 3), (7, 2)), listed]}])
-    assert first.tip is second.tip
+    first, second = traffic([{"requests": [step(0, (1, 3), (7, 2)), listed]}])
+    assert first.prefixes == second.prefixes
 
 
 @pytest.mark.parametrize(
@@ -46,17 +42,17 @@ def test_listed_ids_mean_the_same_as_runs():
     ],
 )
 def test_conversations_share_only_tool_lists_of_one_size_unless_ids_are_global(one, other, blocks):
-    requests = read([{"requests": [step(0, (1, 10))], **fields} for fields in (one, other)])
+    requests = traffic([{"requests": [step(0, (1, 10))], **fields} for fields in (one, other)])
     assert shared_tokens(*requests) == blocks * 64
 
 
 def test_a_request_that_begins_otherwise_does_not_share_the_tool_list():
-    requests = read([{"tool_tokens": 200, "requests": [step(0, (1, 10)), step(1, (11, 10))]}])
+    requests = traffic([{"tool_tokens": 200, "requests": [step(0, (1, 10)), step(1, (11, 10))]}])
     assert shared_tokens(*requests) == 0
 
 
 @pytest.mark.parametrize("inner_start", [0, 100])
 def test_a_subagent_starts_at_its_own_time_whichever_clock_its_requests_use(inner_start):
     subagent = {"t": 100, "type": "subagent", "requests": [step(inner_start, (9, 2)), step(inner_start + 6, (9, 3))]}
-    requests = read([{"requests": [step(0, (1, 4)), subagent]}])
+    requests = list(traffic([{"requests": [step(0, (1, 4)), subagent]}]))
     assert [request.seconds - requests[0].seconds for request in requests] == pytest.approx([0, 100, 106])

@@ -5,8 +5,8 @@ import json
 from random import Random
 
 from cachecore.simulation.provider import Setting
-from cachecore.simulation.reading import read_traffic
 from cachecore.simulation.replay import compare
+from cachecore.simulation.traffic import read_traffic
 
 
 def request_line(seconds, ids, tokens=None):
@@ -36,13 +36,12 @@ def as_text(lines):
     return "".join(json.dumps(line) + "\n" for line in lines)
 
 
-def read(lines, **options):
-    """A block trace's requests, in order of time."""
-    return sorted(traffic(lines, **options).requests, key=lambda request: request.seconds)
-
-
 def traffic(lines, **options):
     return read_traffic(map(json.dumps, lines), Random(0), **options)
+
+
+def shared_tokens(one, other):
+    return max((one.prefixes[each] for each in one.prefixes.keys() & other.prefixes.keys()), default=0) // 4
 
 
 def scores(lines, interface=None, **setting):

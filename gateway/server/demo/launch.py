@@ -8,64 +8,42 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+IMPORT_ROOT = Path(__file__).parents[3]
+PRICE_RATIOS = {"prompt": 1, "completion": 5, "cacheRead": 0.1, "cacheWrite": 1.25, "cacheWriteLong": 2}
+# They belong to the real installation.
+IGNORED_SETTINGS = (
+    *("DATABASE_URL", "REDIS_URL", "WARMGATE_SECRET_KEY", "WARMGATE_OLD_SECRET_KEYS"),
+    *("WARMGATE_UPSTREAM_PROXY", "WARMGATE_ALERT_WEBHOOK"),
+)
 
 
 class Model(NamedTuple):
     name: str
     cache_seconds: int
-    input_price: Decimal
+    input_price: float
     upstreams: dict[str, dict[str, int]]
-    keeps_warm: bool = False
+    settings: dict[str, str] = {}
 
-
-LARGE = Model(
-    "simulated-large",
-    1800,
-    Decimal("0.000005"),
-    {"simulated-east": {"weight": 2}, "simulated-west": {"weight": 1}, "simulated-spare": {"tier": 1}},
-)
-# Their caches are brief, so that prompts expire, or are refreshed, while one watches.
-SMALL = Model("simulated-small", 3, Decimal("0.000002"), {"simulated-north": {}, "simulated-south": {}})
-KEPT_WARM = Model(
-    "simulated-kept-warm", SMALL.cache_seconds, SMALL.input_price, {"simulated-only": {}}, keeps_warm=True
-)
-MODELS = (LARGE, SMALL, KEPT_WARM)
-PRICE_RATIOS = {"prompt": "1", "completion": "5", "cacheRead": "0.1", "cacheWrite": "1.25", "cacheWriteLong": "2"}
-
-
-def document(provider_url: str, user_key: str, traffic_key: str) -> dict[str, Any]:
-    """The result has the form of a configuration file."""
-    models = {
-        model.name: {
-            "cacheRules": {"seconds": model.cache_seconds, "longSeconds": 12 * model.cache_seconds},
-            **({"keepWarm": "auto"} if model.keeps_warm else {}),
-            "pricing": {name: f"{model.input_price * Decimal(times):f}" for name, times in PRICE_RATIOS.items()},
-            "upstreams": [
-                {"id": name, "baseUrl": f"{provider_url}/{name}", **fields} for name, fields in model.upstreams.items()
-            ],
+    def configuration(self, url: str) -> dict[str, Any]:
+        return self.settings | {
+            "cacheRules": {"seconds": self.cache_seconds, "longSeconds": 12 * self.cache_seconds},
+            "pricing": {name: f"{self.input_price * times:.8f}" for name, times in PRICE_RATIOS.items()},
+            "upstreams": [{"id": name, "baseUrl": f"{url}/{name}", **more} for name, more in self.upstreams.items()],
         }
-        for model in MODELS
-    }
-    return {"models": models, "keys": {user_key: {"project": "demo"}, traffic_key: {"project": "simulated-clients"}}}
 
 
-IMPORT_ROOT = Path(__file__).parents[3]
-# They belong to the real installation.
-IGNORED_SETTINGS = (
-    "DATABASE_URL",
-    "REDIS_URL",
-    "WARMGATE_SECRET_KEY",
-    "WARMGATE_OLD_SECRET_KEYS",
-    "WARMGATE_UPSTREAM_PROXY",
-)
+_THREE = {"simulated-east": {"weight": 2}, "simulated-west": {"weight": 1}, "simulated-spare": {"tier": 1}}
+LARGE = Model("simulated-large", 1800, 5e-6, _THREE)
+# Their caches are brief, so that prompts expire, or are refreshed, while one watches.
+SMALL = Model("simulated-small", 3, 2e-6, {"simulated-north": {}, "simulated-south": {}})
+KEPT_WARM = SMALL._replace(name="simulated-kept-warm", upstreams={"simulated-only": {}}, settings={"keepWarm": "auto"})
+MODELS = (LARGE, SMALL, KEPT_WARM)
 
 
-@dataclass(frozen=True)
-class Demo:
+class Demo(NamedTuple):
     provider_url: str
     simulator_input: IO[str]
 
@@ -75,8 +53,8 @@ class Demo:
 
         from models_config.file import import_document
 
-        keys = [f"wg-{secrets.token_hex(16)}" for _ in range(2)]
-        import_document(document(self.provider_url, *keys))
+        keys = {f"wg-{secrets.token_hex(16)}": {"project": project} for project in ("demo", "simulated-clients")}
+        import_document({"models": {each.name: each.configuration(self.provider_url) for each in MODELS}, "keys": keys})
         if settings.ADMIN_ENABLED and os.environ.get("WARMGATE_ADMIN_PASSWORD"):
             print("Admin login: admin, with the password in WARMGATE_ADMIN_PASSWORD", flush=True)
         print(gateway_url, *keys, file=self.simulator_input, flush=True)
@@ -88,8 +66,7 @@ def isolated_demo() -> Iterator[Demo]:
     folder = tempfile.mkdtemp(prefix="warmgate-demo-")
     for name in IGNORED_SETTINGS:
         os.environ.pop(name, None)
-    os.environ["WARMGATE_DATA_DIR"] = folder
-    os.environ["WARMGATE_IS_DEMO"] = "true"
+    os.environ.update(WARMGATE_DATA_DIR=folder, WARMGATE_IS_DEMO="true")
     os.environ.setdefault("WARMGATE_REQUEST_LOG", "false")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

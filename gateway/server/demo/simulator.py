@@ -7,15 +7,12 @@ input.
 
 import asyncio
 import contextlib
-import itertools
 import json
 import shlex
 import shutil
 import socket
 import sys
-import time
 from enum import Enum, auto
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -48,93 +45,69 @@ class Habit(Enum):
 HABITS = [*Habit, *[Habit.STEADY] * 6]
 _MISHAPS = {Habit.IS_RATE_LIMITED: Mishap.RATE_LIMIT, Habit.IS_EVICTED: Mishap.EVICTION}
 _SLOW = {Habit.SLOW: SMALL, Habit.SLOW_AND_KEPT_WARM: KEPT_WARM}
-_MANUAL = "A simulated manual that many conversations begin with. " * 150
 
 
-class Conversation:
-    """A simulated client. Some have the habits that cause misses."""
+async def converse(gateway: ClientSession, habit: Habit, rng: Random, pause_seconds: float) -> None:
+    """Plays a client. Some have the habits that cause misses."""
 
-    def __init__(self, habit: Habit, rng: Random) -> None:
-        self._habit = habit
-        self._rng = rng
-        self._id = rng.randbytes(8).hex()
-        self._model = _SLOW.get(habit) or (SMALL if rng.random() < 0.25 else LARGE)
-        needs_messages = habit in _SLOW or habit is Habit.SENDS_NO_MARKER
-        self._interface = Interface.MESSAGES if needs_messages else rng.choice(Interface.conversational())
-        self._instructions = self._new_text(2000, 4000) if habit in _SLOW else self._new_text(150, 600)
-        self._messages: list[dict[str, str]] = []
+    def text(min_sentences: int, max_sentences: int) -> str:
+        return f"This is simulated sentence number {rng.getrandbits(48)}. " * rng.randint(min_sentences, max_sentences)
 
-    async def hold(self, gateway: ClientSession, pause_seconds: float) -> None:
-        if self._habit is Habit.SHARES_A_MANUAL:
-            return await self._ask_about_manual(gateway)
-        for turn in range(self._rng.randint(4, 14)):
-            headers = {"X-Session-Id": self._id}
-            if turn == MISHAP_TURN and self._habit in _MISHAPS:
-                headers[MISHAP_HEADER] = _MISHAPS[self._habit]
-            if turn == MISHAP_TURN and self._habit is Habit.CHANGES_INSTRUCTIONS:
-                self._instructions = self._new_text(150, 600)
-            self._messages.append({"role": "user", "content": self._new_text(10, 100)})
-            await self._send(gateway, headers)
-            self._messages.append({"role": "assistant", "content": self._new_text(5, 30)})
-            await asyncio.sleep(SMALL.cache_seconds * 1.3 if self._habit in _SLOW else pause_seconds)
-        return None
-
-    async def _ask_about_manual(self, gateway: ClientSession) -> None:
-        """A run of questions on one document, which is too much for a single upstream."""
-        self._model, self._instructions = LARGE, f"{self._id} {_MANUAL}"
-        for _ in range(50):
-            self._messages = [{"role": "user", "content": self._new_text(1, 5)}]
-            await self._send(gateway, {})
-
-    async def _send(self, gateway: ClientSession, headers: dict[str, str]) -> None:
-        body = {"model": self._model.name, "stream": self._rng.random() < 0.5} | self._prompt()
-        async with gateway.post(self._interface.prefixed_route, json=body, headers=headers) as answer:
+    async def send(messages: list[dict[str, str]], headers: dict[str, str]) -> None:
+        marker = {} if habit is Habit.SENDS_NO_MARKER else {"cache_control": {"type": "ephemeral"}}
+        prompts: dict[Interface, dict[str, Any]] = {
+            Interface.CHAT: {"messages": [{"role": "system", "content": instructions}, *messages]},
+            Interface.RESPONSES: {"instructions": instructions, "input": messages, "store": False},
+            Interface.MESSAGES: {"max_tokens": 256, "system": instructions, "messages": messages, **marker},
+        }
+        body = {"model": model.name, "stream": rng.random() < 0.5} | prompts[interface]
+        async with gateway.post(interface.prefixed_route, json=body, headers=headers) as answer:
             await answer.read()
 
-    def _prompt(self) -> dict[str, Any]:
-        if self._interface is Interface.CHAT:
-            return {"messages": [{"role": "system", "content": self._instructions}, *self._messages]}
-        if self._interface is Interface.RESPONSES:
-            return {"instructions": self._instructions, "input": self._messages}
-        marker = {} if self._habit is Habit.SENDS_NO_MARKER else {"cache_control": {"type": "ephemeral"}}
-        return {"max_tokens": 256, "system": self._instructions, "messages": self._messages} | marker
-
-    def _new_text(self, min_sentences: int, max_sentences: int) -> str:
-        sentence = f"This is simulated sentence number {self._rng.getrandbits(48)}. "
-        return sentence * self._rng.randint(min_sentences, max_sentences)
+    needs_messages = habit in _SLOW or habit is Habit.SENDS_NO_MARKER
+    interface = Interface.MESSAGES if needs_messages else rng.choice(Interface.conversational())
+    if habit is Habit.SHARES_A_MANUAL:  # A run of questions on one document is too much for a single upstream.
+        model, instructions = LARGE, text(180, 180)
+        for _ in range(50):
+            await send([{"role": "user", "content": text(1, 5)}], {})
+        return
+    model = _SLOW.get(habit) or (SMALL if rng.random() < 0.25 else LARGE)
+    instructions, session, said = text(2000, 4000) if habit in _SLOW else text(150, 600), rng.randbytes(8).hex(), []
+    for turn in range(rng.randint(4, 14)):
+        if turn == MISHAP_TURN and habit is Habit.CHANGES_INSTRUCTIONS:
+            instructions = text(150, 600)
+        mishap = {MISHAP_HEADER: _MISHAPS[habit]} if turn == MISHAP_TURN and habit in _MISHAPS else {}
+        said.append({"role": "user", "content": text(10, 100)})
+        await send(said, {"X-Session-Id": session, **mishap})
+        said.append({"role": "assistant", "content": text(5, 30)})
+        await asyncio.sleep(SMALL.cache_seconds * 1.3 if habit in _SLOW else pause_seconds)
 
 
 async def send_traffic(gateway: ClientSession, rng: Random) -> None:
     """Starts with a rush that fills the charts, and goes on with a trickle."""
-    until = time.monotonic() + TRAFFIC_SECONDS
     seats = asyncio.Semaphore(MAX_CONVERSATIONS)
 
-    async def converse(habit: Habit, pause_seconds: float) -> None:
-        with contextlib.suppress(ClientError, TimeoutError):
-            await Conversation(habit, rng).hold(gateway, pause_seconds)
-        seats.release()
+    async def take_seat(habit: Habit, pause_seconds: float) -> None:
+        async with seats:
+            with contextlib.suppress(ClientError, TimeoutError):
+                await converse(gateway, habit, rng, pause_seconds)
 
     async with asyncio.TaskGroup() as conversations:
-        for number, habit in enumerate(itertools.cycle(HABITS)):
-            if time.monotonic() > until:
-                break
-            is_opening = number < OPENING_CONVERSATIONS
-            await seats.acquire()
-            conversations.create_task(converse(habit, OPENING_PAUSE_SECONDS if is_opening else 1))
+        for number in range(TRAFFIC_SECONDS // PAUSE_SECONDS):
+            is_opening, habit = number < OPENING_CONVERSATIONS, HABITS[number % len(HABITS)]
+            conversations.create_task(take_seat(habit, OPENING_PAUSE_SECONDS if is_opening else 1))
             await asyncio.sleep(OPENING_PAUSE_SECONDS if is_opening else PAUSE_SECONDS)
 
 
-_FIRST_TURN = [
-    {
-        "role": "system",
-        "content": "You are the guide to Warmgate, a gateway that keeps each conversation on its warm cache.",
-    },
-    {"role": "user", "content": "Is my prompt cached?"},
-]
-_SECOND_TURN = [*_FIRST_TURN, {"role": "assistant", "content": "Not yet."}, {"role": "user", "content": "And now?"}]
+def welcome(url: str, key: str, data_dir: str) -> str:
+    def curl(*texts: str) -> str:
+        roles = ("system", "user", "assistant", "user")
+        messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+        headers = ["-H", f"Authorization: Bearer {key}", "-H", "Content-Type: application/json"]
+        body = json.dumps({"model": LARGE.name, "messages": messages})
+        return shlex.join(["curl", "-i", url + Interface.CHAT.prefixed_route, *headers, "-d", body, "-w", r"\n"])
 
-
-def welcome(url: str, key: str, data_dir: Path) -> str:
+    system = "You are the guide to Warmgate, a gateway that keeps each conversation on its warm cache."
     return f"""
 This is a demo. Its upstreams, clients and prices are simulated, and its data is removed when it stops.
 Data folder: {data_dir}
@@ -142,21 +115,15 @@ Client key: {key}
 
 A conversation's first turn misses the cache:
 
-{_curl(url, key, _FIRST_TURN)}
+{curl(system, "Is my prompt cached?")}
 
 Its second turn goes to the same upstream, and hits:
 
-{_curl(url, key, _SECOND_TURN)}
+{curl(system, "Is my prompt cached?", "Not yet.", "And now?")}
 """
 
 
-def _curl(url: str, key: str, messages: list[dict[str, str]]) -> str:
-    headers = ["-H", f"Authorization: Bearer {key}", "-H", "Content-Type: application/json"]
-    body = json.dumps({"model": LARGE.name, "messages": messages})
-    return shlex.join(["curl", "-i", url + Interface.CHAT.prefixed_route, *headers, "-d", body, "-w", r"\n"])
-
-
-async def simulate(folder: Path, listener: socket.socket) -> None:
+async def simulate(folder: str, listener: socket.socket) -> None:
     if not (line := await asyncio.to_thread(sys.stdin.readline)):
         return
     runner = web.AppRunner(provider_application(), access_log=None, shutdown_timeout=POLL_SECONDS)
@@ -169,24 +136,20 @@ async def simulate(folder: Path, listener: socket.socket) -> None:
     await runner.cleanup()
 
 
-async def _play_clients(folder: Path, url: str, user_key: str, traffic_key: str) -> None:
+async def _play_clients(folder: str, url: str, user_key: str, traffic_key: str) -> None:
     async with ClientSession(url, headers={"Authorization": f"Bearer {traffic_key}"}) as gateway:
-        while not await _is_serving(gateway):  # noqa: ASYNC110
+        while True:
+            with contextlib.suppress(ClientError):
+                async with gateway.get("/health", raise_for_status=True):
+                    break
             await asyncio.sleep(POLL_SECONDS)
         print(welcome(url, user_key, folder), flush=True)
         await send_traffic(gateway, Random())
     print("The simulated clients have stopped. The upstreams still answer.", flush=True)
 
 
-async def _is_serving(gateway: ClientSession) -> bool:
-    with contextlib.suppress(ClientError):
-        async with gateway.get("/health") as answer:
-            return answer.ok
-    return False
-
-
 if __name__ == "__main__":
     try:
-        asyncio.run(simulate(Path(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))))
+        asyncio.run(simulate(sys.argv[1], socket.socket(fileno=int(sys.argv[2]))))
     finally:
         shutil.rmtree(sys.argv[1], ignore_errors=True)
