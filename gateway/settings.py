@@ -215,7 +215,7 @@ REST_FRAMEWORK = {
 SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": [],  # The stock one moves every list of choices away from its field.
     "SERVE_PERMISSIONS": ["rest_framework.permissions.AllowAny"],
-    "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.generator.ProxyGenerator",
+    "DEFAULT_GENERATOR_CLASS": "gateway.site.openapi.schema.ProxyGenerator",
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
 }

@@ -7,7 +7,6 @@ from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
 from gateway.site import errors
-from gateway.site.connection_test.findings import connection_test
 
 admin.autodiscover()  # Here and not at the start, since commands and most workers never show a page.
 admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.
@@ -20,8 +19,6 @@ handler500 = errors.server_error
 urlpatterns: list[URLPattern | URLResolver] = [path("", include("gateway.site.openapi.urls"))]
 
 if settings.ADMIN_ENABLED:
-    test_page = admin.site.admin_view(connection_test)
-    urlpatterns += [path("admin/models_config/deployment/<int:pk>/test/", test_page, name="test_upstreams")]
     urlpatterns += [path("admin/sso/", include("gateway.site.sso"))] if settings.SSO_ISSUER else []
     urlpatterns += [path("", include("gateway.management_api.urls"))]
     urlpatterns += [path("", RedirectView.as_view(pattern_name="admin:index")), path("admin/", admin.site.urls)]

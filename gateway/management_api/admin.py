@@ -7,10 +7,9 @@ from django.contrib import admin
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import URLPattern
 
 from gateway.management_api.models import TOKEN_PREFIX, Token
-from models_config.admin.base import ConfigAdmin, moment
+from models_config.admin.base import ConfigAdmin, for_nobody, moment
 from models_config.admin.issuing import IssuingAdmin, IssuingForm
 from models_config.writing.keys import candidates_in
 
@@ -29,19 +28,14 @@ class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
     list_select_related = ["user"]
     search_fields = ["label", "user__username"]
     search_help_text = "A label, a user, or the token itself."
-
-    def get_urls(self) -> list[URLPattern]:
-        """A token has no page of its own, since nothing about it can be edited."""
-        return [each for each in super().get_urls() if str(each.name).endswith(("_changelist", "_add", "_revoke"))]
+    lacks_pages = ("change", "delete", "history")
 
     def has_view_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
         """The token of a user without any permission could do nothing."""
         return bool(request.user.get_all_permissions())
 
     has_module_permission = has_add_permission = has_change_permission = has_view_permission
-
-    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
-        return False
+    has_delete_permission = for_nobody
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
         return super().get_queryset(request).filter(user__in=_users_managed_in(request))

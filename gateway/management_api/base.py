@@ -20,7 +20,6 @@ from models_config.schema.errors import ConfigError
 
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
-MAX_OFFSET = 2**31 - 1
 USE_RECORDED_EVERY = timedelta(minutes=1)
 
 
@@ -60,9 +59,6 @@ class MergePatchParser(ObjectParser):
 class Pages(pagination.LimitOffsetPagination):
     default_limit = PAGE_SIZE
     max_limit = MAX_PAGE_SIZE
-
-    def get_offset(self, request: Request) -> int:
-        return min(super().get_offset(request), MAX_OFFSET)
 
 
 class Options(serializers.Serializer[Any]):

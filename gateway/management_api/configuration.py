@@ -268,10 +268,7 @@ class Keys(Resource):
             return patching.replace_key(writer, stored, fields)
         row = ClientKey()
         self.new_key = row.generate()
-        writer.put_key(fields, row)
-        if row.has_expired:
-            refuse("expiresAt", "this is in the past, so the key would never work.")
-        return row
+        return writer.put_key(fields, row)
 
 
 def _without_answer_fields(fields: Fields) -> Fields:

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.http import HttpRequest, JsonResponse
 from django.urls import path, re_path, register_converter
-from django.urls.converters import IntConverter, PathConverter
+from django.urls.converters import PathConverter
 from django.views.decorators.csrf import csrf_exempt
 
 from gateway.management_api.configuration import Deployments, Keys, Roles, Upstreams
@@ -15,12 +15,7 @@ class NameConverter(PathConverter):
     regex = r"[^\x00]+"
 
 
-class IdConverter(IntConverter):
-    regex = "[0-9]{1,18}"
-
-
 register_converter(NameConverter, "name")
-register_converter(IdConverter, "id")
 
 _ALL: Any = {"get": "list", "post": "create"}
 _ONE: Any = {"get": "retrieve", "put": "update", "patch": "partial_update", "delete": "destroy"}
@@ -35,8 +30,8 @@ routes = [
     path("manage/roles/<name:name>/", Roles.as_view(_ONE)),
     path("manage/keys/", Keys.as_view(_ALL)),
     path("manage/keys/find/", Keys.as_view({"post": "find"})),
-    path("manage/keys/<id:id>/", Keys.as_view(_ONE)),
-    path("manage/keys/<id:id>/revoke/", Keys.as_view({"post": "revoke"})),
+    path("manage/keys/<int:id>/", Keys.as_view(_ONE)),
+    path("manage/keys/<int:id>/revoke/", Keys.as_view({"post": "revoke"})),
     path("manage/requests/", Requests.as_view({"get": "list"})),
     path("manage/requests/<name:id>/", Requests.as_view({"get": "retrieve"})),
     path("manage/usage/", Usage.as_view({"get": "list"})),

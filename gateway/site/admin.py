@@ -7,12 +7,13 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
+from django.urls import URLPattern, path
 from django.utils import timezone
 
 from cachecore.admin.wording import trouble_of
 from gateway.ledger.limits import Amount
 from gateway.ledger.standing import limits_in_effect, spend_of, unpriced_requests_of
-from gateway.site.connection_test.findings import findings_for
+from gateway.site.connection_test import connection_test, findings_for
 from gateway.site.home.upstreams import read_fleet
 from gateway.site.people import GroupAdmin, UserAdmin
 from gateway.site.templatetags.figures import dollars
@@ -44,6 +45,10 @@ class UpstreamPage(ReadsHealth, UpstreamAdmin):
 
 @admin.register(Deployment)
 class DeploymentPage(ReadsHealth, DeploymentAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        test = path("<int:pk>/test/", self.admin_site.admin_view(connection_test), name="test_upstreams")
+        return [test, *super().get_urls()]
+
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         response = super().changeform_view(request, *args, **kwargs)
         context = getattr(response, "context_data", None)

@@ -8,6 +8,7 @@ from django import forms
 from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.decorators import method_decorator
 from django.utils.html import format_html
 from django.views.decorators.debug import sensitive_post_parameters
@@ -28,10 +29,15 @@ def moment(time: datetime | None) -> str:
     return format_html(parts, f"{time:%Y-%m-%d}", f"{time:%H:%M}") if time else "Never"
 
 
-def columns(title: str, description: str, *fields: Any, is_folded: bool = True) -> Any:
-    """A fieldset in which the fields of a tuple stand side by side."""
-    classes = ["config-columns", *["collapse"] * is_folded]
+def fieldset(title: str, *fields: Any, description: str = "", is_folded: bool = True) -> Any:
+    """The fields in a tuple stand side by side."""
+    classes = ["collapse"] * is_folded + ["config-columns"] * isinstance(fields[0], tuple)
     return title, {"classes": classes, "fields": fields, "description": description}
+
+
+def for_nobody(*_: object, **__: object) -> bool:
+    """In place of a method such as `has_add_permission`, which a superuser would always pass."""
+    return False
 
 
 class LockingAdmin(admin.ModelAdmin[Row]):
@@ -58,6 +64,11 @@ class LockingAdmin(admin.ModelAdmin[Row]):
 
 class ConfigAdmin(LockingAdmin[Row]):
     formfield_overrides = NUMBER_FIELDS
+    lacks_pages: tuple[str, ...] = ()  # Of Django's stock ones, by the end of their URLs' names.
+
+    def get_urls(self) -> list[URLPattern]:
+        """The one without a name redirects to the change page."""
+        return [each for each in super().get_urls() if not (each.name or "change").endswith(self.lacks_pages)]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         """Roles are checkboxes, without Django's "add" pop-up, which cannot add a box."""

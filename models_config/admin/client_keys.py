@@ -1,13 +1,10 @@
 """Client keys: made here, shown once, then expired or revoked."""
 
-from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
-from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 
 from models_config.admin.base import moment
 from models_config.admin.editing import EditingAdmin, PageForm, writing
@@ -33,12 +30,6 @@ class ClientKeyForm(IssuingForm, PageForm[ClientKey]):
 
     class Meta:
         help_texts = {"roles": "Optional. Roles set limits, and open deployments that are only for some roles."}
-
-    def clean_expires_at(self) -> datetime | None:
-        expiry: datetime | None = self.cleaned_data["expires_at"]
-        if expiry and not self.instance.pk and expiry <= timezone.now():
-            raise ValidationError("This is in the past, so the key would never work.")
-        return expiry
 
     def put(self, writer: Any, stored: Any) -> Any:
         expiry, roles = self.value("expires_at"), self.value("roles") or ()

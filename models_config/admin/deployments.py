@@ -15,7 +15,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from models_config.admin import quotes
-from models_config.admin.base import columns, sole_writer
+from models_config.admin.base import fieldset, sole_writer
 from models_config.admin.deployment_form import (
     CACHE_FIELDS,
     DRAIN,
@@ -34,6 +34,7 @@ from models_config.providers import PROVIDERS
 from models_config.writing.cloud_checks import TYPE_OF_COLUMN
 
 _ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
+_RULES = tuple(CACHE_FIELDS)
 _TIMEOUTS = ("connect_timeout", "header_timeout", "idle_timeout", "first_output_timeout")
 _DEFAULTS = ("defaults", "responses_defaults", "default_headers", "request_stream_usage")
 _PINNING = ("auto_caching_supported", "cache_supported", "pin_seconds", "cache_policy", "max_wait_seconds")
@@ -45,12 +46,9 @@ _BY_PROVIDER = (
 )
 
 
-def _folded(title: str, *fields: str, description: str = "") -> Any:
-    return title, {"classes": ["collapse"], "fields": fields, "description": description}
-
-
 def _prices(title: str, advice: str) -> Any:
-    return columns(title, f"US dollars per million tokens. {advice}", tuple(RATE_FIELDS), "free", "price_rules")
+    unit = "US dollars per million tokens."
+    return fieldset(title, tuple(RATE_FIELDS), "free", "price_rules", description=f"{unit} {advice}")
 
 
 class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
@@ -60,9 +58,9 @@ class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     formfield_overrides = NUMBER_FIELDS
     fieldsets = [
         (None, {"classes": ["config-by-provider"], "fields": _BY_PROVIDER}),
-        _folded("Share of the load", "weight", "tier", "draining"),
+        fieldset("Share of the load", "weight", "tier", "draining"),
         _prices("Its own prices", "Leave them empty to use the deployment's."),
-        columns("Its own cache rules", "Leave them empty to use the deployment's.", tuple(CACHE_FIELDS)),
+        fieldset("Its own cache rules", _RULES, description="Leave them empty to use the deployment's."),
     ]
 
 
@@ -74,14 +72,14 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
         (None, {"fields": ["name", "override_name"]}),
         _prices("Prices of your own", "They beat the catalog's. Cache prices left empty follow the input price."),
         ("Saving and failing over", {"fields": ["cache_markers", "keep_warm", "fallbacks"]}),
-        _folded("Other names", "aliases"),
-        _folded("Interfaces", "serves", "interface_options"),
-        _folded("Who may call it", "restricted", "roles"),
-        _folded("Pinning and waiting", *_PINNING, "cache_ttl", "messages_first"),
-        columns("Cache rules", "How long and from what size it caches. Empty: as its provider.", tuple(CACHE_FIELDS)),
-        _folded("Retries and timeouts", "max_retry_attempts", "retriable_error_codes", *_TIMEOUTS),
-        _folded("Request defaults", *_DEFAULTS),
-        _folded("DIAL adapter", *_ADAPTER_URLS, description="An adapter is sent the upstreams' keys."),
+        fieldset("Other names", "aliases"),
+        fieldset("Interfaces", "serves", "interface_options"),
+        fieldset("Who may call it", "restricted", "roles"),
+        fieldset("Pinning and waiting", *_PINNING, "cache_ttl", "messages_first"),
+        fieldset("Cache rules", _RULES, description="How long and from what size it caches. Empty: as its provider."),
+        fieldset("Retries and timeouts", "max_retry_attempts", "retriable_error_codes", *_TIMEOUTS),
+        fieldset("Request defaults", *_DEFAULTS),
+        fieldset("DIAL adapter", *_ADAPTER_URLS, description="An adapter is sent the upstreams' keys."),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Deployment]:
@@ -180,7 +178,7 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
 
     def response_add(self, request: HttpRequest, obj: Deployment, *args: Any, **kwargs: Any) -> HttpResponse:
         response = super().response_add(request, obj, *args, **kwargs)
-        step = format_html('Next, <a href="{}">test its upstreams</a>', reverse("test_upstreams", args=[obj.pk]))
+        step = format_html('Next, <a href="{}">test its upstreams</a>', reverse("admin:test_upstreams", args=[obj.pk]))
         if not ClientKey.objects.exists():
             add_key = reverse("admin:models_config_clientkey_add")
             step = format_html('{} and <a href="{}">create a client key</a>', step, add_key)

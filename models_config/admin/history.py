@@ -5,35 +5,26 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import URLPattern, path
 from django.utils.html import format_html
 
-from models_config.admin.base import ConfigAdmin
+from models_config.admin.base import ConfigAdmin, for_nobody
 from models_config.models import HistoryEntry
 
 
 @admin.register(HistoryEntry)
 class HistoryAdmin(ConfigAdmin[HistoryEntry]):
-    list_display = ["time", "user", "kind", "subject", "change"]
+    list_display = ["time", "user", "kind", "name", "change"]
     list_display_links = None
     list_select_related = ["user", "content_type"]
     search_fields = ["object_repr", "change_message", "user__username"]
     actions: Any = None
-
-    def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.changelist_view)
-        return [path("", view, name="models_config_historyentry_changelist")]
+    lacks_pages = ("add", "change", "delete", "history")
+    has_add_permission = has_change_permission = for_nobody
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[HistoryEntry]:
         """Changes to users and groups are shown only to those who manage them."""
         labels = [self.opts.app_label, *["auth"] * request.user.has_perm("auth.change_user")]
-        return super().get_queryset(request).filter(content_type__app_label__in=labels)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: HistoryEntry | None = None) -> bool:
-        return False
+        return super().get_queryset(request).filter(content_type__app_label__in=labels).prefetch_related("subject")
 
     @admin.display(description="time (UTC)", ordering="action_time")
     def time(self, entry: HistoryEntry) -> str:
@@ -44,10 +35,8 @@ class HistoryAdmin(ConfigAdmin[HistoryEntry]):
         return entry.content_type.name.capitalize() if entry.content_type else ""
 
     @admin.display(description="name")
-    def subject(self, entry: HistoryEntry) -> str:
-        kind = entry.content_type.model_class() if entry.content_type else None
-        exists = kind and not entry.is_deletion() and kind._default_manager.filter(pk=entry.object_id).exists()
-        url = entry.get_admin_url() if exists else None
+    def name(self, entry: HistoryEntry) -> str:
+        url = entry.get_admin_url() if entry.subject and not entry.is_deletion() else None
         return format_html('<a href="{}">{}</a>', url, entry.object_repr) if url else entry.object_repr
 
     @admin.display(description="change")

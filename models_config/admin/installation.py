@@ -7,6 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from models_config.admin.base import for_nobody
 from models_config.admin.editing import EditingAdmin, PageForm
 from models_config.admin.fields import ListField
 from models_config.models import Installation
@@ -30,12 +31,7 @@ class InstallationForm(PageForm[Installation]):
 class InstallationAdmin(EditingAdmin[Installation]):
     form = InstallationForm
     fields = ["retriable_error_codes"]
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Installation | None = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = for_nobody
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         if not self.has_view_permission(request):

@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
-from models_config.admin.base import columns
+from models_config.admin.base import fieldset
 from models_config.admin.editing import EditingAdmin, PageForm, RowsFormSet, SectionForm
 from models_config.admin.fields import NUMBER_FIELDS, PlainNumber
 from models_config.models import Deployment, Role, RoleLimit
@@ -89,7 +89,7 @@ class RoleAdmin(EditingAdmin[Role]):
     search_fields = ["name"]
     fieldsets = [
         (None, {"fields": ["name", "per"]}),
-        columns("Budget over all deployments", _ON_BUDGETS, tuple(_BUDGETS), is_folded=False),
+        fieldset("Budget over all deployments", tuple(_BUDGETS), description=_ON_BUDGETS, is_folded=False),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Role]:

@@ -9,10 +9,10 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import redirect
 from django.template.loader import render_to_string
-from django.urls import URLPattern, path
 
+from models_config.admin.base import for_nobody
 from models_config.admin.editing import EditingAdmin, writing
 from models_config.admin.issuing import SecretSearch
 from models_config.interfaces import Interface
@@ -90,14 +90,8 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         "An id, a deployment, an account, or a provider's key itself. Edit upstreams on their deployment's page."
     )
     actions = ["drain", "resume"]
-
-    def get_urls(self) -> list[URLPattern]:
-        """None of the stock pages for one row, which would show its secrets."""
-        guarded = self.admin_site.admin_view
-        return [
-            path("", guarded(self.changelist_view), name="models_config_upstream_changelist"),
-            path("<int:pk>/change/", guarded(self.edit_view), name="models_config_upstream_change"),
-        ]
+    lacks_pages = ("add", "delete", "history")
+    has_add_permission = for_nobody
 
     def get_list_display(self, request: HttpRequest) -> Any:
         troubles = cache(self.read_troubles)
@@ -114,13 +108,12 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         holders = (row.pk for row in Upstream.objects.all() if not words.isdisjoint(row.get_secrets().values()))
         return Upstream.objects.filter(pk__in=list(holders))
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def edit_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        """The stock page would show its secrets."""
         if not self.has_view_permission(request):
             raise PermissionDenied
-        return redirect("admin:models_config_deployment_change", get_object_or_404(Upstream, pk=pk).deployment_id)
+        row = self.get_object(request, object_id)
+        return redirect("admin:models_config_deployment_change", row.deployment_id) if row else redirect("../../")
 
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:

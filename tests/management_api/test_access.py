@@ -18,7 +18,7 @@ def calls():
     """Every method of every route, with the names of things that exist."""
     names = {"deployments/<name:name>": "deployments/m", "<name:id>": "east", "<name:name>": "eng"}
     for route in routes:
-        path = str(route.pattern).removeprefix("manage/").replace("<id:id>", str(ClientKey.objects.get().pk))
+        path = str(route.pattern).removeprefix("manage/").replace("<int:id>", str(ClientKey.objects.get().pk))
         for placeholder, name in names.items():
             path = path.replace(placeholder, name)
         yield from ((method, path) for method in map(str.upper, list(route.callback.actions)))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.site.connection_test.findings import findings_for
+from gateway.site.connection_test import findings_for
 from models_config.file import import_document
 from models_config.loading import load_snapshot
 from tests.harness.provider import Reply
