@@ -3,13 +3,19 @@
 import html
 import re
 from html.parser import HTMLParser
+from urllib.parse import urlencode
 
+from django.conf import settings
 from django.contrib.auth.models import Group, Permission, User
-from django.test import Client
+from django.test.client import Client, ClientHandler
 
-from models_config.models import HistoryEntry
+from models_config.models import Deployment, HistoryEntry, Role, Upstream
 
 ROOT = "/admin/models_config"
+HANDLER = ClientHandler(enforce_csrf_checks=True)  # Each new one would look through all the static files again.
+
+_CSRF_SECRET = "c" * 32
+_DEPLOYMENT_PAGES = {}  # Such a page is slow to render, and most tests start from one of a few.
 
 
 class _Fields(HTMLParser):
@@ -44,7 +50,9 @@ class _Fields(HTMLParser):
 
 class Visitor(Client):
     def __init__(self, name, group=None, permissions=()):
-        super().__init__(enforce_csrf_checks=True)
+        super().__init__()
+        self.name, self.handler = name, HANDLER
+        self.cookies[settings.CSRF_COOKIE_NAME] = _CSRF_SECRET
         user = User.objects.create_user(name, is_staff=True)
         user.groups.set(Group.objects.filter(name=group))
         user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
@@ -57,8 +65,9 @@ class Visitor(Client):
 
     def submit(self, url, changes=None, fields=None):
         """A change to None unticks a box."""
-        sent = (fields or self.fields(url)) | (changes or {})
-        return self.post(url, {name: value for name, value in sent.items() if value is not None})
+        sent = (fields or self._as_opened(url)) | (changes or {})
+        body = urlencode({name: value for name, value in sent.items() if value is not None}, doseq=True)
+        return self.post(url, body, "application/x-www-form-urlencoded")
 
     def save(self, url, changes=None):
         answer = self.submit(url, changes)
@@ -66,8 +75,16 @@ class Visitor(Client):
         return answer
 
     def press(self, url, **fields):
-        token = self.fields("/admin/password_change/")["csrfmiddlewaretoken"]
-        return self.post(url, fields | {"csrfmiddlewaretoken": token})
+        return self.submit(url, fields, {"csrfmiddlewaretoken": _CSRF_SECRET})
+
+    def _as_opened(self, url):
+        if not url.startswith(f"{ROOT}/deployment/"):
+            return self.fields(url)
+        shown = (Deployment, Upstream, Role, Deployment.roles.through)
+        state = url, self.name, repr([list(model.objects.values()) for model in shown])
+        if state not in _DEPLOYMENT_PAGES:
+            _DEPLOYMENT_PAGES[state] = self.fields(url)
+        return _DEPLOYMENT_PAGES[state]
 
 
 def page_of(row, tail="change"):

@@ -7,6 +7,7 @@ from django.core.management import call_command
 from django.test import Client
 
 from models_config.file import import_document
+from tests.admin.config_pages import HANDLER
 from tests.models_config.documents import upstream, with_key, with_model
 
 PRICES = {"prompt": "0.000003", "completion": "0.000015"}
@@ -21,7 +22,8 @@ class Script:
         self.user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
         call_command("create_token", name, stdout=(printed := io.StringIO()))
         self.token = printed.getvalue().strip()
-        self._client = Client(enforce_csrf_checks=True)  # A new one would load the middleware again.
+        self._client = Client()
+        self._client.handler = HANDLER
 
     def __call__(self, method, path, body=None):
         data = body if isinstance(body, str) else "" if body is None else json.dumps(body)
