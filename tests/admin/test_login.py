@@ -11,6 +11,7 @@ from tests.harness.gateway import ADMIN_PASSWORD, WARMGATE, Gateway, environment
 from tests.harness.processes import PostgresServer, wait_for
 
 NAME = "llm.example.com"
+PLAIN = {"trust_env": False, "timeout": 60, "verify": False}  # There is no TLS, so no certificates need loading.
 
 
 def proxied(address="192.0.2.1", **more):
@@ -18,7 +19,7 @@ def proxied(address="192.0.2.1", **more):
 
 
 def get(gateway, path, headers=None):
-    return httpx.get(gateway.url + path, headers=headers, trust_env=False, timeout=60)
+    return httpx.get(gateway.url + path, headers=headers, **PLAIN)
 
 
 def cookies_of(response):
@@ -31,7 +32,7 @@ def log_in(gateway, headers, user="admin", password=ADMIN_PASSWORD, sends_cookie
     token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form.text)[1]
     fields = {"csrfmiddlewaretoken": token, "username": user, "password": password, "next": "/admin/"}
     headers = headers | (cookies_of(form) if sends_cookies else {})
-    return httpx.post(f"{gateway.url}/admin/login/", data=fields, headers=headers, trust_env=False, timeout=60)
+    return httpx.post(f"{gateway.url}/admin/login/", data=fields, headers=headers, **PLAIN)
 
 
 def secure_flags(response):
@@ -128,7 +129,7 @@ def test_a_missing_page_says_so(site):
 
 
 def test_the_root_leads_to_the_login_whose_files_are_all_served(site):
-    page = httpx.get(site.url, follow_redirects=True, trust_env=False)
+    page = httpx.get(site.url, follow_redirects=True, **PLAIN)
     files = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)
     assert page.url.path == "/admin/login/"
     assert "/static/site/site.css" in files

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.admin.test_login import PLAIN
 from tests.harness.gateway import ADMIN_PASSWORD, Gateway
 from tests.harness.processes import Process, unused_port
 
@@ -22,10 +23,10 @@ class IdentityProvider(Process):
 
     def is_ready(self):
         with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/jwks", trust_env=False).is_success
+            return httpx.get(f"{self.url}/jwks", **PLAIN).is_success
 
     def enrol(self, subject, **claims):
-        httpx.put(f"{self.url}/users/{subject}", json=claims, trust_env=False).raise_for_status()
+        httpx.put(f"{self.url}/users/{subject}", json=claims, **PLAIN).raise_for_status()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """A data folder that was set up once, since migrating takes as long as the rest of a gateway's start."""
 
-import contextlib
+import fcntl
 import functools
 import hashlib
 import subprocess
@@ -32,12 +32,13 @@ def data_template(command, password):
     sources = sorted(path for pattern in SOURCES for path in ROOT.glob(pattern))
     digest = hashlib.sha256(b"".join([django.__version__.encode(), password.encode(), *map(Path.read_bytes, sources)]))
     template = CACHE / digest.hexdigest()[:16]
-    if not template.exists():
-        CACHE.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as place:
-            draft = Path(place, "data")
-            set_up = [*command, "shell", "--verbosity=0", "--command", _SET_UP.format(password=password)]
-            subprocess.run(set_up, env={"WARMGATE_DATA_DIR": str(draft)}, check=True)
-            with contextlib.suppress(OSError):  # Another test process was first.
+    CACHE.mkdir(exist_ok=True)
+    with template.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Test processes start together, and one is to do the work.
+        if not template.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as place:
+                draft = Path(place, "data")
+                set_up = [*command, "shell", "--verbosity=0", "--command", _SET_UP.format(password=password)]
+                subprocess.run(set_up, env={"WARMGATE_DATA_DIR": str(draft)}, check=True)
                 draft.rename(template)
     return template

@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -52,6 +53,12 @@ def test_the_private_redis_serves_all_workers_and_dies_with_the_gateway(own_gate
         assert stat.S_IMODE(address.parent.stat().st_mode) == 0o700
         deployment.gateway.kill()
         assert wait_for(lambda: not address.parent.exists())
+
+
+def test_a_worker_starts_without_the_admins_pages(tmp_path):
+    script = "import gateway.asgi; from django.contrib import admin; print(len(admin.site._registry))"
+    done = subprocess.run([sys.executable, "-c", script], env=environment(tmp_path), capture_output=True, check=True)
+    assert int(done.stdout) == 0
 
 
 def test_workers_do_not_outlive_a_killed_supervisor(own_gateway):
