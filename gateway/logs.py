@@ -4,11 +4,8 @@ import logging
 import os
 import select
 import threading
-import time
-from collections import deque
 
 MAX_QUEUED_BYTES = 4 << 20
-GATHER_SECONDS = 0.05  # Waking the thread for every line would cost more than the write.
 FLUSH_SECONDS = 1
 
 
@@ -17,23 +14,23 @@ class LogStream:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._lines: deque[bytes] = deque()
+        self._lines: list[bytes] = []
         self._unwritten_bytes = self._dropped = 0
         self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
+        self._thread = threading.Thread(target=self._serve, name="log writer", daemon=True)
 
-    def write(self, line: bytes) -> None:
+    def write(self, *lines: bytes) -> None:
+        """Each call wakes the thread, so pass frequent lines together."""
         with self._changed:
-            if self._unwritten_bytes + len(line) > MAX_QUEUED_BYTES:
-                self._dropped += 1
-                return
-            if not self._thread:
-                self._thread = threading.Thread(target=self._serve, name="log writer", daemon=True)
+            for line in lines:
+                if self._unwritten_bytes + len(line) > MAX_QUEUED_BYTES:
+                    self._dropped += 1
+                else:
+                    self._lines.append(line)
+                    self._unwritten_bytes += len(line)
+            if lines and not self._thread.ident:
                 self._thread.start()
-            if not self._unwritten_bytes:
-                self._changed.notify_all()
-            self._lines.append(line)
-            self._unwritten_bytes += len(line)
+            self._changed.notify_all()
 
     def flush(self) -> None:
         """Waits briefly for the queued lines. Call it only when the process stops."""
@@ -50,27 +47,29 @@ class LogStream:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._lines)
-            time.sleep(GATHER_SECONDS)
-            while self._lines:
-                self._write_some()
+                lines, self._lines = self._lines, []
+            # A pipe keeps a write of up to PIPE_BUF bytes in one piece, so the lines of several workers do not mix.
+            pieces = [b""]
+            for line in lines:
+                if len(pieces[-1]) + len(line) <= select.PIPE_BUF:
+                    pieces[-1] += line
+                else:
+                    pieces.append(line)
+            lost = sum(piece.count(b"\n") for piece in pieces if not self._write_whole(piece))
+            with self._changed:
+                self._dropped += lost
+                self._unwritten_bytes -= sum(map(len, pieces))
+                self._changed.notify_all()
 
-    def _write_some(self) -> None:
-        # A pipe keeps a write of up to PIPE_BUF bytes in one piece, so the lines of several workers do not mix.
-        data, count = self._lines.popleft(), 1
-        while self._lines and len(data) + len(self._lines[0]) <= select.PIPE_BUF:
-            data, count = data + self._lines.popleft(), count + 1
-        rest = data
-        while rest:
+    def _write_whole(self, data: bytes) -> bool:
+        while data:
             try:
-                rest = rest[os.write(self._descriptor, rest) :]
+                data = data[os.write(self._descriptor, data) :]
             except BlockingIOError:  # The parent process made the descriptor non-blocking.
                 select.select([], [self._descriptor], [])
             except OSError:  # The pipe is closed or the disk is full.
-                break
-        with self._changed:
-            self._dropped += count if rest else 0
-            self._unwritten_bytes -= len(data)
-            self._changed.notify_all()
+                return False
+        return True
 
 
 stdout, stderr = LogStream(1), LogStream(2)

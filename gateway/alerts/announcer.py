@@ -18,9 +18,9 @@ from gateway.alerts import outbox
 from gateway.alerts.outbox import News
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.errors import quoted
+from gateway.ledger.accounts import Account
 from gateway.ledger.limits import ALL_DEPLOYMENTS, Payer, Tally
 from gateway.ledger.money import plain
-from gateway.ledger.rows import Result, Row
 from models_config.snapshot import Limit
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ class Announcer:
         self._pending: dict[tuple[object, ...], News] = {}  # By subject, so that an outage cannot make it grow.
         self._announced: dict[tuple[object, ...], float] = {}  # The end of the period, for each budget's threshold.
 
-    def note_request(self, result: Result, row: Row, _: object) -> None:
-        caller = result.caller
+    def note_request(self, account: Account) -> None:
+        caller, row = account.caller, account.row
         if not caller.limited_per:
             return
         payers, until = self._tally.payers(caller, row.user), time.time() + WATCH_SECONDS
@@ -84,7 +84,7 @@ class Announcer:
         for percent in PERCENTS:
             subject = (*payer, limit.period, amount, percent)
             if used * 100 >= limit.amount * percent and subject not in self._announced:
-                ends = self._tally.resets_at(limit, payer, ALL_DEPLOYMENTS, now)
+                ends = self._tally.lifts_at(limit, payer, ALL_DEPLOYMENTS, now)
                 name = key if limit.per == "key" else payer.holder.removeprefix("user:")
                 who = "Project" if limit.per == "project" else f"The {limit.per} {quoted(name)} of project"
                 text = (

@@ -25,8 +25,9 @@ class Journal:
         self._dropped = 0
 
     def add(self, section: Section[R], *records: R) -> None:
-        self._batch[section] += records
-        self._has_records.set()
+        if records:
+            self._batch[section] += records
+            self._has_records.set()
 
     async def run(self) -> None:
         while True:

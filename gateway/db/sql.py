@@ -25,33 +25,35 @@ def insert(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflic
 def insert_columns(model: type[models.Model], columns: Mapping[str, Sequence[Any]], on_conflict: str | None) -> None:
     """Parameters are most of the cost, so a column that is blank in every row is spelled out in the statement."""
     connection = connections["default"]
-    marks, passed = {}, []
+    marks, passed, mark = {}, [], "?" if connection.vendor == "sqlite" else "%s"
     for field in model._meta.fields:
         if not (values := columns.get(field.name)):
             continue
         is_blank = not values[0] and values.count(values[0]) == len(values)
         blank = is_blank and _BLANKS.get(_prepared(field, values[:1], connection)[0])
-        marks[f'"{field.column}"'] = blank or "%s"
+        marks[f'"{field.column}"'] = blank or mark
         if not blank:
             passed.append(_prepared(field, values, connection))
-    parameters = list(chain.from_iterable(zip(*passed, strict=True)))
-    step, row = MAX_PARAMETERS // len(passed) * len(passed), f"({','.join(marks.values())})"
-    with connection.cursor() as cursor:
-        for start in range(0, len(parameters), step):  # executemany would contend for the GIL at every row.
-            some = parameters[start : start + step]
-            cursor.execute(
-                f"INSERT INTO {model._meta.db_table} AS old ({', '.join(marks)}) "
-                f"VALUES {', '.join([row] * (len(some) // len(passed)))} "
-                + (f"ON CONFLICT {on_conflict}" if on_conflict else ""),
-                some,
+    rows = list(zip(*passed, strict=True))
+    head = f"INSERT INTO {model._meta.db_table} AS old ({', '.join(marks)}) VALUES "
+    row, tail = f"({','.join(marks.values())})", f" ON CONFLICT {on_conflict}" if on_conflict else ""
+    connection.ensure_connection()
+    with connection.wrap_database_errors:  # Django's cursor would take as long to rewrite the marks as SQLite to run.
+        while rows:  # executemany would contend for the GIL at every row.
+            # With few sizes of statement, the database need not compile each anew.
+            count = 1 << min(len(rows), MAX_PARAMETERS // len(passed)).bit_length() - 1
+            connection.connection.execute(
+                head + ",".join([row] * count) + tail, list(chain.from_iterable(rows[:count]))
             )
+            del rows[:count]
 
 
 def _prepared(field: "models.Field[Any, Any]", values: Sequence[Any], connection: BaseDatabaseWrapper) -> Sequence[Any]:
     if isinstance(field, _PASSED_AS_THEY_ARE):
         return values
     if isinstance(field, models.DateTimeField):
-        return [connection.ops.adapt_datetimefield_value(datetime.fromtimestamp(value, UTC)) for value in values]
+        offset = "+00:00" if connection.vendor == "sqlite" else ""  # Django stores times without it there.
+        return [str(datetime.fromtimestamp(value, UTC)).removesuffix(offset) for value in values]
     return [None if value is None else field.get_db_prep_save(value, connection) for value in values]
 
 

@@ -1,16 +1,16 @@
-"""A worker's bookkeeping: admits requests against limits, charges them, and closes their rows."""
+"""A worker's bookkeeping: admits requests against limits, charges them, and records their rows."""
 
 import asyncio
 import contextlib
+import logging
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import fields
 from decimal import Decimal
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 from django.conf import settings
@@ -22,12 +22,13 @@ from cachecore.store.reservations import ReservationStore
 from gateway import logs
 from gateway.db.journal import Journal
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
+from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import digest_of
-from gateway.ledger import metrics
-from gateway.ledger.limits import Amount, Applicant, Excess, Gauge, Payer, Tally
+from gateway.ledger import metrics, standing
+from gateway.ledger.limits import COST, Amount, Amounts, Applicant, Gauge, Payer, Tally
 from gateway.ledger.money import plain
-from gateway.ledger.pricing import ZERO, token_cost
-from gateway.ledger.reservations import RECHECK_SECONDS, RecentOutputs, Reservations
+from gateway.ledger.pricing import ZERO, enter_charges, token_cost
+from gateway.ledger.reservations import DATABASE_LAG_SECONDS, RECHECK_SECONDS, RecentOutputs, Reservations
 from gateway.ledger.rows import (
     MODEL_RUNS,
     REFRESH,
@@ -38,27 +39,23 @@ from gateway.ledger.rows import (
     Row,
     Waited,
     guessed_usage,
-    row_of,
+    user_name,
 )
-from gateway.ledger.standing import stored_buckets
+from gateway.ledger.savings import enter_savings
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from models_config.interfaces import Interface
 from models_config.prices import Prices
-from models_config.snapshot import Allowance, Caller, Measure, Per, Service, Snapshot, Target
+from models_config.snapshot import Allowance, Caller, Per, Service, Snapshot, Target
+
+logger = logging.getLogger(__name__)
 
 SHARE_SECONDS = 0.4
-GATHER_SECONDS = 0.1
-COMMIT_LAG_SECONDS = 3  # A bucket can become visible this long after it was stamped.
+RECORD_SECONDS = 0.05
 QUERY_SECONDS = 30
 REMAINING_HEADER = b"x-warmgate-budget-remaining"
 
-Observer = Callable[[Result, Row, Mapping[bytes, bytes]], None]  # The last are the client's headers. It must not block.
-_Amounts = Mapping[Measure, Amount]
-_ByDeployment = dict[str, dict[Measure, Amount]]
-_is_final = attrgetter("is_final")
 
-
-class Forecast(NamedTuple):
+class Forecast(msgspec.Struct):
     """What is known of a request's use before it is sent."""
 
     service: Service
@@ -69,124 +66,75 @@ class Forecast(NamedTuple):
     choices: int
 
 
-@dataclass(slots=True)
-class _Admission:
-    """What a request with limits has behind it."""
-
-    counted_at: dict[str, float] = field(default_factory=dict)  # By deployment, when it was counted as a request.
-    waited: float = 0
-
-
 class Accounts:
+    """Closed accounts are recorded a moment later and together, so that many share one update of each count."""
+
     def __init__(self, journal: Journal, database: DatabaseThread, redis: Link) -> None:
         self.tally = Tally(uuid.uuid4().hex)
         self.reservations = Reservations(self.tally, ReservationStore(redis, self.tally.worker))
-        self.observers: list[Observer] = []
-        self._journal = journal
-        self._database = database
+        self.observers: list[Callable[[Account], None]] = []  # They get each recorded account, and must not block.
+        self.outputs: defaultdict[tuple[str, str], RecentOutputs] = defaultdict(RecentOutputs)
+        self.uncharged: deque[Account] = deque()
+        self._unrecorded: list[Account] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._journal, self._database = journal, database
         self._revision: int | None = None
         self._limited: set[tuple[str, Per]] = set()
         self._read_since = 0.0
-        self._gathered: dict[tuple[tuple[Payer, ...], str, int], dict[Measure, Amount]] = {}
-        self._outputs: defaultdict[tuple[str, str], RecentOutputs] = defaultdict(RecentOutputs)
-        self._admissions: dict[str, _Admission] = {}  # By the request's id.
         self._fresh_estimates: set[str] = set()  # Their digests, while they may still be in the journal.
         self._keep_warm = Estimator()
         self._inquiry = asyncio.Lock()
-
-    def excess(self, caller: Caller, user: str, deployment: str) -> Excess | None:
-        """Judges by what has been charged so far, and counts nothing."""
-        allowances = caller.allowances_on(deployment)
-        if not allowances:
-            return None
-        return self.tally.excess(Applicant(self.tally.payers(caller, user), deployment, allowances), time.time())
-
-    def budget_headers(self, caller: Caller, user: str, deployment: str) -> list[tuple[bytes, bytes]]:
-        """What the tightest budget has left, if the key has one. Requests under way are left out."""
-        if not caller.limited_per:
-            return []
-        applicant = Applicant(self.tally.payers(caller, user), deployment, caller.allowances_on(deployment))
-        rest = self.tally.budget_left(applicant, time.time())
-        return [] if rest is None else [(REMAINING_HEADER, plain(round(Decimal(rest), 6)).encode())]
-
-    async def admit(self, request_id: str, caller: Caller, user: str, forecast: Forecast) -> Excess | None:
-        """An admitted request counts by an estimate until it is closed, or its task ends in any other way.
-
-        It may wait for the requests under way. A second call, as for a fallback, replaces the estimate.
-        """
-        self.reservations.release(request_id)
-        service = forecast.service
-        if not (allowances := _binding(caller.allowances_on(service.deployment), forecast.targets)):
-            return None
-        self.enter_gathered()
-        applicant = Applicant(self.tally.payers(caller, user), service.deployment, allowances)
-        estimate = partial(self._estimate, caller, forecast)  # The answers that it waits for improve it.
-        admission, began = self._admissions.setdefault(request_id, _Admission()), time.monotonic()
-        if task := asyncio.current_task():
-            task.add_done_callback(lambda _: self._forget(request_id))
-        try:
-            excess = await self.reservations.reserve(request_id, applicant, estimate, service.max_wait_seconds)
-        finally:
-            admission.waited += time.monotonic() - began
-        if not excess and service.deployment not in admission.counted_at:
-            admission.counted_at[service.deployment] = now = time.time()
-            self._count(caller, applicant.payers.values(), service.deployment, {"requests": 1}, now)
-        return excess
+        self._open: dict[str, Account] = {}
 
     def usual_output(self, project: str, deployment: str) -> int:
-        return self._outputs[project, deployment].longest
+        return self.outputs[project, deployment].longest
+
+    def current_tally(self) -> Tally:
+        """With all that closed accounts have used."""
+        while self.uncharged:
+            self._unrecorded.append(account := self.uncharged.popleft())
+            try:
+                account.charge()
+            except Exception:  # It must not cost the others of its batch their rows.
+                logger.exception("Request %s could not be charged", account.row.request_id)
+        return self.tally
+
+    def record_soon(self) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(RECORD_SECONDS, self.record)
+
+    def record(self) -> None:
+        """Hands all that is closed and counted to the journal, the metrics, the observers and the log."""
+        self._timer = None
+        self._journal.add(BUCKETS, *self.current_tally().take_changed())
+        accounts, self._unrecorded = self._unrecorded, []
+        rows, lines, is_logged = [account.row for account in accounts], [], settings.REQUEST_LOG
+        self._journal.add(ROWS, *rows)
+        for account in accounts:
+            try:
+                self._complete(account)
+                lines += [msgspec.json.encode(account.row) + b"\n"] if is_logged else []
+            except Exception:
+                logger.exception("Request %s could not be recorded in full", account.row.request_id)
+        metrics.observe(rows)
+        logs.stdout.write(*lines)
 
     async def claim_estimate(self, response_id: str) -> Estimate | None:
         """Gives a response's estimate to exactly one caller. Without the database, a later call will get it."""
+        self.record()
         if (digest := digest_of(response_id)) in self._fresh_estimates:
             await self._journal.flush()
         with contextlib.suppress(DatabaseUnavailableError):
             return await self._database.run(partial(claim_unsettled, digest), QUERY_SECONDS)
         return None
 
-    async def tally_for(self, payers: Sequence[Payer]) -> Tally:
-        """All that these payers of one project have used, with or without a limit. Raises DatabaseUnavailableError."""
-        tally = Tally(worker="")
+    async def whole_tally(self, payers: Collection[Payer], deployments: Iterable[str]) -> Tally:
+        """All that these payers have spent, and used on these deployments, with or without a limit."""
         async with self._inquiry:  # Or many clients who ask could hold up a revocation, which this thread reads too.
-            tally.absorb(await self._database.run(partial(stored_buckets, payers), QUERY_SECONDS))
-        self.enter_gathered()
+            tally = await self._database.run(partial(standing.stored_tally, payers, deployments), QUERY_SECONDS)
         now = time.time()
         for payer in payers:
-            tally.absorb(self.tally.own_buckets(payer, now - COMMIT_LAG_SECONDS, now))
+            tally.absorb(self.current_tally().own_buckets(payer, now - DATABASE_LAG_SECONDS, now))
         return tally
-
-    def close(self, result: Result, client_headers: Mapping[bytes, bytes] = {}) -> None:
-        admission = self._forget(result.request_id)
-        if admission and admission.waited >= RECHECK_SECONDS:
-            wait = Waited("limit", "", round(admission.waited * 1000))
-            result = msgspec.structs.replace(result, waits=(wait, *result.waits))
-        if not all(map(_is_final, result.charges)):
-            result = self._with_unseen_output(result)
-        row, caller, now = row_of(result, self._keep_warm), result.caller, time.time()
-        payers = tuple(self.tally.payers(caller, row.user).values())
-        used = self._charge(result, row, payers, now) if result.charges else {}
-        # It is a request of each deployment that it was sent to, and of no other.
-        sent = result.attempts if row.operation in MODEL_RUNS else ()
-        for attempt in sent:
-            used.setdefault(attempt.deployment_in(row.deployment, row.fallback_from), {})["requests"] = 1
-        for deployment, admitted_at in admission.counted_at.items() if admission else ():
-            if not used.get(deployment, {}).pop("requests", 0):
-                self._count(caller, payers, deployment, {"requests": -1}, admitted_at)
-        for deployment, amounts in used.items():
-            self._count(caller, payers, deployment, amounts, now)
-        self._journal.add(ROWS, row)
-        metrics.observe(row)
-        if settings.REQUEST_LOG:
-            logs.stdout.write(msgspec.json.encode(row) + b"\n")
-        for observe in self.observers:
-            observe(result, row, client_headers)
-
-    def enter_gathered(self) -> None:
-        """What keys without limits use is summed and entered a moment later, which spares each request the work."""
-        if self._gathered:
-            gathered, self._gathered = self._gathered, {}
-            for (payers, deployment, second), amounts in gathered.items():
-                self._enter(payers, deployment, amounts, second)
 
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:
@@ -199,104 +147,211 @@ class Accounts:
             with contextlib.suppress(DatabaseUnavailableError):
                 buckets, asked_at = await self._database.run(query, QUERY_SECONDS)
                 self.tally.absorb(buckets)
-                self._read_since = asked_at - COMMIT_LAG_SECONDS
+                self._read_since = asked_at - DATABASE_LAG_SECONDS
 
-    def _forget(self, request_id: str) -> _Admission | None:
-        self.reservations.release(request_id)
-        return self._admissions.pop(request_id, None)
+    # BEGIN OLD
+    def excess(self, caller: Caller, user: str, deployment: str) -> ProxyError | None:
+        return Account(self, Row("", 0, caller.project, "", user=user), caller).refusal(deployment)
 
-    def _estimate(self, caller: Caller, forecast: Forecast) -> dict[Gauge, Amount]:
-        service, output = forecast.service, 0
-        if service.interface is not Interface.EMBEDDINGS:
-            output = self._outputs[caller.project, service.deployment].to_reserve(forecast.max_output_tokens)
-        usage = guessed_usage(None, forecast.prompt_tokens, forecast.cache_use, output * forecast.choices)
-        # The dearest counts, since a burst is just what spills over from a free or cheap upstream.
-        costs = (
-            token_cost(usage, prices, target.translated_to or service.interface)
-            for target in forecast.targets
-            if (prices := target.prices or target.assumed_prices)
-        )
-        cost = max(costs, default=ZERO)
-        return {Gauge.of(service.deployment, "tokens"): usage.total, Gauge.of(service.deployment, "cost"): cost}
+    def budget_headers(self, caller: Caller, user: str, deployment: str) -> list[tuple[bytes, bytes]]:
+        return Account(self, Row("", 0, caller.project, "", user=user), caller).budget_headers(deployment)
 
-    def _with_unseen_output(self, result: Result) -> Result:
-        """A provider bills the output that it made, whether or not any of it came through."""
+    async def admit(self, request_id: str, caller: Caller, user: str, forecast: Forecast) -> ProxyError | None:
+        account = Account(self, Row(request_id, 0, caller.project, "", user=user), caller)
+        await self._open.setdefault(request_id, account).admit(forecast)
+        return None
 
-        def completed(charge: Charge) -> Charge:
-            if charge.is_final or charge.interface is Interface.EMBEDDINGS:
-                return charge
-            # Nothing shows that the provider stops when a client leaves before any output.
-            ran_on = result.outcome is Outcome.ABANDONED and charge is result.charge and not charge.rough_output_tokens
-            recent = self._outputs[result.caller.project, charge.service.deployment]
-            unseen = recent.unseen(charge.seconds, charge.max_output_tokens, ran_on=ran_on)
-            return msgspec.structs.replace(charge, rough_output_tokens=max(charge.rough_output_tokens, unseen))
+    async def tally_for(self, payers: Sequence[Payer]) -> Tally:
+        return await self.whole_tally(payers, None)  # type: ignore[arg-type]
 
-        return msgspec.structs.replace(result, charges=tuple(map(completed, result.charges)))
+    def close(self, result: Result, client_headers: Mapping[bytes, bytes] = {}) -> None:
+        fields, caller = msgspec.structs.asdict(result), result.caller
+        del fields["caller"], fields["charges"], fields["attempts"]
+        row = Row(project=caller.project, attempt_log=list(result.attempts), **fields)
+        account = self._open.pop(row.request_id, None) or Account(self, row, caller)
+        row.key_id, row.key_label = caller.key_id, caller.key_label
+        account.row, account.charges = row, list(result.charges)
+        account.close(client_headers)
 
-    def _charge(self, result: Result, row: Row, payers: Sequence[Payer], now: float) -> _ByDeployment:
-        """Returns what the caller's payers are still to be charged."""
-        last = result.charges[-1]
-        used: _ByDeployment = {}
-        tokens = row.estimated_tokens or (row.input_tokens or 0) + (row.output_tokens or 0)
-        cost = row.estimated_cost or row.cost or ZERO
-        for charge in result.charges:
-            if (deployment := charge.service.deployment) != row.deployment:
-                used.setdefault(deployment, {"tokens": 0})["tokens"] += (own := _tokens_of(charge))
-                tokens -= own
+    def enter_gathered(self) -> None:
+        self.record()
+
+    # END OLD
+    def _complete(self, account: "Account") -> None:
+        row = account.row
+        if estimate := account.unsettled:
+            self._journal.add(ESTIMATES, estimate)
+            self._fresh_estimates.add(estimate.digest)
+            asyncio.get_running_loop().call_later(QUERY_SECONDS, self._fresh_estimates.discard, estimate.digest)
+        row.attempts, row.waited_ms = len(row.attempt_log), sum(wait.ms for wait in row.waits) if row.waits else 0
+        # A client chooses the names of its fields, and of its model where a pattern serves it.
+        row.model = user_name(row.model or (account.charges[-1].target.model if account.charges else ""))
+        row.dropped = row.dropped and tuple(map(user_name, row.dropped))
+        if row.operation == REFRESH:
+            row.cause = REFRESH
+        if account.charges:
+            enter_savings(row, account.charges[-1], self._keep_warm)
+        for observe in self.observers:
+            observe(account)
+
+
+class Account:
+    """One request's dealings with the ledger. Its maker fills in the row and the charges, and then closes it."""
+
+    def __init__(self, accounts: Accounts, row: Row, caller: Caller) -> None:
+        self.row, self.caller = row, caller
+        self.charges: list[Charge] = []  # In the order of the attempts.
+        self.client_headers: Mapping[bytes, bytes] = {}
+        self.unsettled: Estimate | None = None  # What it was charged, if a retrieval may yet show its real usage.
+        self._accounts = accounts
+        self._counted_at: dict[str, float] = {}  # By deployment, when it was counted as a request.
+        self._waited = 0.0
+        row.key_id, row.key_label = caller.key_id, caller.key_label
+
+    def refusal(self, deployment: str) -> ProxyError | None:
+        """Judges by what has been charged so far, and counts nothing."""
+        excess = self._accounts.current_tally().excess(self._applicant(deployment), time.time())
+        return excess.error(self.caller.project, deployment) if excess else None
+
+    def budget_headers(self, deployment: str) -> list[tuple[bytes, bytes]]:
+        """What the tightest budget has left, if the key has one. Requests under way are left out."""
+        if not self.caller.limited_per:
+            return []
+        rest = self._accounts.current_tally().budget_left(self._applicant(deployment), time.time())
+        return [] if rest is None else [(REMAINING_HEADER, plain(round(Decimal(rest), 6)).encode())]
+
+    async def describe_key(self, user: str) -> dict[str, Any]:
+        """The answer of `GET /v1/key`. Raises ProxyError."""
+        payers = self._accounts.tally.payers(self.caller, user)
+        try:
+            tally = await self._accounts.whole_tally(payers.values(), self.caller.allowances)
+        except DatabaseUnavailableError:
+            raise ProxyError(503, "database_unavailable", "The database, which knows the spend, is down.") from None
+        return standing.describe_key(self.caller, payers, tally, time.time())
+
+    async def admit(self, forecast: Forecast) -> None:
+        """Raises ProxyError if the limits have no room. An admitted request counts by an estimate until it is closed.
+
+        It may wait for the requests under way. A second call, as for a fallback, replaces the estimate.
+        """
+        accounts, service, request_id = self._accounts, forecast.service, self.row.request_id
+        accounts.reservations.release(request_id)
+        accounts.current_tally()
+        applicant = self._applicant(service.deployment)
+        if all(_is_free(target.prices) for target in forecast.targets):
+            applicant.allowances = _without_budgets(applicant.allowances)
+        if not applicant.allowances:
+            return
+        estimate, began = partial(self._estimate, forecast), time.time()  # The answers that it waits for improve it.
+        try:
+            excess = await accounts.reservations.reserve(request_id, applicant, estimate, service.max_wait_seconds)
+        finally:
+            self._waited += (now := time.time()) - began
+        if excess:
+            raise excess.error(self.caller.project, service.deployment)
+        if service.deployment not in self._counted_at:
+            self._counted_at[service.deployment] = now
+            self._count(applicant.payers.values(), {(service.deployment, "requests"): 1}, now)
+            accounts.record_soon()
+
+    def close(self, client_headers: Mapping[bytes, bytes] = {}) -> None:
+        """Call it once, however the request ends, and change nothing afterwards."""
+        accounts, self.client_headers = self._accounts, client_headers
+        accounts.uncharged.append(self)
+        accounts.record_soon()
+        if self.caller.limited_per:  # Its estimate gives way to its charge at once, for the other workers too.
+            accounts.reservations.release(self.row.request_id)
+            accounts.current_tally()
+
+    def charge(self) -> None:
+        """Prices the row, and counts it towards limits. `Accounts` calls this after the account is closed."""
+        row, now = self.row, time.time()
+        if self._waited >= RECHECK_SECONDS:
+            row.waits = (Waited("limit", "", round(self._waited * 1000)), *row.waits)
+        payers = self._accounts.tally.payers(self.caller, row.user).values()
+        # It is a request of each deployment that it was sent to, and of no other.
+        used: dict[Gauge, Amount] = defaultdict(int)
+        for attempt in row.attempt_log if row.operation in MODEL_RUNS else ():
+            used[attempt.deployment_in(row.deployment, row.fallback_from), "requests"] = 1
+        for deployment, admitted_at in self._counted_at.items():
+            if not used.pop((deployment, "requests"), 0):
+                self._count(payers, {(deployment, "requests"): -1}, admitted_at)
+        if not self.charges:
+            self._count(payers, used, now)
+            return
+        self._price(used)
+        last = self.charges[-1]
+        if last.settles:
+            self._settle(last.settles, used, now)
+            return
+        self._count(payers, used, now)
+        if last.response_id:
+            holders = [payer.holder for payer in payers if payer.holder]
+            digest, tokens, cost = digest_of(last.response_id), int(used[row.deployment, "tokens"]), Decimal(used[COST])
+            asker = row.user, row.key_id, row.key_label
+            self.unsettled = Estimate(digest, row.request_id, now, tokens, cost, holders, *asker)
+        elif last.is_final and last.usage and row.operation != REFRESH:
+            self._accounts.outputs[row.project, row.deployment].append(last.usage.output or 0)
+
+    def _price(self, used: dict[Gauge, Amount]) -> None:
+        """Adds what limits count. Each deployment has its own tokens, and a further model's count there as well."""
+        for charge in self.charges:
+            deployment = charge.service.deployment
+            if not charge.is_final and charge.interface is not Interface.EMBEDDINGS:
+                self._add_unseen_output(charge)
+            used[deployment, "tokens"] += charge.counted_usage().total
             for step in charge.usage.steps if charge.usage else ():
                 if (other := charge.further.get(step.model)) and other.deployment != deployment:
-                    used.setdefault(other.deployment, {"tokens": 0})["tokens"] += step.total
-        used[row.deployment] = {"tokens": tokens + used.get(row.deployment, {}).get("tokens", 0), "cost": cost}
-        if earlier := last.settles:  # Whoever retrieves a response, the one who asked for it pays.
-            payers = [Payer(row.project, holder) for holder in ("", *earlier.holders)]
-            refund: _Amounts = {"tokens": -earlier.tokens, "cost": -earlier.cost}
-            self._enter(payers, row.deployment, refund, earlier.time, limited_per_key=True)
-            while used:
-                self._enter(payers, *used.popitem(), now, limited_per_key=True)
-        if last.response_id:
-            digest, holders = digest_of(last.response_id), [payer.holder for payer in payers if payer.holder]
-            asker = row.user, row.key_id, row.key_label
-            self._journal.add(ESTIMATES, Estimate(digest, row.request_id, now, tokens, cost, holders, *asker))
-            self._fresh_estimates.add(digest)
-            asyncio.get_running_loop().call_later(QUERY_SECONDS, self._fresh_estimates.discard, digest)
-        elif last.is_final and last.usage and row.operation != REFRESH:
-            self._outputs[row.project, row.deployment].append(last.usage.output or 0)
-        return used
+                    used[other.deployment, "tokens"] += step.total
+        enter_charges(self.row, self.charges)
+        used[COST] = self.row.estimated_cost or self.row.cost or ZERO
 
-    def _count(self, caller: Caller, payers: Iterable[Payer], deployment: str, amounts: _Amounts, at: float) -> None:
+    def _add_unseen_output(self, charge: Charge) -> None:
+        """A provider bills the output that it made, whether or not any of it came through."""
+        # Nothing shows that the provider stops when a client leaves before any output.
+        ran_on = self.row.outcome == Outcome.ABANDONED and charge is self.charges[-1] and not charge.rough_output_tokens
+        recent = self._accounts.outputs[self.row.project, charge.service.deployment]
+        unseen = recent.unseen(charge.seconds, charge.max_output_tokens, ran_on=ran_on)
+        charge.rough_output_tokens = max(charge.rough_output_tokens, unseen)
+
+    def _settle(self, earlier: Estimate, used: Amounts, now: float) -> None:
+        """Whoever retrieves a response, the one who asked for it pays, and gets the estimate back."""
+        row, tally = self.row, self._accounts.tally
+        row.user = earlier.user or row.user
+        if earlier.key_id:
+            row.key_id, row.key_label = earlier.key_id, earlier.key_label
+        if earlier.cost or row.cost is not None:
+            row.unconfirmed_cost = (row.unconfirmed_cost or ZERO) - earlier.cost
+        for payer in (Payer(row.project, holder) for holder in ("", *earlier.holders)):
+            tally.add(payer, {(row.deployment, "tokens"): -earlier.tokens, COST: -earlier.cost}, earlier.time)
+            tally.add(payer, used, now)
+
+    def _count(self, payers: Iterable[Payer], amounts: Amounts, at: float) -> None:
         """Every project and key is counted, so that a new limit finds what the month has already used."""
-        if caller.limited_per:
-            self._enter(payers, deployment, amounts, at, limited_per_key="key" in caller.limited_per)
-            return
-        if not self._gathered:
-            asyncio.get_running_loop().call_later(GATHER_SECONDS, self.enter_gathered)
-        sums = self._gathered.setdefault((tuple(payers), deployment, int(at)), {})
-        for measure, amount in amounts.items():
-            sums[measure] = sums.get(measure, 0) + amount
-
-    def _enter(
-        self, payers: Iterable[Payer], deployment: str, amounts: _Amounts, at: float, *, limited_per_key: bool = False
-    ) -> None:
         for payer in payers:
-            rolls = limited_per_key or not payer.holder.startswith("key:")
-            for measure, amount in amounts.items():
-                if amount:
-                    self._journal.add(BUCKETS, *self.tally.add(payer, deployment, measure, amount, at, rolls=rolls))
+            rolls = "key" in self.caller.limited_per or not payer.holder.startswith("key:")
+            self._accounts.tally.add(payer, amounts, at, rolls=rolls)
+
+    def _applicant(self, deployment: str) -> Applicant:
+        payers = self._accounts.tally.payers(self.caller, self.row.user)
+        return Applicant(payers, deployment, self.caller.allowances_on(deployment))
+
+    def _estimate(self, forecast: Forecast) -> Amounts:
+        service, output = forecast.service, 0
+        if service.interface is not Interface.EMBEDDINGS:
+            output = self._accounts.outputs[self.row.project, service.deployment].to_reserve(forecast.max_output_tokens)
+        usage = guessed_usage(None, forecast.prompt_tokens, forecast.cache_use, output * forecast.choices)
+        # The dearest counts, since a burst is just what spills over from a free or cheap upstream.
+        kinds = {(each.prices or each.assumed_prices, each.translated_to) for each in forecast.targets}
+        costs = [token_cost(usage, prices, spoken or service.interface) for prices, spoken in kinds if prices]
+        return {(service.deployment, "tokens"): usage.total, COST: max(costs, default=ZERO)}
 
 
-def _binding(allowances: Sequence[Allowance], targets: Sequence[Target]) -> Sequence[Allowance]:
+def _without_budgets(allowances: Sequence[Allowance]) -> Sequence[Allowance]:
     """A spent budget does not close a free model. A limit of zero still denies access."""
-    if not allowances or not all(_is_free(target.prices) for target in targets):
-        return allowances
     rest = [tuple(limit for limit in each if limit.measure != "cost" or not limit.amount) for each in allowances]
     return rest if all(rest) else ()
 
 
 def _is_free(prices: Prices | None) -> bool:
     return prices is not None and prices.prompt == 0 and not any(getattr(prices, each.name) for each in fields(prices))
-
-
-def _tokens_of(charge: Charge) -> int:
-    if charge.is_final and charge.usage:
-        return charge.usage.total
-    return guessed_usage(charge.usage, charge.prompt_tokens, charge.cache_use, charge.rough_output_tokens).total

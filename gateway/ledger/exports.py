@@ -14,10 +14,11 @@ from django.db.models import ExpressionWrapper, F, JSONField, TextField
 from gateway.ledger.models import Request
 from gateway.ledger.money import MoneyField, plain
 from gateway.ledger.reports import Line, Selection
+from gateway.ledger.rows import Row
 from gateway.ledger.totals import MONEY_COLUMNS
 
 ROWS_PER_QUERY = 2000
-ROW_COLUMNS = tuple(field.name for field in Request._meta.fields)
+ROW_COLUMNS = Row.__struct_fields__
 # A spreadsheet would run what follows. In many countries it also begins a cell after each semicolon.
 _BEFORE_FORMULA = re.compile(r"^(?=[\t\r])|(?:^|;)(?=\s*[-=+@])")
 
@@ -35,7 +36,7 @@ def row_pages(selection: Selection, *, for_csv: bool) -> Iterator[Page]:
         ExpressionWrapper(F(field.name), TextField())
         if for_csv and isinstance(field, JSONField | MoneyField)
         else field.name
-        for field in Request._meta.fields
+        for field in map(Request._meta.get_field, ROW_COLUMNS)
     ]
     rows = selection.rows()
     while page := list(rows.order_by("time", "request_id").values_list(*columns)[:ROWS_PER_QUERY]):

@@ -5,8 +5,8 @@ does no harm. Minutes and hours roll; days, weeks and months are those of the UT
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from gateway.interfaces.errors import ProxyError, quoted, rate_limited
+from gateway.ledger.money import plain
 from models_config.snapshot import Allowance, Caller, Limit, Measure, Per, Period
 
 DAY = 86_400
@@ -22,6 +24,9 @@ MAX_HOLDERS = 100_000  # Of one project. Further users share the count of the re
 UNDER_WAY_RETRY_SECONDS = 5
 
 Amount = int | Decimal
+Gauge = tuple[str, Measure]  # A deployment, and what is counted on it.
+Amounts = Mapping[Gauge, Amount]
+COST: Gauge = ALL_DEPLOYMENTS, "cost"
 
 _ROLLING_SPANS: dict[Measure, int] = {"tokens": 1, "cost": 1, "requests": 60}
 _ROLLING_SECONDS: dict[Period, int] = {"minute": 60, "hour": 3600}
@@ -35,16 +40,7 @@ class Payer(NamedTuple):
     holder: str = ""  # It is "key:ID" or "user:NAME", and empty for the whole project.
 
 
-class Gauge(NamedTuple):
-    deployment: str  # Cost is counted over ALL_DEPLOYMENTS.
-    measure: Measure
-
-    @classmethod
-    def of(cls, deployment: str, measure: Measure) -> "Gauge":
-        return cls(ALL_DEPLOYMENTS if measure == "cost" else deployment, measure)
-
-
-UnderWay = Mapping[Payer, Mapping[Gauge, Amount]]  # The estimates of requests that have not ended.
+UnderWay = Mapping[Payer, Amounts]  # The estimates of requests that have not ended.
 
 
 class Meter(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -71,8 +67,8 @@ class Bucket(msgspec.Struct, frozen=True, order=True, gc=False):
         return self.start + (32 if self.meter.span == DAY else 61) * self.meter.span
 
 
-class Applicant(NamedTuple):
-    """Whose limits a request counts against, and on which deployment."""
+class Applicant(msgspec.Struct):
+    """Whose limits a request counts against, and on which deployment. It needs room in one of the allowances."""
 
     payers: Mapping[Per, Payer]
     deployment: str
@@ -84,41 +80,60 @@ class Excess(NamedTuple):
     retry_after: int
     is_provisional: bool = False  # The limit is reached only with the estimates of requests under way.
 
+    def error(self, project: str, deployment: str) -> ProxyError:
+        measure, period, amount, per, _ = self.limit
+        scope = "all deployments" if measure == "cost" else quoted(deployment)
+        limit = f"${plain(Decimal(amount))} per {period}" if measure == "cost" else f"{amount} {measure} per {period}"
+        if not amount:
+            return ProxyError(403, "permission_denied", f"This key's role allows {limit} on {scope}.")
+        payer = f"Project {quoted(project)}" if per == "project" else f"This {per}"
+        message = f"{payer} has reached its {measure} limit of {limit} on {scope}"
+        if self.is_provisional:
+            message += ", if its requests under way are counted by an estimate. Try again when some have ended."
+            headers = {"retry-after": str(self.retry_after), "x-should-retry": "true"}
+            return ProxyError(429, "rate_limit_exceeded", message, headers)
+        # Codex sleeps out any Retry-After in silence, unless it sees OpenAI's code for a spent budget.
+        code = "rate_limit_exceeded" if period == "minute" else "insufficient_quota"
+        return rate_limited(code, f"{message}.", self.retry_after, is_long=period != "minute")
+
+
+def gauge_of(deployment: str, measure: Measure) -> Gauge:
+    return COST if measure == "cost" else (deployment, measure)
+
 
 class Tally:
-    def __init__(self, worker: str) -> None:
+    def __init__(self, worker: str = "", buckets: Iterable[Bucket] = ()) -> None:
         self.worker = worker
         self._meters: dict[Meter, dict[tuple[int, str], Bucket]] = {}
-        self._meters_of: dict[Payer, set[Meter]] = {}
-        self._payers_in: Counter[str] = Counter()
+        self._holders: defaultdict[str, dict[str, set[Meter]]] = defaultdict(dict)  # Each project's, with their meters.
         self._expiring: defaultdict[int, list[Bucket]] = defaultdict(list)  # By the step in which they expire.
+        self._changed: dict[tuple[Meter, int], Bucket] = {}
+        # What is added within one second is summed first, and reaches the buckets only when something reads them.
+        self._second, self._sums = 0, defaultdict[tuple[Payer, Gauge, bool], Amount](int)
+        self.absorb(buckets)
 
     def payers(self, caller: Caller, user: str) -> Mapping[Per, Payer]:
         """A user is counted only where a limit asks for it, because clients choose those names."""
-        project = caller.project
-        payers = _payers_of_key(project, caller.key_id)
-        if "user" in caller.limited_per:
-            named = Payer(project, f"user:{user}")
-            has_room = named in self._meters_of or self._payers_in[project] < MAX_HOLDERS
-            return {**payers, "user": named if has_room else Payer(project, "user:")}
-        return payers
+        payers = payers_of_key(caller.project, caller.key_id)
+        if "user" not in caller.limited_per:
+            return payers
+        holders, named = self._holders[caller.project], f"user:{user}"
+        has_room = named in holders or len(holders) < MAX_HOLDERS
+        return {**payers, "user": Payer(caller.project, named if has_room else "user:")}
 
-    def add(
-        self, payer: Payer, deployment: str, measure: Measure, amount: Amount, at: float, *, rolls: bool = True
-    ) -> list[Bucket]:
-        """Returns the changed buckets, to be stored. Unless it `rolls`, the amount counts only for whole days."""
-        changed, deployment = [], ALL_DEPLOYMENTS if measure == "cost" else deployment
-        for span in (_ROLLING_SPANS[measure], DAY) if rolls else (DAY,):
-            meter, start = Meter(payer.project, deployment, measure, span, payer.holder), int(at // span) * span
-            buckets = self._meters.get(meter)
-            if buckets and (old := buckets.get((start, self.worker))):
-                new = buckets[start, self.worker] = Bucket(
-                    meter, start, self.worker, old.amount + amount, old.version + 1
-                )
-            else:
-                self._open(new := Bucket(meter, start, self.worker, Decimal(amount), 1))
-            changed.append(new)
-        return changed
+    def add(self, payer: Payer, amounts: Amounts, at: float, *, rolls: bool = True) -> None:
+        """Unless they roll, the amounts count only for whole days."""
+        if int(at) != self._second:
+            self._enter_sums()
+            self._second = int(at)
+        for gauge, amount in amounts.items():
+            self._sums[payer, gauge, rolls] += amount
+
+    def take_changed(self) -> list[Bucket]:
+        """The buckets that were added to since the last call, to be stored."""
+        self._enter_sums()
+        changed, self._changed = self._changed, {}
+        return list(changed.values())
 
     def absorb(self, from_other_workers: Iterable[Bucket]) -> None:
         """A bucket may come by two ways, and so out of order."""
@@ -131,9 +146,10 @@ class Tally:
 
     def own_buckets(self, payer: Payer, since: float, until: float) -> list[Bucket]:
         """This worker's buckets for a payer that cover these few seconds."""
+        self._enter_sums()
         return [
             bucket
-            for meter in self._meters_of.get(payer, ())
+            for meter in self._holders[payer.project].get(payer.holder, ())
             for start in range(int(since // meter.span) * meter.span, int(until) + 1, meter.span)
             if (bucket := self._meters[meter].get((start, self.worker)))
         ]
@@ -141,106 +157,93 @@ class Tally:
     def forget_expired(self, now: float) -> None:
         for step in [step for step in self._expiring if step * _FORGET_STEP <= now]:
             for bucket in self._expiring.pop(step):
-                self._forget(bucket)
+                meter, holders = bucket.meter, self._holders[bucket.meter.project]
+                del self._meters[meter][bucket.start, bucket.worker]
+                if not self._meters[meter]:
+                    del self._meters[meter]
+                    holders[meter.holder].remove(meter)
+                if not holders[meter.holder]:
+                    del holders[meter.holder]
 
     def used(self, limit: Limit, payer: Payer, deployment: str, now: float) -> Amount:
-        return sum(bucket.amount for bucket in self._counted(limit, payer, deployment, now))
+        return sum([bucket.amount for bucket in self._counted(limit, payer, deployment, now)])
 
-    def least_room(self, applicant: Applicant, allowance: Allowance, now: float) -> dict[tuple[Payer, Gauge], Amount]:
-        """For each thing that the allowance limits, what the tightest of its limits has left."""
-        rooms: dict[tuple[Payer, Gauge], Amount] = {}
-        for limit in allowance:
-            payer, deployment = applicant.payers[limit.per], applicant.deployment
-            room = limit.amount - self.used(limit, payer, deployment, now)
-            key = payer, Gauge.of(deployment, limit.measure)
-            rooms[key] = min(room, rooms.get(key, room))
-        return rooms
+    def lifts_at(self, limit: Limit, payer: Payer, deployment: str, now: float, below: Amount = 0) -> float:
+        """When the present use will have fallen below this amount, or to nothing."""
+        if not (window := _ROLLING_SECONDS.get(limit.period)):
+            return _calendar_period(limit.period, now // DAY)[1]
+        used = self.used(limit, payer, deployment, now)
+        for bucket in sorted(self._counted(limit, payer, deployment, now)):
+            used -= bucket.amount
+            if used < below or not used:
+                return bucket.start + bucket.meter.span + window
+        return now
 
     def budget_left(self, applicant: Applicant, now: float) -> Amount | None:
         """What can be spent until no allowance has room. It is None if one of them has no budget."""
-        rests = [
-            [
-                limit.amount - self.used(limit, applicant.payers[limit.per], ALL_DEPLOYMENTS, now)
-                for limit in allowance
-                if limit.measure == "cost"
-            ]
-            for allowance in applicant.allowances
-        ]
-        return max(0, *map(min, rests)) if rests and all(rests) else None
-
-    def resets_at(self, limit: Limit, payer: Payer, deployment: str, now: float) -> float:
-        """When nothing of the present use will count any more."""
-        return _lifts_at(limit._replace(amount=0), self._counted(limit, payer, deployment, now), now)
+        payers, rests = applicant.payers, []
+        for allowance in applicant.allowances:
+            if not (budgets := [limit for limit in allowance if limit.measure == "cost"]):
+                return None
+            rests.append(min(each.amount - self.used(each, payers[each.per], ALL_DEPLOYMENTS, now) for each in budgets))
+        return max(0, *rests) if rests else None
 
     def excess(self, applicant: Applicant, now: float, *under_way: UnderWay) -> Excess | None:
         """None if an allowance has room in all its limits. Else the limit that holds up the first one to have room."""
-        obstacles = []
+        deployment, obstacles = applicant.deployment, []
         for allowance in applicant.allowances:
-            reached = list(self._reached(applicant, allowance, now, under_way))
+            reached = []
+            for limit in allowance:
+                payer, gauge = applicant.payers[limit.per], gauge_of(deployment, limit.measure)
+                if (room := limit.amount - self.used(limit, payer, deployment, now)) <= 0:
+                    wait = self.lifts_at(limit, payer, deployment, now, below=limit.amount) - now
+                    reached.append(Excess(limit, max(math.ceil(wait), 1)))
+                elif room <= sum(each[payer].get(gauge, 0) for each in under_way if payer in each):
+                    reached.append(Excess(limit, UNDER_WAY_RETRY_SECONDS, is_provisional=True))
             if not reached:
                 return None
             obstacles.append(max(reached, key=_severity))
         return min(obstacles, key=_severity, default=None)
 
-    def _reached(
-        self, applicant: Applicant, allowance: Allowance, now: float, under_way: Sequence[UnderWay]
-    ) -> Iterator[Excess]:
-        for limit in allowance:
-            payer, gauge = applicant.payers[limit.per], Gauge.of(applicant.deployment, limit.measure)
-            counted = self._counted(limit, payer, applicant.deployment, now)
-            used = sum(bucket.amount for bucket in counted)
-            if used >= limit.amount:
-                yield Excess(limit, max(math.ceil(_lifts_at(limit, counted, now) - now), 1))
-            elif used + sum(each[payer].get(gauge, 0) for each in under_way if payer in each) >= limit.amount:
-                yield Excess(limit, UNDER_WAY_RETRY_SECONDS, is_provisional=True)
-
     def _counted(self, limit: Limit, payer: Payer, deployment: str, now: float) -> list[Bucket]:
         window = _ROLLING_SECONDS.get(limit.period)
         span = _ROLLING_SPANS[limit.measure] if window else DAY
         since = now - window - span if window else _calendar_period(limit.period, now // DAY)[0]
-        meter = Meter(payer.project, *Gauge.of(deployment, limit.measure), span, payer.holder)
-        return [bucket for bucket in self._meters.get(meter, {}).values() if bucket.start >= since]
+        if amount := self._sums.pop((payer, gauge := gauge_of(deployment, limit.measure), True), 0):
+            self._enter(payer, gauge, True, amount)
+        buckets = self._meters.get(Meter(payer.project, *gauge, span, payer.holder), {})
+        return [bucket for bucket in buckets.values() if bucket.start >= since]
+
+    def _enter_sums(self) -> None:
+        for key, amount in self._sums.items():
+            if amount:
+                self._enter(*key, amount)
+        self._sums.clear()
+
+    def _enter(self, payer: Payer, gauge: Gauge, rolls: bool, amount: Amount) -> None:
+        for span in (_ROLLING_SPANS[gauge[1]], DAY) if rolls else (DAY,):
+            meter, start = Meter(payer.project, *gauge, span, payer.holder), self._second // span * span
+            if (buckets := self._meters.get(meter)) and (old := buckets.get(slot := (start, self.worker))):
+                new = buckets[slot] = Bucket(meter, *slot, old.amount + amount, old.version + 1)
+            else:
+                self._open(new := Bucket(meter, start, self.worker, Decimal(amount), 1))
+            self._changed[meter, start] = new
 
     def _open(self, bucket: Bucket) -> None:
         meter = bucket.meter
-        if meter not in self._meters:
-            payer = Payer(meter.project, meter.holder)
-            self._payers_in[meter.project] += payer not in self._meters_of
-            self._meters_of.setdefault(payer, set()).add(meter)
+        self._holders[meter.project].setdefault(meter.holder, set()).add(meter)
         self._meters.setdefault(meter, {})[bucket.start, bucket.worker] = bucket
         self._expiring[math.ceil(bucket.expires / _FORGET_STEP)].append(bucket)
 
-    def _forget(self, bucket: Bucket) -> None:
-        meter, payer = bucket.meter, Payer(bucket.meter.project, bucket.meter.holder)
-        del self._meters[meter][bucket.start, bucket.worker]
-        if not self._meters[meter]:
-            del self._meters[meter]
-            self._meters_of[payer].remove(meter)
-            if not self._meters_of[payer]:
-                del self._meters_of[payer]
-                self._payers_in[payer.project] -= 1
-
 
 @lru_cache(maxsize=4096)
-def _payers_of_key(project: str, key_id: int | None) -> Mapping[Per, Payer]:
+def payers_of_key(project: str, key_id: int | None) -> Mapping[Per, Payer]:
     return {"project": Payer(project), "key": Payer(project, f"key:{key_id}")}
 
 
 def _severity(excess: Excess) -> tuple[bool, bool, int]:
     """A limit of zero never lifts."""
     return not excess.limit.amount, not excess.is_provisional, excess.retry_after
-
-
-def _lifts_at(limit: Limit, counted: list[Bucket], now: float) -> float:
-    window = _ROLLING_SECONDS.get(limit.period)
-    if not window:
-        return _calendar_period(limit.period, now // DAY)[1]
-    used = sum(bucket.amount for bucket in counted)
-    for bucket in sorted(counted, key=lambda each: each.start):
-        used -= bucket.amount
-        if used < limit.amount or not used:
-            return bucket.start + bucket.meter.span + window
-    return now
 
 
 @lru_cache(maxsize=8)

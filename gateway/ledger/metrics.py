@@ -2,8 +2,11 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+from operator import attrgetter
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -43,33 +46,39 @@ _first_byte_histogram = Histogram(
     registry=registry,
 )
 _first_byte = cache(_first_byte_histogram.labels)
+_TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
+_amounts_of = attrgetter(*(f"{kind}_tokens" for kind in _TOKEN_KINDS), "cost", "saved", "routing_saved", "lost")
 
 
-def observe(row: Row) -> None:
+def observe(rows: Iterable[Row]) -> None:
     """Every label is a configured name or one of a few words. `row.model` is neither, if a pattern served it."""
-    deployment, project = row.deployment, row.project
-    counts = row.input_tokens, row.cache_read_tokens, row.cache_write_tokens, row.output_tokens
-    for kind, tokens in zip(("input", "cache_read", "cache_write", "output"), counts, strict=True):
-        if tokens:
-            _tokens(deployment, project, kind).inc(tokens)
-    if row.cost:
-        _cost(deployment, project).inc(float(row.cost))
-    if saved := float(row.saved or 0):
-        (_saved if saved > 0 else _surcharge)(deployment, project).inc(abs(saved))
-    if saved := float(row.routing_saved or 0):
-        (_routing_saved if saved > 0 else _routing_lost)(deployment, project).inc(abs(saved))
-    if row.lost and row.lost > 0:
-        _lost(deployment, project, row.cause).inc(float(row.lost))
-    if row.operation == REFRESH:
-        _refreshes(deployment, row.upstream, row.status).inc()
-        return
-    _requests(deployment, row.interface, row.upstream, row.status, row.route, row.cause).inc()
-    for attempt in row.attempt_log:
-        if attempt.verdict:
-            tried = attempt.deployment_in(deployment, row.fallback_from)
-            _failed_attempts(tried, attempt.upstream, attempt.verdict).inc()
-    if row.first_byte_ms is not None:
-        _first_byte(deployment).observe(row.first_byte_ms / 1000)
+    alike = defaultdict(list)
+    for row in rows:
+        alike[row.deployment, row.project, row.interface, row.upstream, row.status, row.route, row.cause].append(row)
+        if row.first_byte_ms is not None:
+            _first_byte(row.deployment).observe(row.first_byte_ms / 1000)
+        for attempt in row.attempt_log:
+            if attempt.verdict and row.cause != REFRESH:
+                tried = attempt.deployment_in(row.deployment, row.fallback_from)
+                _failed_attempts(tried, attempt.upstream, attempt.verdict).inc()
+    for (deployment, project, interface, upstream, status, route, cause), some in alike.items():
+        if cause == REFRESH:
+            _refreshes(deployment, upstream, status).inc(len(some))
+        else:
+            _requests(deployment, interface, upstream, status, route, cause).inc(len(some))
+        *tokens, costs, saved, routing_saved, lost = zip(*map(_amounts_of, some), strict=True)
+        for kind, counts in zip(_TOKEN_KINDS, tokens, strict=True):
+            _add(_tokens, (deployment, project, kind), counts)
+        _add(_cost, (deployment, project), costs)
+        _add(_lost, (deployment, project, cause), lost)
+        for amounts, gains, losses in ((saved, _saved, _surcharge), (routing_saved, _routing_saved, _routing_lost)):
+            _add(gains, (deployment, project), [amount for amount in amounts if amount and amount > 0])
+            _add(losses, (deployment, project), [amount for amount in amounts if amount and amount < 0])
+
+
+def _add(counter: Callable[..., Counter], labels: tuple[str, ...], amounts: Iterable[Any]) -> None:
+    if total := sum(filter(None, amounts)):
+        counter(*labels).inc(abs(float(total)))
 
 
 def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, database_is_up: bool) -> list[Metric]:

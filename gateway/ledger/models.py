@@ -1,10 +1,22 @@
-from typing import Any
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from django.db import models
 
 from gateway.ledger.money import MoneyField
+from gateway.ledger.rows import Digest, Name, Row, Word
 from models_config.models import NAME_LENGTH
+
+GROUP = ("hour", "project", "key_id", "deployment", "upstream", "outcome", "cause")  # What sets totals apart.
+# Programs may read the CSV by position, so a new column goes at the end.
+SUM_COLUMNS = (
+    *("requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "cost", "saved"),
+    *("routing_saved", "web_searches", "estimated_requests", "estimated_cost", "unconfirmed_cost"),
+    *("unpriced_requests", "lost", "refreshes", "refresh_cost", "refresh_saved", "markers_saved", "unread_writes"),
+    *("keep_warm_would_save", "long_ttl_would_save", "markers_would_save"),
+)
+MONEY_COLUMNS = ("refresh_cost", *(name for name, kind in Row.__annotations__.items() if kind == Decimal | None))
 
 
 class RecordsField(models.JSONField):
@@ -14,70 +26,29 @@ class RecordsField(models.JSONField):
         return msgspec.json.encode(value).decode() if value else "[]"
 
 
-def _name() -> models.CharField[str, str]:
-    return models.CharField(max_length=NAME_LENGTH, blank=True)
+def _text(max_length: int = NAME_LENGTH) -> models.CharField[str, str]:
+    return models.CharField(max_length=max_length, blank=True)
 
 
-def _word() -> models.CharField[str, str]:
-    return models.CharField(max_length=32, blank=True)
+_FIELD_FOR_TYPE: dict[object, models.Field[Any, Any]] = {
+    Name: _text(),
+    Word: _text(32),
+    Digest: _text(64),
+    str: models.TextField(blank=True),
+    bool: models.BooleanField(default=False),
+    int: models.BigIntegerField(default=0),
+    int | None: models.BigIntegerField(null=True),
+    Decimal | None: MoneyField(null=True),
+}
 
 
 class Request(models.Model):
-    """One authenticated request. docs/ledger.md explains the fields."""
+    """A stored `Row`, from which it gets its other fields. Its key is no foreign key, since a row outlives that."""
 
     request_id = models.CharField(primary_key=True, max_length=32)
     time = models.DateTimeField(db_index=True)
-    project = _name()
-    interface = _word()
-    operation = _word()
-    deployment = _name()
-    upstream = _name()
     status = models.PositiveSmallIntegerField()
-    outcome = _word()
-    route = _word()
     attempts = models.PositiveSmallIntegerField(default=0)
-    input_tokens = models.BigIntegerField(null=True)
-    cache_read_tokens = models.BigIntegerField(null=True)
-    cache_write_tokens = models.BigIntegerField(null=True)
-    output_tokens = models.BigIntegerField(null=True)
-    cost = MoneyField(null=True)
-    saved = MoneyField(null=True)
-    estimated = models.BooleanField(default=False)
-    estimated_tokens = models.BigIntegerField(null=True)
-    estimated_cost = MoneyField(null=True)
-    cause = _word()
-    changed_node = _word()
-    matched_path = models.CharField(max_length=64, blank=True)
-    entry = models.CharField(max_length=64, blank=True)
-    request_bytes = models.BigIntegerField(default=0)
-    first_byte_ms = models.BigIntegerField(null=True)
-    duration_ms = models.BigIntegerField(default=0)
-    error = models.TextField(blank=True)
-    attempt_log = RecordsField(default=list)
-    key_id = models.BigIntegerField(null=True)  # It is no foreign key, because a row outlives its key.
-    key_label = _name()
-    user = _name()
-    web_searches = models.BigIntegerField(null=True)
-    routing_saved = MoneyField(null=True)
-    estimate_reason = models.TextField(blank=True)
-    unconfirmed_cost = MoneyField(null=True)
-    waited_ms = models.BigIntegerField(null=True)
-    waits = RecordsField(default=list)
-    markers = RecordsField(default=list)
-    conversation = _word()
-    session_key = models.CharField(max_length=64, blank=True)
-    model = _name()
-    price_source = _word()
-    lost = MoneyField(null=True)
-    fallback_from = _name()
-    dropped = RecordsField(default=list)
-    billed_elsewhere = RecordsField(default=list)
-    markers_saved = MoneyField(null=True)
-    refresh_saved = MoneyField(null=True)
-    unread_writes = MoneyField(null=True)
-    keep_warm_would_save = MoneyField(null=True)
-    long_ttl_would_save = MoneyField(null=True)
-    markers_would_save = MoneyField(null=True)
 
     class Meta:
         default_permissions = ("view",)
@@ -86,66 +57,50 @@ class Request(models.Model):
     def __str__(self) -> str:
         return self.request_id
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
 
 class HourlyTotal(models.Model):
-    """Sums of the rows, written with them and never pruned."""
+    """Sums of the rows, written with them and never pruned. It has the SUM_COLUMNS too."""
 
     hour = models.DateTimeField()
-    project = _name()
-    deployment = _name()
-    upstream = _name()
-    outcome = _word()
-    cause = _word()
-    requests = models.BigIntegerField(default=0)
-    input_tokens = models.BigIntegerField(default=0)
-    cache_read_tokens = models.BigIntegerField(default=0)
-    cache_write_tokens = models.BigIntegerField(default=0)
-    output_tokens = models.BigIntegerField(default=0)
-    cost = MoneyField(default=0)
-    saved = MoneyField(default=0)
+    project = _text()
+    deployment = _text()
+    upstream = _text()
+    outcome = _text(32)
+    cause = _text(32)
     key_id = models.BigIntegerField(default=0)  # Zero stands for no key, since nulls would never conflict.
-    key_label = _name()
-    web_searches = models.BigIntegerField(default=0)
-    routing_saved = MoneyField(default=0)
-    estimated_requests = models.BigIntegerField(default=0)
-    estimated_cost = MoneyField(default=0)
-    unconfirmed_cost = MoneyField(default=0)
+    key_label = _text()
     failed_attempts = models.BigIntegerField(default=0)  # They count for the upstream that failed.
-    unpriced_requests = models.BigIntegerField(default=0)
-    refreshes = models.BigIntegerField(default=0)
-    refresh_cost = MoneyField(default=0)
-    lost = MoneyField(default=0)
-    markers_saved = MoneyField(default=0)
-    refresh_saved = MoneyField(default=0)
-    unread_writes = MoneyField(default=0)
-    keep_warm_would_save = MoneyField(default=0)
-    long_ttl_would_save = MoneyField(default=0)
-    markers_would_save = MoneyField(default=0)
 
     class Meta:
         default_permissions = ()
         verbose_name_plural = "usage"
-        constraints = [
-            models.UniqueConstraint(
-                fields=["hour", "project", "key_id", "deployment", "upstream", "outcome", "cause"],
-                name="one_total_per_group",
-            )
-        ]
+        constraints = [models.UniqueConstraint(fields=GROUP, name="one_total_per_group")]
 
     def __str__(self) -> str:
         return f"{self.deployment} at {self.hour}"
 
 
+for column in msgspec.structs.fields(Row):
+    if column.name not in vars(Request):
+        _FIELD_FOR_TYPE.get(column.type, RecordsField(default=list)).clone().contribute_to_class(Request, column.name)
+for name in SUM_COLUMNS:
+    (MoneyField if name in MONEY_COLUMNS else models.BigIntegerField)(default=0).contribute_to_class(HourlyTotal, name)
+
+
 class Spend(models.Model):
     """One worker's count towards a limit. `limits.Bucket` explains the fields."""
 
-    project = _name()
-    holder = models.CharField(max_length=NAME_LENGTH + 8, blank=True)
-    deployment = _name()
-    measure = _word()
+    project = _text()
+    holder = _text(NAME_LENGTH + 8)
+    deployment = _text()
+    measure = _text(32)
     span = models.IntegerField()
     start = models.BigIntegerField()
-    worker = _word()
+    worker = _text(32)
     amount = MoneyField()
     version = models.BigIntegerField()
     written_at = models.FloatField(db_index=True)
@@ -168,14 +123,14 @@ class UnsettledResponse(models.Model):
     """A stored response that was charged an estimate. Whoever deletes this row charges the real usage."""
 
     digest = models.CharField(primary_key=True, max_length=40)
-    request_id = _word()
+    request_id = _text(32)
     time = models.DateTimeField()
     tokens = models.BigIntegerField()
     cost = MoneyField()
     holders = RecordsField(default=list)
-    user = _name()
+    user = _text()
     key_id = models.BigIntegerField(null=True)
-    key_label = _name()
+    key_label = _text()
     expires_at = models.DateTimeField(db_index=True)
 
     class Meta:

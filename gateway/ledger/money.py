@@ -5,6 +5,8 @@ from typing import Any
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 
 def plain(amount: Decimal) -> str:
@@ -33,10 +35,6 @@ class MoneySum(models.Aggregate):
         return self.as_sql(compiler, connection, function="money_sum", **extra)
 
 
-def money_addition(connection: BaseDatabaseWrapper, left: str, right: str) -> str:
-    return f"money_add({left}, {right})" if connection.vendor == "sqlite" else f"{left} + {right}"
-
-
 class _SqliteSum:
     def __init__(self) -> None:
         self._total: Decimal | None = None
@@ -49,6 +47,7 @@ class _SqliteSum:
         return None if self._total is None else plain(self._total)
 
 
+@receiver(connection_created)
 def teach_sqlite(connection: BaseDatabaseWrapper, **_: object) -> None:
     if connection.vendor == "sqlite":
         connection.connection.create_aggregate("money_sum", 1, _SqliteSum)

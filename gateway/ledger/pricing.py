@@ -1,16 +1,20 @@
 """The exact cost of a request, what caching saved of it, and what could not be priced. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from decimal import Decimal
+from functools import lru_cache
 
 import msgspec
 
 from gateway.interfaces.errors import quoted
 from gateway.interfaces.usage import Usage, dig
+from gateway.ledger.rows import BILLED_COLUMNS, Billed, Charge, Row, user_name
 from models_config.interfaces import Interface
 from models_config.prices import FREE, Prices, Rate, RateTree
 
 ZERO = Decimal(0)
+MAX_REASON_LENGTH = 500
 USUAL_SEARCH_PRICE = Decimal("0.01")  # Anthropic and OpenAI both list $10 for a thousand searches.
 _TIERS_WITH_OWN_RATES = ("priority", "fast", "ultrafast", "flex", "batch")
 _TIER_FIELDS = frozenset({"serviceTier", "$.service_tier", "$.usage.service_tier"})
@@ -48,36 +52,76 @@ class Rates(msgspec.Struct, frozen=True):
         return (usage.input or 0) * self.plain + (usage.output or 0) * self.output
 
 
-class Bill(msgspec.Struct, frozen=True):
-    cost: Decimal
-    saved: Decimal  # It is negative where a cache was written and not yet read.
-    rates: Rates  # Those for the first step, at the request's own prices.
+class Bill(msgspec.Struct):
+    cost: Decimal = ZERO
+    saved: Decimal = ZERO  # It is negative where a cache was written and not yet read.
     unpriced: tuple[str, ...] = ()  # What was reported and has no price, in words.
     guessed: Decimal = ZERO  # What that may cost on top.
 
 
+def enter_charges(row: Row, charges: Sequence[Charge]) -> None:
+    """A request costs the sum of its attempts, and is an estimate if any of them is."""
+    reasons: list[str] = []
+    for charge in charges:
+        billed = _bill_attempt(charge, reasons)
+        for name in BILLED_COLUMNS:
+            if (amount := getattr(billed, name)) is not None:
+                setattr(row, name, (getattr(row, name) or 0) + amount)
+        if billed.upstream != row.upstream or billed.deployment != row.deployment:
+            row.billed_elsewhere.append(billed)
+        row.price_source = charge.target.price_source or row.price_source
+    if len(charges) > 1 and row.cost is not None:
+        targets = [charge.target for charge in charges]
+        reasons += [f"There is no price for the upstream {target.id}." for target in targets if not target.prices]
+    if reasons:
+        row.estimated, row.estimated_tokens = True, sum(charge.counted_usage().total for charge in charges)
+        row.estimate_reason = " ".join(dict.fromkeys(reasons))[:MAX_REASON_LENGTH]
+        if row.unconfirmed_cost is not None or row.cost is not None:
+            row.estimated_cost = (row.cost or ZERO) + (row.unconfirmed_cost or ZERO)
+
+
+def _bill_attempt(charge: Charge, reasons: list[str]) -> Billed:
+    """Adds to the reasons why the row is an estimate."""
+    usage, target, known_reasons = charge.usage, charge.target, len(reasons)
+    billed, priced = Billed(charge.service.deployment, target.id), None
+    by_model = {model: each.prices for model, each in charge.further.items() if each.prices} if charge.further else {}
+    if usage:
+        billed.input_tokens, billed.output_tokens, billed.web_searches = usage.input, usage.output, usage.web_searches
+        billed.cache_read_tokens, billed.cache_write_tokens = usage.cache_read, usage.cache_write
+        if target.prices:
+            priced = bill(usage, target.prices, charge.interface, by_model)
+            billed.cost, billed.saved = priced.cost, priced.saved
+    if not (usage and charge.is_final):
+        reasons.append("The provider's usage did not come in full.")
+    if not (prices := target.prices) and (prices := target.assumed_prices):
+        reasons.append("The model's prices are not known, so those of the provider's flagship stand in.")
+    if prices and (len(reasons) > known_reasons or (priced and priced.unpriced)):
+        priced = bill(charge.counted_usage(), prices, charge.interface, by_model)
+        billed.unconfirmed_cost = priced.cost + priced.guessed - (billed.cost or ZERO)
+        if priced.unpriced:
+            reasons.append(f"There is no price for {', '.join(map(user_name, priced.unpriced))}.")
+    return billed
+
+
 def bill(usage: Usage, prices: Prices, interface: Interface, by_model: Mapping[str, Prices] = {}) -> Bill:
     """A step on another model has that model's prices. Where those are not known, the request's own stand in."""
-    cost = saved = guessed = ZERO
-    unpriced, first_rates = list(usage.extras), rates_for(usage.first_step, prices, interface)
+    total, unpriced = Bill(), list(usage.extras)
     for step in usage.steps or (usage,):
         if step.model and step.model not in by_model:
             unpriced.append(f"the model {quoted(step.model)}")
-        is_whole = step is usage and not by_model
-        rates = first_rates if is_whole else rates_for(step, by_model.get(step.model, prices), interface)
-        cost += (step_cost := rates.cost(step))
+        rates = rates_for(step, by_model.get(step.model, prices), interface)
+        total.cost += (cost := rates.cost(step))
         if step.cache_read or step.cache_write:
-            saved += rates.uncached_cost(step) - step_cost
-    if usage.web_searches:
-        search_price = _resolve(usage, None, prices.web_search)
-        if search_price is None:
-            unpriced.append("web search")
-            guessed = usage.web_searches * USUAL_SEARCH_PRICE
-        else:
-            cost += usage.web_searches * search_price
+            total.saved += rates.uncached_cost(step) - cost
+    if usage.web_searches and (search_price := _resolve(usage, None, prices.web_search)) is not None:
+        total.cost += usage.web_searches * search_price
+    elif usage.web_searches:
+        unpriced.append("web search")
+        total.guessed = usage.web_searches * USUAL_SEARCH_PRICE
     unpriced += _without_rate(usage, prices)
-    named = tuple(dict.fromkeys(unpriced)) if unpriced and prices != FREE else ()
-    return Bill(cost, saved, first_rates, named, guessed)
+    if unpriced and prices != FREE:
+        total.unpriced = tuple(dict.fromkeys(unpriced))
+    return total
 
 
 def token_cost(usage: Usage, prices: Prices, interface: Interface) -> Decimal:
@@ -85,6 +129,17 @@ def token_cost(usage: Usage, prices: Prices, interface: Interface) -> Decimal:
 
 
 def rates_for(usage: Usage, prices: Prices, interface: Interface) -> Rates:
+    return _flat_rates(prices) or _resolved_rates(usage, prices, interface)
+
+
+@lru_cache(maxsize=4096)
+def _flat_rates(prices: Prices) -> Rates | None:
+    """Without a tree, the rates are the same for any usage."""
+    has_tree = any(isinstance(getattr(prices, each.name), RateTree) for each in fields(prices))
+    return None if has_tree else _resolved_rates(Usage(), prices, Interface.CHAT)
+
+
+def _resolved_rates(usage: Usage, prices: Prices, interface: Interface) -> Rates:
     """A missing price of the cache is that of the plainer kind of token."""
     short_ttl, long_ttl = ("5m", "1h") if interface is Interface.MESSAGES else ("30m", "12h")
     ttl = None if not usage.cache_write else long_ttl if usage.cache_write_long else short_ttl

@@ -9,21 +9,23 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection
 from decimal import Decimal
+from itertools import chain
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from cachecore.store.layout import decode_stored
 from cachecore.store.reservations import ReservationStore
-from gateway.ledger.limits import Amount, Applicant, Bucket, Excess, Gauge, Payer, Tally
+from gateway.ledger.limits import Amount, Amounts, Applicant, Bucket, Excess, Gauge, Payer, Tally, UnderWay, gauge_of
+from models_config.snapshot import Limit
 
 # Redis is not asked while this worker has less than one part in this many of what a limit has left under way.
 AMPLE_ROOM = 100
 RENEW_SECONDS = 3
 REPORT_SECONDS = 10  # A report that was not renewed for this long is from a worker that has died.
-DATABASE_LAG_SECONDS = 3
+DATABASE_LAG_SECONDS = 3  # A bucket can become visible there this long after it was stamped.
 RECHECK_SECONDS = 0.1
 
 REMEMBERED_ANSWERS = 50
@@ -33,7 +35,7 @@ LARGEST_MAXIMUM = 128_000
 MAX_OVERSHOOT = 2
 TOKENS_PER_SECOND = 50
 
-Amounts = Mapping[Gauge, Amount]
+_Sums = dict[Payer, dict[Gauge, Amount]]
 
 
 class _Report(msgspec.Struct):
@@ -43,17 +45,6 @@ class _Report(msgspec.Struct):
 
 
 _report_decoder = msgspec.json.Decoder(_Report)
-
-
-class _Sums(dict[Payer, dict[Gauge, Amount]]):
-    def add(self, payers: Iterable[Payer], amounts: Amounts, sign: int = 1) -> None:
-        for payer in payers:
-            sums = self.setdefault(payer, {})
-            for gauge, amount in amounts.items():
-                if total := sums.pop(gauge, 0) + sign * amount:
-                    sums[gauge] = total
-            if not sums:
-                del self[payer]
 
 
 class RecentOutputs(deque[int]):
@@ -80,9 +71,9 @@ class RecentOutputs(deque[int]):
 class Reservations:
     def __init__(self, tally: Tally, store: ReservationStore) -> None:
         self._tally, self._store = tally, store
-        self._held: dict[str, tuple[list[Payer], Amounts]] = {}  # By the request's id.
-        self._admitted = _Sums()
-        self._applying = _Sums()  # These requests wait for Redis's answer. Other workers must count them already.
+        self._held: dict[str, tuple[Collection[Payer], Amounts]] = {}  # By the request's id.
+        self._admitted: _Sums = {}
+        self._applying: _Sums = {}  # These requests wait for Redis's answer. Other workers must count them already.
         self._published: set[Payer] = set()  # Redis has a report of these that will go out of date.
         self._outdated: set[Payer] = set()
         self._has_outdated = asyncio.Event()
@@ -110,17 +101,14 @@ class Reservations:
             excess = self._tally.excess(applicant, time.time(), self._admitted) or await self._ask(applicant, estimate)
             if excess:
                 return excess
-        payers = list(applicant.payers.values())
-        self._held[request_id] = payers, estimate
-        self._admitted.add(payers, estimate)
-        self._note_change(payers)
+        self._held[request_id] = applicant.payers.values(), estimate
+        self._change(self._admitted, *self._held[request_id], sign=1)
         return None
 
     def release(self, request_id: str) -> None:
         """A second call does nothing."""
         if held := self._held.pop(request_id, None):
-            self._admitted.add(*held, sign=-1)
-            self._note_change(held[0])
+            self._change(self._admitted, *held, sign=-1)
 
     async def keep_publishing(self) -> None:
         renew_at = 0.0
@@ -132,59 +120,57 @@ class Reservations:
             payers, self._outdated = self._outdated, set()
             if time.monotonic() > renew_at:
                 payers, renew_at = payers | self._published, time.monotonic() + RENEW_SECONDS
-            self._published -= {
-                payer for payer in payers if payer not in self._admitted and payer not in self._applying
-            }
-            await asyncio.gather(*(self._publish(payer) for payer in payers))
+            self._published -= payers - self._admitted.keys() - self._applying.keys()
+            await asyncio.gather(*(self._store.publish(payer, self._report(payer)) for payer in payers))
 
     def _has_ample_room(self, applicant: Applicant, estimate: Amounts) -> bool:
-        now = time.time()
-        return any(
-            all(
-                (self._admitted.get(payer, {}).get(gauge, 0) + estimate.get(gauge, 1)) * AMPLE_ROOM < room
-                for (payer, gauge), room in self._tally.least_room(applicant, allowance, now).items()
-            )
-            for allowance in applicant.allowances
-        )
+        def is_ample(limit: Limit) -> bool:
+            payer, gauge = applicant.payers[limit.per], gauge_of(applicant.deployment, limit.measure)
+            wanted = self._admitted.get(payer, {}).get(gauge, 0) + estimate.get(gauge, 1)
+            return wanted * AMPLE_ROOM < limit.amount - self._tally.used(limit, payer, gauge[0], time.time())
+
+        return any(all(map(is_ample, allowance)) for allowance in applicant.allowances)
 
     async def _ask(self, applicant: Applicant, estimate: Amounts) -> Excess | None:
         payers = {applicant.payers[limit.per] for allowance in applicant.allowances for limit in allowance}
-        wanted = {**estimate, Gauge(applicant.deployment, "requests"): 1}
-        self._applying.add(payers, wanted)
+        wanted = {**estimate, gauge_of(applicant.deployment, "requests"): 1}
+        self._change(self._applying, payers, wanted, sign=1)
         self._published |= payers
         try:
             elsewhere = await asyncio.gather(*(self._trade(payer, self._report(payer)) for payer in payers))
         finally:
-            self._applying.add(payers, wanted, sign=-1)
-            self._note_change(payers)
-        return self._tally.excess(applicant, time.time(), self._admitted, dict(zip(payers, elsewhere, strict=True)))
+            self._change(self._applying, payers, wanted, sign=-1)
+        return self._tally.excess(applicant, time.time(), self._admitted, *chain(*elsewhere))
 
-    async def _trade(self, payer: Payer, own_report: bytes) -> Amounts:
-        """Returns what the other workers have under way, and takes in their latest counts."""
-        sums, dead = _Sums(), []
+    async def _trade(self, payer: Payer, own_report: bytes) -> list[UnderWay]:
+        """Returns what each other worker has under way, and takes in their latest counts."""
+        under_way: list[UnderWay] = []
+        dead = []
         for worker, stored in (await self._store.trade(payer, own_report)).items():
             report = decode_stored(_report_decoder, stored)
             if report and report.expires > time.time():
                 self._tally.absorb(report.buckets)
-                sums.add([payer], dict(report.under_way))
+                under_way.append({payer: dict(report.under_way)})
             else:
                 dead.append(worker)
         if dead:
             await self._store.drop(payer, dead)
-        return sums.get(payer, {})
-
-    async def _publish(self, payer: Payer) -> None:
-        await self._store.publish(payer, self._report(payer))
+        return under_way
 
     def _report(self, payer: Payer) -> bytes:
-        now, sums = time.time(), _Sums()
-        for each in (self._admitted, self._applying):
-            sums.add([payer], each.get(payer, {}))
-        under_way = [(gauge, Decimal(amount)) for gauge, amount in sums.get(payer, {}).items()]
+        now, admitted, applying = time.time(), self._admitted.get(payer, {}), self._applying.get(payer, {})
+        under_way = [(gauge, Decimal(admitted.get(gauge, 0) + applying.get(gauge, 0))) for gauge in admitted | applying]
         buckets = self._tally.own_buckets(payer, now - DATABASE_LAG_SECONDS, now)
         return msgspec.json.encode(_Report(now + REPORT_SECONDS, under_way, buckets))
 
-    def _note_change(self, payers: Iterable[Payer]) -> None:
-        if changed := self._published.intersection(payers):
-            self._outdated |= changed
-            self._has_outdated.set()
+    def _change(self, sums: _Sums, payers: Collection[Payer], amounts: Amounts, sign: int) -> None:
+        for payer in payers:
+            own = sums.setdefault(payer, {})
+            for gauge, amount in amounts.items():
+                if total := own.pop(gauge, 0) + sign * amount:
+                    own[gauge] = total
+            if not own:
+                del sums[payer]
+            if payer in self._published:
+                self._outdated.add(payer)
+                self._has_outdated.set()

@@ -1,14 +1,14 @@
 """The ledger's queries for the request path. They run in a database thread."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
-from django.db import connection, connections
-from django.db.models import QuerySet
+from django.db import connection
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from msgspec.structs import asdict, astuple
 
@@ -16,10 +16,9 @@ from gateway.db.spool import Section
 from gateway.db.sql import insert, insert_columns
 from gateway.interfaces.references import OWNER_SECONDS
 from gateway.ledger.limits import Bucket, Meter
-from gateway.ledger.models import HourlyTotal, Request, Spend, UnsettledResponse
-from gateway.ledger.money import money_addition
+from gateway.ledger.models import Request, Spend, UnsettledResponse
 from gateway.ledger.rows import Estimate, Row
-from gateway.ledger.totals import GROUP, MONEY_COLUMNS, SUM_COLUMNS, hourly
+from gateway.ledger.totals import add_to_totals
 from models_config.snapshot import Per
 
 IDS_PER_QUERY = 900
@@ -31,7 +30,7 @@ def store_rows(rows: list[Row]) -> None:
         columns = dict(zip(Row.__struct_fields__, zip(*map(astuple, rows), strict=True), strict=True))
         # A row that two workers store at once must fail here, or its totals would count twice.
         insert_columns(Request, columns, None)
-        _add_to_totals(rows)
+        add_to_totals(rows)
 
 
 def store_estimates(estimates: list[Estimate]) -> None:
@@ -59,15 +58,15 @@ def load_buckets(
 ) -> tuple[list[Bucket], float]:
     """The other workers' buckets that limits per project, key or user need, and the time from which to ask next."""
     asked_at = _database_time()
-    rows = Spend.objects.filter(written_at__gte=written_since, expires_at__gt=timezone.now()).exclude(worker=own_worker)
-    if all(per == "project" for _, per in limited):
-        rows = rows.filter(holder="")
-    return [bucket for bucket in buckets_in(rows) if (bucket.meter.project, bucket.meter.per) in limited], asked_at
+    holders = Q(holder="") if all(per == "project" for _, per in limited) else Q()
+    buckets = buckets_where(holders, ~Q(worker=own_worker), written_at__gte=written_since)
+    return [bucket for bucket in buckets if (bucket.meter.project, bucket.meter.per) in limited], asked_at
 
 
-def buckets_in(spends: QuerySet[Spend]) -> Iterator[Bucket]:
+def buckets_where(*conditions: Q, **lookups: object) -> list[Bucket]:
+    spends = Spend.objects.filter(*conditions, **lookups, expires_at__gt=timezone.now())
     values: Iterable[Any] = spends.values_list(*Bucket.__struct_fields__[1:], *Meter.__struct_fields__)
-    return (Bucket(Meter(*meter), start, worker, amount, version) for start, worker, amount, version, *meter in values)
+    return [Bucket(Meter(*meter), start, worker, amount, version) for start, worker, amount, version, *meter in values]
 
 
 def claim_unsettled(digest: str) -> Estimate | None:
@@ -91,15 +90,6 @@ def _of_new_requests(rows: list[Any]) -> list[Any]:
         ids = [row.request_id for row in rows[start : start + IDS_PER_QUERY]]
         stored.update(Request.objects.filter(pk__in=ids).values_list("pk", flat=True))
     return [row for row in rows if row.request_id not in stored]
-
-
-def _add_to_totals(rows: list[Row]) -> None:
-    def added(name: str) -> str:
-        old, new = f"old.{name}", f"excluded.{name}"
-        return money_addition(connections["default"], old, new) if name in MONEY_COLUMNS else f"{old} + {new}"
-
-    additions = ", ".join(f"{name} = {added(name)}" for name in (*SUM_COLUMNS, "failed_attempts"))
-    insert(HourlyTotal, hourly(rows), f"({', '.join(GROUP)}) DO UPDATE SET {additions}")
 
 
 def _database_time() -> float:

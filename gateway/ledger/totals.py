@@ -5,19 +5,16 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
+from django.db import connection
 from django.db.models import Aggregate, Count, Q, Sum
 
+from gateway.db.sql import insert
+from gateway.ledger.models import GROUP, MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal
 from gateway.ledger.money import MoneySum
 from gateway.ledger.rows import BILLED_COLUMNS, MODEL_RUNS, REFRESH, Row
 
-GROUP = ("hour", "project", "key_id", "deployment", "upstream", "outcome", "cause")
-# Programs may read the CSV by position, so a new column goes at the end.
-SUM_COLUMNS = (
-    *("requests", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "cost", "saved"),
-    *("routing_saved", "web_searches", "estimated_requests", "estimated_cost", "unconfirmed_cost"),
-    *("unpriced_requests", "lost", "refreshes", "refresh_cost", "refresh_saved", "markers_saved", "unread_writes"),
-    *("keep_warm_would_save", "long_ttl_would_save", "markers_would_save"),
-)
+__all__ = ["MONEY_COLUMNS", "SUM_COLUMNS"]
+
 IS_REQUEST = Q(operation__in=sorted(MODEL_RUNS))
 IS_REFRESH = Q(operation=REFRESH)
 IS_TOTALLED = IS_REQUEST | IS_REFRESH | Q(input_tokens__isnull=False)  # A retrieval may settle a response.
@@ -28,12 +25,10 @@ _COUNTED = {
     "unpriced_requests": IS_UNPRICED,
     "refreshes": IS_REFRESH,
 }
-MONEY_COLUMNS = tuple(
-    name for name in SUM_COLUMNS if name not in _COUNTED and not name.endswith(("_tokens", "_searches"))
-)
 _OF_ROWS = tuple(name for name in SUM_COLUMNS if name in Row.__struct_fields__)
 _amounts_of = attrgetter(*_OF_ROWS)
 _kind_of = attrgetter(*GROUP[1:], "operation", "estimated")
+_ADDED = (*SUM_COLUMNS, "failed_attempts")
 
 
 def sum_of_totals(name: str) -> Aggregate:
@@ -48,16 +43,12 @@ def sum_of_rows(name: str) -> Aggregate:
     return MoneySum("cost", filter=IS_REFRESH) if name == "refresh_cost" else sum_of_totals(name)
 
 
-def hourly(rows: Iterable[Row]) -> list[dict[str, Any]]:
-    """What the rows add to the stored totals. It is sorted, so that two workers lock those in the same order."""
-    groups: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(
-        lambda: dict.fromkeys((*SUM_COLUMNS, "failed_attempts"), 0)
-    )
+def add_to_totals(rows: Iterable[Row]) -> None:
+    totals: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_ADDED, 0))
 
     def sums_at(row: Row, deployment: str, upstream: str) -> dict[str, Any]:
-        sums = groups[
-            row.time // 3600 * 3600, row.project, row.key_id or 0, deployment, upstream, row.outcome, row.cause
-        ]
+        hour = row.time // 3600 * 3600
+        sums = totals[hour, row.project, row.key_id or 0, deployment, upstream, row.outcome, row.cause]
         sums["key_label"] = row.key_label
         return sums
 
@@ -87,4 +78,12 @@ def hourly(rows: Iterable[Row]) -> list[dict[str, Any]]:
                 if attempt.has_failed:
                     deployment = attempt.deployment_in(row.deployment, row.fallback_from)
                     sums_at(row, deployment, attempt.upstream)["failed_attempts"] += 1
-    return [dict(zip(GROUP, key, strict=True)) | groups[key] for key in sorted(groups)]
+    # They are sorted, so that two workers lock them in the same order.
+    lines = [dict(zip(GROUP, group, strict=True)) | totals[group] for group in sorted(totals)]
+    insert(HourlyTotal, lines, f"({', '.join(GROUP)}) DO UPDATE SET {', '.join(map(_addition, _ADDED))}")
+
+
+def _addition(name: str) -> str:
+    if name in MONEY_COLUMNS and connection.vendor == "sqlite":
+        return f"{name} = money_add(old.{name}, excluded.{name})"
+    return f"{name} = old.{name} + excluded.{name}"

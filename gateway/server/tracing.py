@@ -1,11 +1,10 @@
-"""OpenTelemetry spans, made from a request's result once it has ended. Only a worker that traces imports this.
+"""OpenTelemetry spans, made from a request's account once it has ended. Only a worker that traces imports this.
 
 They have no message of any error, because one may quote a prompt.
 """
 
 import asyncio
 import threading
-from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry import trace
@@ -15,7 +14,8 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from gateway.ledger.rows import MODEL_RUNS, REFRESH, Charge, Outcome, Result, Row, user_name
+from gateway.ledger.accounts import Account
+from gateway.ledger.rows import MODEL_RUNS, REFRESH, Charge, Outcome, user_name
 from models_config.interfaces import Interface
 
 LAST_EXPORT_SECONDS = 3
@@ -37,7 +37,8 @@ class Tracing:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))  # A thread with a bounded queue.
         self._tracer = self._provider.get_tracer("warmgate")
 
-    def record(self, result: Result, row: Row, headers: Mapping[bytes, bytes]) -> None:
+    def record(self, account: Account) -> None:
+        row, headers = account.row, account.client_headers
         caller = extract({name.decode("latin-1"): value.decode("latin-1") for name, value in headers.items()})
         kind = trace.SpanKind.INTERNAL if row.operation == REFRESH else trace.SpanKind.SERVER
         name, began = f"{row.operation or 'request'} {row.deployment}".strip(), int(row.time * 1e9)
@@ -46,10 +47,10 @@ class Tracing:
             return
         operation = row.operation
         if operation in MODEL_RUNS or operation == REFRESH:
-            operation = "embeddings" if result.interface is Interface.EMBEDDINGS else "chat"
+            operation = "embeddings" if row.interface == Interface.EMBEDDINGS else "chat"
         # An upstream may be tried twice, and then its charge is that of the later attempt.
-        charges = {(each.service.deployment, each.target.id): each for each in result.charges}
-        for attempt in reversed(result.attempts):
+        charges = {(each.service.deployment, each.target.id): each for each in account.charges}
+        for attempt in reversed(row.attempt_log):
             deployment = attempt.deployment_in(row.deployment, row.fallback_from)
             charge = charges.pop((deployment, attempt.upstream), None)
             model = user_name(charge.target.model if charge else "") or deployment
@@ -66,13 +67,14 @@ class Tracing:
             }
             error = str(attempt.status if (attempt.status or 0) >= 400 else "_OTHER") if attempt.has_failed else ""
             # The attempt that answers lasts as long as its answer is relayed.
-            is_relayed = row.first_byte_ms is not None and attempt is result.attempts[-1]
+            is_relayed = row.first_byte_ms is not None and attempt is row.attempt_log[-1]
             end = began + row.duration_ms * 10**6 if is_relayed else start + (attempt.ms or 0) * 10**6
             _end(child, attributes | _of_charge(charge), error, end)
+        last = _of_charge(account.charges[-1] if account.charges else None)
         attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.request.model": row.fallback_from or row.deployment,
-            "gen_ai.provider.name": _of_charge(result.charge).get("gen_ai.provider.name"),
+            "gen_ai.provider.name": last.get("gen_ai.provider.name"),
             "gen_ai.conversation.id": row.conversation,
             "http.response.status_code": row.status,
             "warmgate.cost_usd": None if row.cost is None else float(row.cost),

@@ -138,7 +138,7 @@ class Worker:
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
-        self.accounts.enter_gathered()
+        self.accounts.record()
         await self._journal.close()
         await self.resources.upstreams.close()
         self.resources.parser.close()
@@ -215,6 +215,7 @@ async def scrape(client: Client, worker: Worker) -> HttpResponse:
         return json_response({"error": {"message": "Metrics are off. Set WARMGATE_METRICS_TOKEN."}}, 404)
     if not any(hmac.compare_digest(token, key.encode()) for key in presented_keys(client.headers)):
         return json_response({"error": {"message": "Send WARMGATE_METRICS_TOKEN as 'Authorization: Bearer'."}}, 401)
+    worker.accounts.record()  # So that this worker's latest requests are counted.
     gauges = metrics.state_gauges(worker.snapshot, worker.router.fleet, worker.redis.state, worker.database_is_up)
     return HttpResponse(await asyncio.to_thread(metrics.render, gauges), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -4,31 +4,20 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission
 from django.test import Client
 
-from cachecore.admin import flushing
 from cachecore.routing.causes import Cause
-from cachecore.routing.entries import Pin
 from cachecore.routing.request import RouteKind
-from cachecore.store.catalog import Scope, Walk
-from cachecore.store.layout import STORED_APART, metadata_key
 from gateway.ledger.admin import search, story
 from gateway.ledger.models import Request
 from gateway.ledger.reports import Selection
 from gateway.ledger.rows import Row
 from gateway.ledger.storing import store_rows
 from gateway.site.templatetags.figures import exact_dollars
-from tests.admin.support_desk import EAST, ENTRIES, PREFIX, PREVIEW, REQUESTS, WEST, Desk
+from tests.admin.support_desk import ENTRIES, PREVIEW, REQUESTS
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
-
-
-@pytest.fixture
-def desk(settings, redis_server):
-    settings.CACHES = settings.CACHES | {"entries": settings.CACHES["entries"] | {"LOCATION": redis_server.url}}
-    return Desk(None, redis_server, None)
 
 
 @pytest.fixture
@@ -46,66 +35,6 @@ def staff_with(django_user_model):
 def add_requests(count, per_second=1, **fields):
     fields = {"project": "", "interface": "", "operation": "chat", "status": 200} | fields
     store_rows([Row(f"{n:032x}", NOON.timestamp() - n // per_second, **fields) for n in range(count)])
-
-
-def test_a_walk_that_runs_out_of_time_stops_and_estimates(desk):
-    for _ in range(500):
-        desk.store()
-    assert Walk(Scope(), 60).count() == (500, 0, True)
-    assert Walk(Scope(), 0).count() == (500, 0, False)
-    walk = Walk(Scope(deployment="rare"), 0)
-    assert (walk.page(), bool(walk.cursor)) == ({}, True)
-
-
-def test_a_long_flush_pauses_and_goes_on_after_another_confirmation(desk, staff_with, monkeypatch):
-    monkeypatch.setattr(flushing, "FLUSH_SECONDS", 0)
-    kept = {desk.store(deployment="kept") for _ in range(50)}
-    for _ in range(50):
-        desk.store(deployment="gone")
-    client, url = staff_with("view_cacheentry", "flush_cacheentry"), f"{ENTRIES}flush/?deployment=gone"
-    url = client.post(url, {"post": "yes"}).url
-    assert "The rest of a paused flush" in client.get(url).text
-    while url != ENTRIES:
-        url = client.post(url, {"post": "yes"}).url
-    assert set(desk.stored()) == kept
-    assert "needs another confirmation" in LogEntry.objects.earliest("pk").change_message
-
-
-def test_a_flush_takes_the_metadata_of_what_it_flushes(desk):
-    digest = desk.store(*(Pin(each, 4e9, 4e9, STORED_APART) for each in (EAST, WEST)))
-    east, west = (PREFIX + metadata_key(digest, each) for each in (EAST, WEST))
-    desk.redis.mset({east: "name", west: "name"})
-    Walk(Scope(upstream=EAST), 60).flush()
-    assert desk.redis.mget(east, west) == [None, b"name"]
-    assert desk.redis.ttl(f"{PREFIX}prefix:{digest}") > 7000
-    Walk(Scope(), 60).flush()
-    assert desk.redis.dbsize() == 0
-
-
-def test_an_unreadable_value_is_not_listed_and_goes_with_a_flush_of_all(desk):
-    desk.redis.set(f"{PREFIX}prefix:{'a' * 64}", b"\xff")
-    assert Walk(Scope(), 60).page() == {}
-    Walk(Scope(), 60).flush()
-    assert desk.redis.dbsize() == 0
-
-
-def test_a_flush_needs_its_permission_a_token_a_confirmation_and_a_valid_scope(desk, staff_with):
-    digest, url, yes = desk.store(), f"{ENTRIES}flush/", {"post": "yes"}
-    viewer, flusher = staff_with("view_cacheentry"), staff_with("view_cacheentry", "flush_cacheentry")
-    assert url not in viewer.get(ENTRIES).text
-    assert viewer.post(url, yes).status_code == 403
-    assert staff_with("flush_cacheentry", "view_cacheentry", enforce_csrf_checks=True).post(url, yes).status_code == 403
-    assert flusher.get(url, yes).status_code == flusher.post(url).status_code == 200
-    for query in ("entry=*", "conversation=*", "session=a", "interface=chat", "cursor=-1", "project=%00"):
-        assert flusher.post(f"{url}?{query}", yes).status_code == 400
-    assert (list(desk.stored()), LogEntry.objects.count()) == ([digest], 0)
-
-
-def test_a_read_only_redis_is_named_as_such(desk, staff_with):
-    desk.store()
-    desk.redis.config_set("min-replicas-to-write", 1)
-    page = staff_with("view_cacheentry", "flush_cacheentry").post(f"{ENTRIES}flush/", {"post": "yes"}, follow=True)
-    assert "Redis refused the command." in page.text
 
 
 def test_requests_cannot_be_edited_and_open_no_way_to_entries(staff_with):

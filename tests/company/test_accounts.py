@@ -1,4 +1,4 @@
-"""What `Accounts` counts for each way in which a request can go."""
+"""What an `Account` counts and records for each way in which a request can go."""
 
 import asyncio
 import time
@@ -7,13 +7,14 @@ from decimal import Decimal
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from msgspec.structs import replace
 
 from cachecore.routing.causes import CacheUse
+from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.usage import Usage
-from gateway.ledger.accounts import Accounts, Forecast
+from gateway.ledger.accounts import Account, Accounts, Forecast
 from gateway.ledger.limits import Payer
-from gateway.ledger.rows import REFRESH, Attempt, Charge, Outcome, Result
+from gateway.ledger.rows import REFRESH, Attempt, Charge, Estimate, Row
+from gateway.ledger.storing import ROWS
 from models_config.interfaces import Interface
 from models_config.prices import FREE, Prices
 from models_config.snapshot import Caller, Limit, Service, Target
@@ -21,7 +22,7 @@ from models_config.snapshot import Caller, Limit, Service, Target
 PRICES = Prices(Decimal("0.001"), Decimal(0), None, None, None)
 BUDGET, REQUESTS, TOKENS = Limit("cost", "month", 1), Limit("requests", "hour", 9), Limit("tokens", "month", 10**6)
 CALLER = Caller("search", frozenset(), None, False, {"": ((BUDGET, REQUESTS, TOKENS),)}, frozenset({"project"}), 1)
-ENDING = Result("id", time.time(), CALLER, Interface.CHAT, "chat", 200, Outcome.ANSWERED, "", 1, "first")
+UNLIMITED = Caller("search", frozenset(), None, False, key_id=2)
 
 
 class Worker(Accounts):
@@ -29,21 +30,41 @@ class Worker(Accounts):
         self.journal = Mock(flush=AsyncMock())
         super().__init__(self.journal, AsyncMock(), AsyncMock(key_prefix="", read=AsyncMock(return_value=[])))
 
-    def ask(self, deployment, request_id="id", tokens=1, **prices):
-        service = service_of(deployment, **prices)
-        return self.admit(request_id, CALLER, "", Forecast(service, service.targets, tokens, CacheUse(), 1, 1))
+    def open(self, request_id="id", caller=CALLER):
+        return Account(self, Row(request_id, time.time(), "search", Interface.CHAT, "chat", "first", "A"), caller)
 
-    def used(self, limit, *deployments):
-        return [self.tally.used(limit, Payer("search"), each, time.time()) for each in deployments]
+    def used(self, limit, *deployments, holder=""):
+        return [self.tally.used(limit, Payer("search", holder), each, time.time()) for each in deployments]
+
+    def rows(self):
+        self.record()
+        return [row for call in self.journal.add.call_args_list if call.args[0] is ROWS for row in call.args[1:]]
+
+
+async def is_admitted(account, deployment, tokens=1, **prices):
+    service = service_of(deployment, **prices)
+    try:
+        await account.admit(Forecast(service, service.targets, tokens, CacheUse(), 1, 1))
+    except ProxyError:
+        return False
+    return True
+
+
+def close(account, *charges, **fields):
+    for name, value in fields.items():
+        setattr(account.row, name, value)
+    account.charges += charges
+    account.close()
 
 
 def service_of(deployment, **prices):
-    return Service(deployment, Interface.CHAT, (Target("A", **prices or {"prices": PRICES}),), max_wait_seconds=0)
+    target = Target("A", model="m-1", **prices or {"prices": PRICES})
+    return Service(deployment, Interface.CHAT, (target,), max_wait_seconds=0)
 
 
-def charge_of(deployment, tokens):
+def charge_of(deployment, tokens, is_final=True, **facts):
     service = service_of(deployment)
-    return Charge(service, service.targets[0], Usage(input=tokens, output=0), is_final=True)
+    return Charge(service, service.targets[0], Usage(input=tokens, output=0), is_final, **facts)
 
 
 @pytest.fixture
@@ -55,9 +76,9 @@ def run(settings):
 
 def test_a_request_that_was_never_sent_uses_up_no_limit(run):
     async def steps(worker):
-        await worker.ask("first")
+        await is_admitted(account := worker.open(), "first")
         admitted = worker.used(REQUESTS, "first")
-        worker.close(ENDING)
+        close(account)
         return admitted + worker.used(REQUESTS, "first")
 
     assert run(steps) == [1, 0]
@@ -65,10 +86,11 @@ def test_a_request_that_was_never_sent_uses_up_no_limit(run):
 
 def test_a_fallback_replaces_the_estimate_and_each_deployment_counts_its_own_part(run):
     async def steps(worker):
-        assert [await worker.ask(name, tokens=1000) for name in ("first", "skipped", "last")] == [None] * 3
-        attempts = Attempt("A", 500), Attempt("A", 500), Attempt("A", 200, deployment="last")
+        account = worker.open()
+        assert [await is_admitted(account, name, 1000) for name in ("first", "skipped", "last")] == [True] * 3
+        attempts = [Attempt("A", 500), Attempt("A", 500), Attempt("A", 200, deployment="last")]
         charges = charge_of("first", 30), charge_of("last", 50)
-        worker.close(replace(ENDING, deployment="last", fallback_from="first", attempts=attempts, charges=charges))
+        close(account, *charges, deployment="last", fallback_from="first", attempt_log=attempts)
         return [worker.used(limit, "first", "skipped", "last") for limit in (REQUESTS, TOKENS)], worker.used(BUDGET, "")
 
     assert run(steps) == ([[1, 0, 1], [30, 0, 50]], [Decimal("0.08")])
@@ -76,26 +98,72 @@ def test_a_fallback_replaces_the_estimate_and_each_deployment_counts_its_own_par
 
 def test_a_refresh_is_charged_and_is_no_request_and_a_spent_budget_leaves_a_free_model_open(run):
     async def steps(worker):
-        charges = (charge_of("first", 1000),)
-        worker.close(replace(ENDING, operation=REFRESH, attempts=(Attempt("A", 200),), charges=charges))
+        close(worker.open(), charge_of("first", 1000), operation=REFRESH, cause="hit", attempt_log=[Attempt("A", 200)])
         assert [worker.used(limit, "first") for limit in (REQUESTS, TOKENS, BUDGET)] == [[0], [1000], [1]]
-        assert worker.excess(CALLER, "", "first").limit == BUDGET
+        assert ("$1 per month" in worker.open().refusal("first").message, worker.rows()[0].cause) == (True, REFRESH)
         unknown, zero = None, Prices(Decimal(0), Decimal(0), None, None, None)
-        return [await worker.ask("other", prices=prices) is None for prices in (FREE, zero, unknown, PRICES)]
+        return [await is_admitted(worker.open(), "other", prices=prices) for prices in (FREE, zero, unknown, PRICES)]
 
     assert run(steps) == [True, True, False, False]
 
 
 def test_a_hosted_model_without_a_price_is_reserved_at_the_assumed_ones(run):
     async def steps(worker):
-        return [await worker.ask("first", name, 1000, assumed_prices=PRICES) is None for name in ("one", "two")]
+        return [await is_admitted(worker.open(name), "first", 1000, assumed_prices=PRICES) for name in ("one", "two")]
 
     assert run(steps) == [True, False]
 
 
+def test_what_a_key_without_limits_has_just_spent_counts_against_its_projects_budget(run):
+    async def steps(worker):
+        close(worker.open("one", UNLIMITED), charge_of("first", 400))
+        rest = worker.open().budget_headers("first")[0][1]
+        close(worker.open("two", UNLIMITED), charge_of("first", 600))
+        return rest, await is_admitted(worker.open(), "first")
+
+    assert run(steps) == (b"0.6", False)
+
+
 def test_a_retrieval_flushes_the_journal_only_for_an_estimate_that_may_be_in_it(run):
     async def steps(worker):
-        worker.close(replace(ENDING, charges=(replace(charge_of("first", 1), is_final=False, response_id="new"),)))
+        close(worker.open(caller=UNLIMITED), charge_of("first", 1, is_final=False, response_id="new"))
         return [(await worker.claim_estimate(name), worker.journal.flush.await_count)[1] for name in ("old", "new")]
 
     assert run(steps) == [0, 1]
+
+
+def test_a_settlement_refunds_and_charges_the_key_that_asked(run):
+    async def steps(worker):
+        close(asked := worker.open(), charge_of("first", 700, is_final=False, response_id="new"), user="ann")
+        assert isinstance(asked.unsettled, Estimate)
+        close(worker.open("retrieval", UNLIMITED), charge_of("first", 100, settles=asked.unsettled))
+        row = worker.rows()[1]
+        assert (row.key_id, row.user, row.cost, row.unconfirmed_cost) == (1, "ann", Decimal("0.1"), Decimal("-0.7"))
+        return [
+            worker.used(limit, "first", holder=holder)
+            for holder in ("", "key:1", "key:2")
+            for limit in (TOKENS, BUDGET)
+        ]
+
+    assert run(steps) == [[100], [Decimal("0.1")], [100], [Decimal("0.1")], [0], [0]]
+
+
+def test_names_that_a_client_chose_are_kept_short_and_printable(run):
+    async def steps(worker):
+        close(worker.open(), charge_of("first", 1), model="\0" * 9999, dropped=("\ud800",))
+        close(worker.open(), charge_of("first", 1))
+        return worker.rows()
+
+    chosen, configured = run(steps)
+    assert (chosen.model[:2], len(chosen.model), chosen.dropped) == ("\ufffd" * 2, 200, ("\ufffd",))
+    assert configured.model == "m-1"
+
+
+def test_a_fault_in_one_account_costs_no_row_of_its_batch(run, caplog):
+    async def steps(worker):
+        for name, tokens in (("before", 1), ("faulty", "no number"), ("after", 2)):
+            close(worker.open(name, UNLIMITED), charge_of("first", tokens))
+        return [row.request_id for row in worker.rows()], worker.used(TOKENS, "first")
+
+    assert run(steps) == (["before", "faulty", "after"], [3])
+    assert "Request faulty could not be charged" in caplog.text

@@ -50,6 +50,7 @@ def test_a_request_and_its_attempts_join_the_callers_trace_and_a_hung_collector_
     assert node.turn(CHAT, headers={"traceparent": "nonsense"}).status_code == 200
     hung = wait_for(lambda: not provider.scripts["otlp", "collector"] and exports[-1])
     assert ([node.turn(CHAT).status_code for _ in range(20)], hung.is_open) == ([200] * 20, True)
+    node.gateway.row_of(node.turn(CHAT))
     go_on.set()
     node.gateway.stop()
     assert QUEUE <= len(spans_in(exports[exports.index(hung) + 1 :])) <= QUEUE + 2

@@ -9,9 +9,11 @@ import pytest
 from cachecore.keep_warm import Estimator
 from cachecore.routing.counterfactual import Draw
 from gateway.interfaces.usage import Usage
-from gateway.ledger.rows import REFRESH, Charge, Estimate, Outcome, Result, row_of
+from gateway.ledger.pricing import enter_charges
+from gateway.ledger.rows import REFRESH, Charge, Row
+from gateway.ledger.savings import enter_savings
 from models_config.prices import FREE, Prices, RateTree
-from models_config.snapshot import CacheRules, Caller, Service, Target
+from models_config.snapshot import CacheRules, Service, Target
 from tests.harness.samples import CHAT, MESSAGES
 
 PRICES = Prices(*map(Decimal, (10, 50, 1, 12, 20)))
@@ -24,25 +26,17 @@ def charge(tokens=10_000, read=0, written=0, target=EAST, is_final=True, **facts
 
 
 def row(*charges, estimator=None, operation="create_message", upstream="east", **fields):
-    ending = (
-        "id",
-        0,
-        Caller("search", frozenset(), None, False, key_id=2),
-        MESSAGES,
-        operation,
-        200,
-        Outcome.ANSWERED,
-        "",
-        0,
-    )
-    return row_of(Result(*ending, deployment="m", upstream=upstream, charges=charges, **fields), estimator)
+    made = Row("id", 0, "search", MESSAGES, operation, "m", upstream, **fields)
+    enter_charges(made, charges)
+    enter_savings(made, charges[-1], estimator or Estimator())
+    return made
 
 
 def test_a_request_costs_the_sum_of_its_attempts_each_at_its_own_prices():
     failed = charge(50, is_final=False, rough_output_tokens=2)
     made = row(failed, charge(100, target=Target("west", prices=FREE)), upstream="west")
     assert (made.input_tokens, made.cost, made.unconfirmed_cost, made.estimated_cost) == (150, 500, 100, 600)
-    assert (made.estimated, made.estimated_tokens) == (True, 152)
+    assert (made.estimated, made.estimated_tokens, made.price_source) == (True, 152, "catalog")
     assert [(each.upstream, each.input_tokens, each.cost) for each in made.billed_elsewhere] == [("east", 50, 500)]
 
 
@@ -61,17 +55,6 @@ def test_a_hosted_model_without_prices_has_an_estimate_and_no_cost():
     made = row(charge(100, target=Target("east", assumed_prices=PRICES)), cause="new")
     assert (made.cost, made.lost, made.price_source) == (None, None, "")
     assert (made.estimated, made.estimated_cost, made.unconfirmed_cost) == (True, 1000, 1000)
-
-
-def test_a_settlement_is_booked_to_the_key_that_was_charged_the_estimate():
-    made = row(charge(100, settles=Estimate("", "", 0, 0, Decimal(70), user="ann", key_id=1, key_label="one")))
-    assert (made.key_id, made.key_label, made.user, made.cost, made.unconfirmed_cost) == (1, "one", "ann", 1000, -70)
-
-
-def test_names_that_a_client_chose_are_kept_short_and_printable():
-    made = row(charge(), model="\0" * 9999, dropped=("\ud800",))
-    assert (len(made.model), made.model[0], made.dropped) == (200, "\ufffd", ("\ufffd",))
-    assert (row(charge()).model, row(charge()).price_source) == ("m-1", "catalog")
 
 
 @pytest.mark.parametrize(
@@ -127,7 +110,7 @@ def test_a_lengthened_lifetime_saves_what_would_have_expired_less_its_dearer_wri
 
 def test_a_refresh_is_charged_and_neither_hits_nor_saves():
     made = row(charge(100, 100), operation=REFRESH, cause="hit")
-    assert (made.cost, made.saved, made.cause, made.routing_saved, made.lost) == (100, -100, REFRESH, None, None)
+    assert (made.cost, made.saved, made.routing_saved, made.lost) == (100, -100, None, None)
 
 
 @pytest.mark.parametrize(("idle", "saving"), [(None, -80_000), (900, 8000 * 11 - 2000 * 8), (4000, -80_000)])

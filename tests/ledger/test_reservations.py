@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from cachecore.store.link import RedisLink
 from cachecore.store.reservations import ReservationStore
 from gateway.ledger import reservations
-from gateway.ledger.limits import Applicant, Gauge, Payer, Tally
+from gateway.ledger.limits import COST, Applicant, Payer, Tally
 from models_config.snapshot import Limit
 
 APPLICANT = Applicant({"project": Payer("search")}, "model", [(Limit("cost", "day", 1),)])
-WHOLE_BUDGET = {Gauge.of("model", "cost"): 1}
+WHOLE_BUDGET = {COST: 1}
 
 
 def test_the_estimates_of_a_worker_that_has_died_lapse(redis_server, monkeypatch):

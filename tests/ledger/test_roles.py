@@ -11,6 +11,7 @@ from gateway.ledger.rows import Row
 from gateway.ledger.standing import limits_in_effect
 from gateway.ledger.storing import BUCKETS, ROWS
 from models_config.models import ClientKey
+from tests.ledger.test_tally import add
 from tests.models_config.documents import caller, import_document, with_key
 
 pytestmark = pytest.mark.django_db
@@ -64,7 +65,7 @@ def test_the_limits_in_effect_show_the_use_of_whoever_they_count_for():
     key, tally = ClientKey.objects.get(), Tally("one")
     spent = {"": "6", f"key:{key.pk}": "0.5", f"key:{key.pk + 1}": "5.5", "user:ann": "2", "user:bob": "4"}
     for holder, amount in spent.items():
-        store({BUCKETS: tally.add(Payer(key.project, holder), "m", "cost", Decimal(amount), time.time())})
+        store({BUCKETS: add(tally, Payer(key.project, holder), "m", "cost", Decimal(amount), time.time())})
     shown = [(each.limit.role, each.limit.amount, each.used, each.user) for each in limits_in_effect(key)]
     assert sorted(shown) == [("key", 9, Decimal("0.5"), ""), ("project", 9, 6, ""), ("user", 9, 4, "bob")]
 

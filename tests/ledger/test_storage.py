@@ -22,6 +22,7 @@ from gateway.ledger.models import HourlyTotal
 from gateway.ledger.rows import Attempt, Billed, Estimate, Row
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from gateway.server.worker import SECTIONS
+from tests.ledger.test_tally import add
 
 pytestmark = pytest.mark.django_db
 TINY = Decimal("0.000000000000000000001")
@@ -111,7 +112,7 @@ def test_a_batch_that_is_stored_twice_counts_once(tmp_path):
 
 def test_a_late_count_does_not_undo_a_newer_one():
     tally = Tally("one")
-    earlier, later = (tally.add(Payer("search"), "model", "tokens", 5, 4e9) for _ in range(2))
+    earlier, later = (add(tally, Payer("search"), "model", "tokens", 5, 4e9) for _ in range(2))
     store({BUCKETS: later})
     store({BUCKETS: earlier})
     assert sorted(load_buckets({("search", "project")}, 0, "other")[0]) == sorted(later)
