@@ -40,7 +40,7 @@ def test_metrics_cover_all_workers(own_gateway, workers):
     wait_for(
         lambda: deployment.turn(CHAT, system=next(subjects)) and not total(gateway, "upstream_healthy", upstream="B")
     )
-    wait_for(lambda: len(gateway.logged_rows()) == deployment.trail.count("A"))
+    wait_for(lambda: len(gateway.logged_rows()) == 40 + deployment.trail[40:].count("A"))
     assert total(gateway, "upstream_healthy", upstream="A") == 1
     assert total(gateway, "failed_attempts_total", upstream="B", verdict="server") == deployment.trail[40:].count("B")
 
