@@ -44,23 +44,27 @@ _PREFIXES_NOT_FROM_CLIENT = (
 _EXCEPTIONS = (POLICY_HEADER, b"x-ms-client-request-id", b"x-ms-useragent")
 # A client that followed `location` would take its key to another host.
 _NOT_RELAYED = _PER_CONNECTION | {b"set-cookie", METADATA_HEADER, b"date", b"alt-svc", b"location"}
-_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")  # The HTTP server would refuse the whole answer for one.
+# The HTTP server would refuse the whole answer for a name that is no token, or a value with a control character.
+_TOKEN = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def forwardable(from_client: Headers, defaults: Mapping[bytes, bytes], *, has_body: bool) -> Headers:
     """An operator's default may choose an account or a guardrail, which a client may not."""
-    named = _named_by_connection(from_client)
     headers = [
         (name, value)
-        for name, value in from_client
-        if _may_cross(name) and name.replace(b"_", b"-") not in named and (name != b"content-type" or b"json" in value)
+        for name, value in _end_to_end(from_client)
+        if _may_be_sent(name) and (name != b"content-type" or b"json" in value)
     ]
     if own_betas := defaults.get(BETA_HEADER):
         betas = joined_betas(own_betas, *(value for name, value in headers if name == BETA_HEADER))
         headers = [header for header in headers if header[0] != BETA_HEADER] + [(BETA_HEADER, betas)]
-    present = {name for name, _ in headers} | _NEVER_SENT | {UPSTREAM_ID_HEADER}
-    fallbacks = {b"content-type": b"application/json", **defaults} if has_body else defaults
-    return headers + [(name, value) for name, value in fallbacks.items() if name not in present]
+    if has_body and b"content-type" not in dict(headers):
+        defaults = {b"content-type": b"application/json", **defaults}
+    if defaults:
+        present = {*dict(headers), *_NEVER_SENT, UPSTREAM_ID_HEADER}
+        headers += [header for header in defaults.items() if header[0] not in present]
+    return headers
 
 
 def joined_betas(*lists: bytes) -> bytes:
@@ -69,20 +73,29 @@ def joined_betas(*lists: bytes) -> bytes:
 
 def relayable(from_upstream: Headers, own: Headers) -> Headers:
     """The gateway's `own` headers replace any of their names."""
-    dropped = _NOT_RELAYED | _named_by_connection(from_upstream) | {name for name, _ in own}
-    relayed = [
+    replaced = dict(own)
+    return [
         (name, value)
-        for name, value in from_upstream
-        if name not in dropped and not name.startswith((b"x-warmgate-", b"x-upstream-")) and not _CONTROL.search(value)
-    ]
-    return relayed + own
+        for name, value in _end_to_end(from_upstream)
+        if _may_be_relayed(name) and name not in replaced and not _CONTROL.search(value)
+    ] + own
 
 
 @lru_cache(maxsize=512)
-def _may_cross(name: bytes) -> bool:
+def _may_be_sent(name: bytes) -> bool:
     dashed = name.replace(b"_", b"-")  # Some servers read "_" as "-".
     return name in _EXCEPTIONS or not (dashed in _NOT_FROM_CLIENT or dashed.startswith(_PREFIXES_NOT_FROM_CLIENT))
 
 
-def _named_by_connection(headers: Headers) -> set[bytes]:
-    return {token.strip().lower() for name, value in headers if name == b"connection" for token in value.split(b",")}
+@lru_cache(maxsize=512)
+def _may_be_relayed(name: bytes) -> bool:
+    is_ours = name.startswith((b"x-warmgate-", b"x-upstream-"))
+    return not (is_ours or name in _NOT_RELAYED) and _TOKEN.fullmatch(name) is not None
+
+
+def _end_to_end(headers: Headers) -> Headers:
+    """Leaves out those that `Connection` names."""
+    if b"connection" not in dict(headers):
+        return headers
+    named = {token.strip().lower() for name, value in headers if name == b"connection" for token in value.split(b",")}
+    return [header for header in headers if header[0] not in named and header[0].replace(b"_", b"-") not in named]

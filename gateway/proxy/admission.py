@@ -37,6 +37,11 @@ def caller_of(snapshot: Snapshot, headers: Mapping[bytes, bytes]) -> Caller:
     raise ProxyError(401, "invalid_api_key", problem, {"www-authenticate": "Bearer"})
 
 
+def without_key(snapshot: Snapshot, user: str) -> str:
+    """Some applications name their user by a client key, which must not be stored."""
+    return "[key]" if user and digest_client_key(snapshot.pepper, user) in snapshot.callers else user
+
+
 def deployment_of(snapshot: Snapshot, name: str) -> str:
     if (deployment := resolve_alias(snapshot.aliases, name)) not in snapshot.allowed_roles:
         raise ProxyError(404, "model_not_found", f"There is no deployment named {quoted(name)}.")
@@ -70,11 +75,11 @@ def request_of(
     if not operation.runs_model:
         return Request(service, 0, policy=policy, fixed=fixed, project=project, runs_model=False, is_forced=is_forced)
     session = (request.session_id or "").encode(errors="surrogatepass")
-    session = session or next((headers[name] for name in SESSION_HEADERS if headers.get(name)), b"")
+    session = session or next(filter(None, map(headers.get, SESSION_HEADERS)), b"")
     session = session if operation.interface.node_order else b""  # What has no prompt is never pinned.
     name = service.matched_name or service.deployment
     session_key = scope_seed(secret, name, "session", project, session.hex()).hex() if session else None
-    keys = request.prompt.keys
+    keys, last = request.prompt.keys, len(request.prompt.keys) - 1
     return Request(
         service,
         len(request.body.data),
@@ -86,7 +91,7 @@ def request_of(
         session_key,
         agent=zlib.crc32(headers.get(AGENT_HEADER, b"")),
         is_forced=is_forced,
-        fingerprint=keys.hash(len(keys) - 1)[:16] if keys else f"{zlib.crc32(project.encode(), request.checksum):x}",
+        fingerprint=keys.hash(last)[:16] if last >= 0 else f"{zlib.crc32(project.encode(), request.checksum):x}",
         max_output_tokens=request.max_output_tokens,
     )
 

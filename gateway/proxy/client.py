@@ -13,9 +13,9 @@ from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
 from gateway.ledger.rows import user_name
 from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
 from gateway.providers.headers import Headers
-from gateway.proxy.budget import MAX_SMALL_BYTES, BodyLease, Holders
+from gateway.proxy.budget import MAX_SMALL_BYTES, UNCOUNTED_BYTES, BodyLease, Holders
 from gateway.proxy.cors import with_cors
-from models_config.snapshot import Caller
+from models_config.snapshot import Caller, Service
 
 MAX_BODY_BYTES = 128 << 20
 SLOWEST_BYTES_PER_SECOND = 4096
@@ -60,7 +60,8 @@ class Client:
         self._connection: Connection | None = scope["state"]["connection"]()
         self._watched: asyncio.Task[Any] | None = None  # The task that the client's leaving cancels.
         self._holders: Holders = ()
-        self._leases: list[BodyLease] = []  # The first is for the request's body, and the others for answers.
+        self._leases: list[BodyLease] = []
+        self._body_lease: BodyLease | None = None  # A small body needs none.
 
     def memory(self, declared_size: int) -> BodyLease:
         """Room for one body, out of the caller's share, until the request ends at the latest."""
@@ -75,9 +76,11 @@ class Client:
         if length > LARGE_BODY_BYTES:
             async with _large_body_turnstile:
                 await asyncio.sleep(0)
-        coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
+        coding = b""
+        if b"content-encoding" in self.headers:
+            coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
         try:
-            body = await self._read(length, Decompressor.for_header(coding))
+            body = await self._read(length, Decompressor.for_header(coding) if coding else None)
         except UnknownCodingError:
             message = f"Content-Encoding {quoted(coding)} is not supported. Use gzip, zstd or none."
             raise ProxyError(415, "unsupported_encoding", message) from None
@@ -117,17 +120,17 @@ class Client:
             await self.write(body[start : start + MAX_SMALL_BYTES])
         await self.finish(body[last:])
 
-    async def hold_body_for(self, deployment: str) -> None:
-        await self._leases[0].hold_for(deployment)
+    async def hold_for(self, service: Service) -> None:
+        """The body counts towards this deployment's share of memory, and its idle time holds for the client too."""
+        if self._connection:
+            self._connection.idle_seconds = service.timeouts.idle
+        if self._body_lease:
+            await self._body_lease.hold_for(service.deployment)
 
     def release_body(self) -> None:
         """No further attempt needs the request's body."""
-        self._leases[0].release()
-
-    def limit_stalls(self, seconds: float) -> None:
-        """The client loses its connection if it takes nothing of the answer for this long."""
-        if self._connection:
-            self._connection.idle_seconds = seconds
+        if self._body_lease:
+            self._body_lease.release()
 
     def close(self) -> None:
         self.stop_watching()
@@ -142,15 +145,13 @@ class Client:
             self._connection.on_lost = None
 
     async def _read(self, length: int, decompressor: Decompressor | None) -> bytes:
-        body = io.BytesIO()  # Unlike joining pieces, it never holds the body twice.
         received, patience = 0, settings.CLIENT_TIMEOUT_SECONDS
-        lease = self.memory(0 if decompressor else length)
+        message = await self._next_message(patience)
+        if not (message["more_body"] or decompressor) and len(message["body"]) <= UNCOUNTED_BYTES:
+            return bytes(message["body"])
+        body = io.BytesIO()  # Unlike joining pieces, it never holds the body twice.
+        lease = self._body_lease = self.memory(0 if decompressor else length)
         while True:
-            async with SilenceTimeout(patience):
-                message = await self._receive()
-            if message["type"] == "http.disconnect":
-                self.has_left = True
-                raise asyncio.CancelledError
             received += len(message["body"])
             for piece in decompressor.feed(message["body"]) if decompressor else (message["body"],):
                 size = body.tell() + len(piece)
@@ -163,9 +164,18 @@ class Client:
                 break
             if time.monotonic() - lease.began > patience + received / SLOWEST_BYTES_PER_SECOND:
                 raise TimeoutError
+            message = await self._next_message(patience)
         if decompressor:
             decompressor.finish()
         return body.getvalue()
+
+    async def _next_message(self, patience: float) -> dict[str, Any]:
+        async with SilenceTimeout(patience):
+            message = await self._receive()
+        if message["type"] == "http.disconnect":
+            self.has_left = True
+            raise asyncio.CancelledError
+        return message
 
     def _note_leaving(self) -> None:
         if self._watched:

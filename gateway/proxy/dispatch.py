@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from types import SimpleNamespace
+from typing import Any, Protocol
 
 from cachecore.router import Route, Router
 from cachecore.routing.adapter_contract import offer_headers
 from cachecore.routing.choice import silent_upstreams
-from cachecore.routing.plan import Step
+from cachecore.routing.plan import Plan, Step
 from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Scope, Verdict
@@ -17,17 +18,20 @@ from gateway.bindings.ownership import Owner, can_do_without, find_home, foreign
 from gateway.interfaces.errors import ProxyError, shutting_down
 from gateway.interfaces.parsing import ParsedRequest
 from gateway.interfaces.references import Reference, digest_of
-from gateway.ledger.accounts import Accounts
+from gateway.ledger import further_models
+from gateway.ledger.accounts import Account, Accounts
+from gateway.ledger.rows import Waited
 from gateway.providers.base import Address, Outgoing
 from gateway.providers.http import UpstreamClient
-from gateway.proxy import admission
+from gateway.proxy import admission, metering
 from gateway.proxy.attempts import Attempt, most_helpful
 from gateway.proxy.client import Client
 from gateway.proxy.editing import Edits, outgoing_for
-from gateway.proxy.metering import Metering
 from gateway.proxy.parser import BodyParser
 from models_config.interfaces import Operation
 from models_config.snapshot import Snapshot
+
+_NOTHING = ParsedRequest("")
 
 
 class Configuration(Protocol):
@@ -49,13 +53,16 @@ class Resources:
 
 
 class Dispatch:
-    def __init__(self, resources: Resources, client: Client, address: Address, metering: Metering) -> None:
-        self.metering = metering
+    def __init__(
+        self, resources: Resources, client: Client, address: Address, account: Account, snapshot: Snapshot
+    ) -> None:
+        """`snapshot` is the one in which the account's key was checked."""
+        self.account, self.snapshot = account, snapshot
         self.deployment = ""
         self.route: Route | None = None
         self.attempts: list[tuple[Step, Attempt]] = []
         self._resources, self._client, self._address = resources, client, address
-        self._parsed = ParsedRequest("")
+        self._parsed = _NOTHING
         self._owners: dict[Reference, Owner] = {}
         self._has_left_owner = self._is_closed = False
         self._unfit: set[str] = set()  # The upstreams for which it cannot be translated.
@@ -66,13 +73,17 @@ class Dispatch:
     async def open(self, parsed: ParsedRequest) -> None:
         """Raises ProxyError if the key may not ask this."""
         self._parsed, resources = parsed, self._resources
-        if self._address.response_id or parsed.references:
-            self._owners = await resources.owners.of(parsed.references, self.metering.caller.project)
+        if parsed.references:
+            self._owners = await resources.owners.of(parsed.references, self.account.caller.project)
         request = self._admit()
-        self._client.limit_stalls(request.service.timeouts.idle)
-        await self._client.hold_body_for(self.deployment)
+        await self._client.hold_for(request.service)
         self.route = await resources.router.route(request)
-        await self._reconsider(self.route)
+        if self._owners:
+            self._leave_failed_owner(self.route.plan)
+
+    @property
+    def metering(self) -> Any:
+        return SimpleNamespace(caller=self.account.caller, user=self.account.row.user)
 
     @property
     def is_fixed(self) -> bool:
@@ -84,10 +95,13 @@ class Dispatch:
         assert self.route
         route, plan = self.route, self.route.plan
         self._is_closed = False
-        await self.metering.admit(plan)
+        await self._check_limits(plan)
         await route.lead_or_follow()
         while True:
-            await self._reconsider(route)
+            if self._resources.config.snapshot is not self.snapshot:
+                await self._readmit(plan)
+            if self._owners:
+                self._leave_failed_owner(plan)
             if isinstance(step := plan.next(), Wait):
                 await route.sleep(step.seconds)
             elif step is None:
@@ -115,7 +129,7 @@ class Dispatch:
 
     def forget_body(self) -> None:
         """It cannot be sent again, and the answer may stream for minutes."""
-        self._parsed = ParsedRequest("")
+        self._parsed = self._parsed._replace(body=_NOTHING.body)
 
     async def note_output(self) -> None:
         step, attempt = self.attempts[-1]
@@ -129,7 +143,7 @@ class Dispatch:
         digests = set(map(digest_of, attempt.reader.take_new_state())) - self._kept_state
         if digests and attempt.reader.operation is not Operation.DELETE_RESPONSE:
             self._kept_state |= digests
-            project = self.metering.caller.project
+            project = self.account.caller.project
             await self._resources.owners.remember(digests, project, self.deployment, attempt.target)
 
     def note_break(self, failure: Failure | None = None) -> None:
@@ -168,16 +182,41 @@ class Dispatch:
                     observe(self, self._kept)
         await route.close()
 
+    def enter_in_account(self, *, is_fallback: bool) -> None:
+        """Enters its waits and attempts, and a charge for each attempt that may have been billed."""
+        if not self.route:
+            return
+        account, parsed, plan = self.account, self._parsed, self.route.plan
+        row, asked = account.row, (self.snapshot, account.caller, plan.request.service)
+        for (reason, upstream), seconds in plan.waiting.waited.items():
+            row.waits += (Waited(reason, upstream, round(seconds * 1000)),)
+        for step, attempt in self.attempts:
+            row.attempt_log.append(metering.logged(attempt, row.time, self.deployment if is_fallback else ""))
+            is_last, usage = step is self.attempts[-1][0], attempt.reader.usage
+            # A connection that the upstream had closed is known as such once the next one has worked.
+            was_stale = attempt.failure and attempt.failure.fault is Fault.STALE and not is_last
+            if not plan.request.runs_model or was_stale or not attempt.may_be_billed:
+                continue
+            usual = self._resources.accounts.usual_output(row.project, self.deployment) if parsed.is_background else 0
+            account.charges.append(charge := metering.charge_for(plan, step, attempt, usual))
+            charge.is_lengthened = bool(parsed.retimed) and step.cache.writes_long
+            if usage and usage.steps and (models := {each.model for each in usage.steps if each.model}):
+                charge.further = further_models.services_by_model(*asked, step.target, models)
+            if usage and is_last:
+                metering.explain_reads(row, charge, plan, step, usage, parsed)
+
     def _admit(self) -> Request:
         """Checks the key's roles and the owners of stored state."""
-        snapshot, caller, operation = self.metering.snapshot, self.metering.caller, self._address.operation
+        snapshot, caller, operation = self.snapshot, self.account.caller, self._address.operation
         name, home = self._parsed.deployment, None
         if self._address.response_id:
             name, home = home_of_response(snapshot, caller, *self._owners.values())
         self.deployment = admission.deployment_of(snapshot, name)
         service = admission.permitted_service(snapshot, caller, operation.interface, name)
-        if operation.runs_model:
-            self.metering.check_further_models(self._parsed, service)
+        for model in self._parsed.further_models if operation.runs_model else ():  # The key could call each by itself.
+            other = further_models.permitted_service(snapshot, caller, service, model)
+            if other and (refusal := self.account.refusal(other.deployment)):
+                raise refusal
         if self._unfit:
             service = replace(service, targets=tuple(each for each in service.targets if each.id not in self._unfit))
         if self._owners and not (home or self._has_left_owner):
@@ -185,14 +224,20 @@ class Dispatch:
         headers = self._client.headers
         return admission.request_of(service, operation, self._parsed, headers, home, caller, snapshot.pepper)
 
-    async def _reconsider(self, route: Route) -> None:
+    async def _check_limits(self, plan: Plan) -> None:
+        if self.account.caller.limited_per and plan.request.runs_model:
+            await self.account.admit(metering.forecast_of(plan, self._parsed.choices))
+
+    async def _readmit(self, plan: Plan) -> None:
         """While the request waited or failed, its key may have been revoked, or its upstream taken out of service."""
-        plan, metering = route.plan, self.metering
-        if (snapshot := self._resources.config.snapshot) is not metering.snapshot:
-            metering.snapshot, metering.caller = snapshot, admission.caller_of(snapshot, self._client.headers)
-            plan.reconfigure(self._admit())
-            await metering.admit(plan)
-        if self._owners and plan.request.fixed and not plan.request.is_forced and can_do_without(self._owners):
+        snapshot = self._resources.config.snapshot
+        self.account.caller, self.snapshot = admission.caller_of(snapshot, self._client.headers), snapshot
+        plan.reconfigure(self._admit())
+        await self._check_limits(plan)
+
+    def _leave_failed_owner(self, plan: Plan) -> None:
+        """A request that only encrypted reasoning binds goes on without that, once its owner is out."""
+        if plan.request.fixed and not plan.request.is_forced and can_do_without(self._owners):
             pool, account = plan.pool(), plan.request.fixed.target.account
             refusing = (
                 each for each in plan.failed if each.failure.verdict is Verdict.ACCOUNT and each.failure.is_certain
@@ -205,10 +250,10 @@ class Dispatch:
 
     async def _attempt(self, route: Route, step: Step) -> Attempt | None:
         """None if the request cannot be translated for this upstream, and another may take it."""
-        plan, target, snapshot = route.plan, step.target, self.metering.snapshot
+        plan, target, snapshot = route.plan, step.target, self.snapshot
         service, prompt = plan.request.service, plan.request.prompt
         edits = Edits(
-            [prompt.keys.path(position) for position in step.cache.added_markers],
+            [*map(prompt.keys.path, step.cache.added_markers)],
             foreign_reasoning(snapshot, service, self._owners, target) if self._owners else frozenset(),
             keeps_lifetimes=plan.shared is None,
         )

@@ -2,58 +2,53 @@
 
 import contextlib
 import time
+from collections.abc import Awaitable
+from operator import attrgetter
 
-from msgspec.structs import replace
-
+from cachecore.routing.causes import Cause
 from cachecore.routing.verdicts import Verdict
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.parsing import ParsedRequest
+from gateway.interfaces.parsing import ParsedRequest, ParseTask
 from gateway.interfaces.references import required
-from gateway.ledger.rows import Charge, Result, Waited
+from gateway.ledger.accounts import Account
+from gateway.ledger.rows import Charge, user_name
 from gateway.providers.base import Address
 from gateway.providers.http import UpstreamError
+from gateway.proxy.admission import without_key
 from gateway.proxy.attempts import Attempt
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Dispatch, Resources
-from gateway.proxy.editing import parse_task, without_blocking
-from gateway.proxy.metering import Metering, logged
-from gateway.proxy.parser import run_apart
+from gateway.proxy.parser import parse, run_apart, without_blocking
 from gateway.proxy.relay import Answer
-from gateway.translation import TranslatingClient, estimated_count
-from models_config.snapshot import Caller
+from gateway.translation import Recipient, TranslatingClient, estimated_count
 
 
 class Exchange:
     """One authenticated request on its way to an upstream and back."""
 
-    def __init__(self, resources: Resources, client: Client, caller: Caller, address: Address, request_id: str) -> None:
-        self._resources, self._client, self._address, self._request_id = resources, client, address, request_id
-        self._metering = Metering(resources.accounts, resources.config.snapshot, caller, request_id, client.user)
-        self._own = self._current = Dispatch(resources, client, address, self._metering)
-        self._fallbacks: list[Dispatch] = []
-        self._request_bytes = 0
+    def __init__(self, resources: Resources, client: Client, address: Address, account: Account) -> None:
+        self._resources, self._client, self._address, self._account = resources, client, address, account
+        self._own = self._current = Dispatch(resources, client, address, account, resources.config.snapshot)
+        self._dispatches = [self._own]  # The others are the fallbacks'.
         self._relayed: Attempt | None = None
-        self._relayed_at = 0.0
 
     async def run(self) -> None:
-        """Raises ProxyError if the gateway must answer by itself."""
+        """Fills in the account's row and charges. Raises ProxyError if the gateway must answer by itself."""
         try:
-            if attempt := await self._find_answer(await self._client.read_body(self._metering.caller)):
-                for dispatch in (self._own, *self._fallbacks):
+            if attempt := await self._find_answer(await self._client.read_body(self._account.caller)):
+                for dispatch in self._dispatches:
                     dispatch.forget_body()
                 if not self._current.keeps_body:
                     self._client.release_body()
                 await self._relay(attempt)
         finally:
             self._client.stop_watching()
-            await self._current.close()
-            # A response whose usage never came is charged to the first later request that shows it.
-            if self._address.response_id and self._relayed and self._relayed.reader.usage_is_final:
-                await self._metering.settle(self._address.response_id)
-
-    @property
-    def has_called(self) -> bool:
-        return any(dispatch.attempts for dispatch in (self._own, *self._fallbacks))
+            try:
+                await self._current.close()
+                if self._address.response_id and self._relayed and self._relayed.reader.usage_is_final:
+                    await self._settle(self._relayed)
+            finally:
+                self._describe()
 
     @property
     def whole_answer(self) -> Answer | None:
@@ -61,58 +56,43 @@ class Exchange:
         answer = self._relayed.answer if self._relayed else None
         return answer if answer and answer.is_complete else None
 
-    def describe(self, ending: Result) -> Result:
-        """Adds to the way in which the request ended all that happened before."""
-        current, own, metering = self._current, self._own, self._metering
-        attempts, waits, charges = [], [], tuple[Charge, ...]()
-        for each in (*(other for other in (own, *self._fallbacks) if other is not current), current):
-            if each.route:
-                fallback = "" if each is own else each.deployment
-                attempts += [replace(logged(call, ending.time), deployment=fallback) for _, call in each.attempts]
-                waits += [
-                    Waited(*what, round(seconds * 1000)) for what, seconds in each.route.plan.waiting.waited.items()
-                ]
-                if each is not current:
-                    charges += metering.with_charges(ending, each.route.plan, each.attempts).charges
-        result = replace(
-            ending,
-            user=metering.user,
-            deployment=current.deployment,
-            fallback_from="" if current is own else own.deployment,
-            request_bytes=self._request_bytes,
-            attempts=tuple(sorted(attempts, key=lambda each: each.began_ms or 0) if self._fallbacks else attempts),
-            waits=tuple(waits),
-            charges=charges,
-        )
+    async def _settle(self, retrieval: Attempt) -> None:
+        """A response whose usage never came is charged to the first later request that shows it."""
+        if estimate := await self._resources.accounts.claim_estimate(self._address.response_id):
+            service, usage = retrieval.provider.service, retrieval.reader.usage
+            self._account.charges.append(Charge(service, retrieval.target, usage, True, settles=estimate))
+
+    def _describe(self) -> None:
+        row, current, own = self._account.row, self._current, self._own
+        if len(self._dispatches) > 1:  # The row's cause is that of the dispatch whose outcome the client got.
+            for other in self._dispatches:
+                if other is not current:
+                    other.enter_in_account(is_fallback=other is not own)
+            row.cause, row.changed_node, row.fallback_from = Cause.UNKNOWN, "", "" if current is own else own.deployment
+        current.enter_in_account(is_fallback=current is not own)
+        row.attempt_log.sort(key=attrgetter("began_ms"))
+        row.deployment = current.deployment
         if not (route := current.route):
-            return result
-        plan, (step, last) = route.plan, current.attempts[-1] if current.attempts else (None, None)
-        keys, shown = plan.request.prompt.keys, self._relayed or last
+            return
+        plan, keys = route.plan, route.plan.request.prompt.keys
         tip = plan.request.prompt.last_candidate if route.tip is None else route.tip
-        result = replace(
-            result,
-            upstream=shown.target.id if shown else "",
-            model=shown.provider.model if shown else "",
-            dropped=shown.dropped if shown else (),
-            route=step.kind if step else "",
-            first_byte_ms=max(round((self._relayed_at - ending.time) * 1000), 0) if self._relayed else None,
-            matched_path=str(keys.path(plan.longest.position)) if plan.longest else "",
-            entry="" if tip is None else keys.hash(tip),
-            session_key=plan.request.session_key or "",
-            conversation=route.conversation,
-            markers=tuple([str(keys.path(position)) for position in step.cache.added_markers]) if step else (),
-        )
-        return metering.with_charges(result, plan, current.attempts)
+        row.entry = "" if tip is None else keys.hash(tip)
+        row.matched_path = keys.path_text(plan.longest.position) if plan.longest else ""
+        row.session_key, row.conversation = plan.request.session_key or "", route.conversation
+        if current.attempts:
+            step, shown = current.attempts[-1][0], self._relayed or current.attempts[-1][1]
+            row.upstream, row.model, row.dropped = shown.target.id, shown.provider.model, shown.dropped
+            row.route, row.markers = step.kind, tuple(map(keys.path_text, step.cache.added_markers))
 
     async def _find_answer(self, body: bytes) -> Attempt | None:
         """The attempt to relay, good or bad. None if the gateway has answered by itself."""
-        address, own, snapshot = self._address, self._own, self._metering.snapshot
+        address, own, snapshot, row = self._address, self._own, self._own.snapshot, self._account.row
         if address.response_id:
             parsed = ParsedRequest("", references=[required(address.response_id)])
         else:
             parsed = await self._parse(body, address.deployment)
-            self._request_bytes = len(parsed.body.data or body)
-            self._metering.read(parsed)
+            row.request_bytes = len(parsed.body.data or body)
+            row.user = row.user or (parsed.user and without_key(snapshot, user_name(parsed.user)))
         service = snapshot.service(address.operation.interface, parsed.deployment)
         fallbacks = [name for name in service.fallbacks if name != parsed.deployment] if service else []
         body = body if fallbacks else b""  # The edited one is all that the model's own upstreams need.
@@ -143,12 +123,13 @@ class Exchange:
         """Only a good answer counts. Any error of a fallback's would mislead a client that asked for another model."""
         for name in names:
             await self._current.close()
-            self._current = Dispatch(self._resources, self._client, self._address, self._metering)
-            self._fallbacks.append(self._current)
+            snapshot = self._current.snapshot
+            self._current = Dispatch(self._resources, self._client, self._address, self._account, snapshot)
+            self._dispatches.append(self._current)
             with contextlib.suppress(ProxyError):
                 await self._current.open(await self._parse(body, name))
                 if isinstance(outcome := await self._current.run(), Attempt) and not outcome.failure:
-                    for failed in (self._own, *self._fallbacks[:-1]):
+                    for failed in self._dispatches[:-1]:
                         if failed.route:
                             failed.route.plan.blame.note_answer_elsewhere(time.time())
                     return outcome
@@ -156,36 +137,36 @@ class Exchange:
         self._current = self._own
         return None
 
-    async def _parse(self, body: bytes, name: str | None) -> ParsedRequest:
-        task = parse_task(self._metering.snapshot, self._metering.caller.project, self._address.operation, name)
-        return await self._resources.parser.parse(body, task)
+    def _parse(self, body: bytes, name: str | None) -> Awaitable[ParsedRequest]:
+        snapshot, operation = self._current.snapshot, self._address.operation
+        rules, project = snapshot.body_rules[operation.interface], self._account.caller.project
+        return parse(body, ParseTask(operation, name, rules, snapshot.pepper, project, snapshot.aliases))
 
     async def _estimate_count(self, parsed: ParsedRequest) -> None:
         count = await without_blocking(estimated_count, parsed.body.data, self._address.operation)
         await self._client.respond(200, [(b"content-type", b"application/json"), *self._own_headers()], count)
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
-        metering, deployment = self._metering, self._current.deployment
         return [
-            (b"x-warmgate-request-id", self._request_id.encode()),
-            (b"x-warmgate-deployment", deployment.encode()),
-            *self._resources.accounts.budget_headers(metering.caller, metering.user, deployment),
+            (b"x-warmgate-request-id", self._account.row.request_id.encode()),
+            (b"x-warmgate-deployment", self._current.deployment.encode()),
+            *self._account.budget_headers(self._current.deployment),
         ]
 
     async def _relay(self, attempt: Attempt) -> None:
-        dispatch, upstream = self._current, attempt.target.id
-        self._relayed, self._relayed_at = attempt, time.time()
+        dispatch, upstream, row = self._current, attempt.target.id, self._account.row
+        self._relayed, row.first_byte_ms = attempt, max(round((time.time() - row.time) * 1000), 0)
         own_headers = [
             *self._own_headers(),
             (b"x-warmgate-upstream", upstream.encode()),
             (b"x-warmgate-route", dispatch.attempts[-1][0].kind.encode()),
-            (b"x-upstream-attempts", b"%d" % sum(len(each.attempts) for each in (self._own, *self._fallbacks))),
+            (b"x-upstream-attempts", b"%d" % sum([len(each.attempts) for each in self._dispatches])),
         ]
+        recipient: Recipient = self._client
+        if attempt.expected:
+            recipient = TranslatingClient(self._client, attempt.expected, run_apart, attempt.reader)
         assert attempt.answer
         try:
-            recipient = (
-                TranslatingClient(self._client, attempt.expected, run_apart) if attempt.expected else self._client
-            )
             await attempt.answer.relay(recipient, own_headers, dispatch)
         except UpstreamError as error:
             dispatch.note_break(error.failure)

@@ -26,7 +26,7 @@ class ModelsView(ProxyView):
             names = sorted({name for each in self.interfaces() for name in self._names_on(snapshot, each)})
             return json_response(self.page(names, {name: text for name, text in request.query_params.items() if text}))
         service = next(filter(None, (snapshot.service(each, deployment) for each in self.interfaces())), None)
-        if not (service and snapshot.may_call(self.caller, service.deployment)):
+        if not (service and snapshot.may_call(self.account.caller, service.deployment)):
             raise ProxyError(404, "model_not_found", f"This key may call no deployment named {quoted(deployment)}.")
         return json_response(self.describe(service.matched_name or service.deployment))
 
@@ -60,7 +60,7 @@ class ModelsView(ProxyView):
     def _names_on(self, snapshot: Snapshot, interface: Interface) -> Iterator[str]:
         """A pattern stands for the names that the price catalog knows, or for itself if there are none."""
         for name, service in snapshot.services[interface].items():
-            if snapshot.may_call(self.caller, name):
+            if snapshot.may_call(self.account.caller, name):
                 known = (each for each in service.known_names if resolve_alias(snapshot.aliases, each) == name)
                 yield from known if service.known_names else [name]
 

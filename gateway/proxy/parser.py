@@ -26,20 +26,19 @@ _parsing = Budget(48 << 20)
 T = TypeVar("T")
 
 
-class BodyParser:
-    async def parse(self, body: bytes, task: ParseTask) -> ParsedRequest:
-        if len(body) <= NEVER_HEAVY_BYTES:
-            return parse_request(body, task)
-        if len(body) <= MAX_INLINE_BYTES:
-            with contextlib.suppress(NeedsSubprocess):
-                return parse_heavy_request(body, task, on_event_loop=True)
-        parsed = await run_apart(_parse_apart, body, task)
-        return parsed._replace(body=Body(parsed.body.data or body, parsed.body.spans))
+async def parse(body: bytes, task: ParseTask) -> ParsedRequest:
+    if len(body) <= NEVER_HEAVY_BYTES:
+        return parse_request(body, task)
+    parsed = await without_blocking(_parse_heavy, body, task)
+    return parsed if parsed.body.data else parsed._replace(body=Body(body, parsed.body.spans))
 
-    def close(self) -> None:
-        if _pool.cache_info().currsize:
-            _pool().shutdown(cancel_futures=True)
-            _pool.cache_clear()
+
+async def without_blocking(work: Callable[..., T], body: bytes, task: object) -> T:
+    """Calls a pure function of a body here, unless that finds the body too heavy for the event loop."""
+    if len(body) <= MAX_INLINE_BYTES:
+        with contextlib.suppress(NeedsSubprocess):
+            return work(body, task, on_event_loop=len(body) > NEVER_HEAVY_BYTES)
+    return await run_apart(work, body, task)
 
 
 async def run_apart(work: Callable[..., T], body: bytes, *arguments: Any) -> T:
@@ -62,15 +61,26 @@ async def run_apart(work: Callable[..., T], body: bytes, *arguments: Any) -> T:
     raise ProxyError(503, "overloaded", "The gateway could not process this large body. It may be out of memory.")
 
 
+def stop_helpers() -> None:
+    if _pool.cache_info().currsize:
+        _pool().shutdown(cancel_futures=True)
+        _pool.cache_clear()
+
+
+class BodyParser:
+    parse, close = staticmethod(parse), staticmethod(stop_helpers)
+
+
 @cache
 def _pool() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(MAX_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent)
 
 
-def _parse_apart(body: bytes, task: ParseTask) -> ParsedRequest:
-    """Leaves out a body that it has not changed, since the worker still has that."""
-    parsed = parse_heavy_request(body, task, on_event_loop=False)
-    return parsed._replace(body=Body(b"", parsed.body.spans)) if parsed.body.data is body else parsed
+def _parse_heavy(body: bytes, task: ParseTask, *, on_event_loop: bool = False) -> ParsedRequest:
+    """A helper leaves out a body that it has not changed, since the worker still has that."""
+    parsed = parse_heavy_request(body, task, on_event_loop=on_event_loop)
+    is_left_out = not on_event_loop and parsed.body.data is body
+    return parsed._replace(body=Body(b"", parsed.body.spans)) if is_left_out else parsed
 
 
 def _serve_parent() -> None:

@@ -1,4 +1,4 @@
-"""Asynchronous DRF views. Each authenticated request ends in one `Result`, and so in one ledger row."""
+"""Asynchronous DRF views. Each authenticated request ends in one ledger row."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, cast
 
 from django.http import HttpRequest, HttpResponse
@@ -16,18 +16,15 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from gateway.db.thread import DatabaseUnavailableError
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.errors import ProxyError, quoted
-from gateway.ledger.rows import CLIENT_LEFT, Outcome, Result, user_name
-from gateway.ledger.standing import describe_key
+from gateway.ledger.accounts import Account
+from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row, user_name
 from gateway.providers.base import Address
-from gateway.proxy.admission import presented_keys
+from gateway.proxy.admission import presented_keys, without_key
 from gateway.proxy.exchange import Exchange
-from gateway.proxy.metering import without_key
 from gateway.proxy.request import ClientKeyAuthentication, KeyHolder, ProxyRequest
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -49,11 +46,10 @@ class ProxyView(APIView):
     authentication_classes = (ClientKeyAuthentication,)
     permission_classes = (IsAuthenticated,)
     parser_classes = ()
-    http_method_names = ["get", "post", "delete"]
+    http_method_names = ["get"]
 
     incoming: ProxyRequest
-    caller: Caller
-    request_id: str
+    account: Account
     ledger_name = ""
     exchange: Exchange | None = None
 
@@ -61,44 +57,47 @@ class ProxyView(APIView):
         return self.incoming.apparent_interface
 
     async def dispatch(self, request: HttpRequest, **kwargs: Any) -> HttpResponse | None:  # type: ignore[override]
-        self.incoming, arrived = cast("ProxyRequest", request), time.time()
-        self.request = self.initialize_request(request)
+        self.incoming = incoming = cast("ProxyRequest", request)
+        self.request, client, interface = self.initialize_request(request), incoming.client, self.get_interface()
         try:
             handler = self.get_handler()
-            self.caller = cast("KeyHolder", self.request.user).caller
+            caller = cast("KeyHolder", self.request.user).caller
         except ProxyError as refusal:
-            return error_response(refusal, self.get_interface())
+            return error_response(refusal, interface)
 
-        # The time comes first, so that new rows land at the end of the ledger's index.
-        self.request_id = f"{int(arrived * 1000):012x}{os.urandom(10).hex()}"
-        client, response, error = self.incoming.client, None, None
+        # The time comes first in the id, so that new rows land at the end of the ledger's index.
+        arrived, response, error = time.time(), None, None
+        row = Row(f"{int(arrived * 1000):012x}{os.urandom(10).hex()}", arrived, caller.project, interface)
+        row.operation, row.user = self.ledger_name, without_key(incoming.resources.config.snapshot, client.user)
+        self.account = Account(incoming.resources.accounts, row, caller)
         try:
             self.check_permissions(self.request)
             self.check_throttles(self.request)
             response = await handler(self.request, **kwargs)
         except (Exception, asyncio.CancelledError) as failure:
             if (error := self._as_error(failure)) and not client.status:
-                response = error_response(error, self.get_interface())
-        result = self._result(arrived, client.status or (response.status_code if response else CLIENT_LEFT), error)
-        accounts = self.incoming.resources.accounts
-        accounts.close(result, client.headers)
+                response = error_response(error, interface)
+        row.status = client.status or (response.status_code if response else CLIENT_LEFT)
+        row.outcome, row.error = self._outcome(error), error.message if error else ""
+        row.duration_ms = max(round((time.time() - arrived) * 1000), 0)
+        self.account.close(client.headers)
         if response is not None:
-            for name, value in accounts.budget_headers(self.caller, result.user, result.deployment):
+            for name, value in self.account.budget_headers(row.deployment):
                 response[name.decode()] = value
-            response["x-warmgate-request-id"] = self.request_id
-            if result.attempts:
-                response["x-upstream-attempts"] = str(len(result.attempts))
+            response["x-warmgate-request-id"] = row.request_id
+            if row.attempt_log:
+                response["x-upstream-attempts"] = str(len(row.attempt_log))
         return response
 
     def get_handler(self) -> Any:
         client = self.incoming.client
         if client.headers.get(b"upgrade", b"").lower() == b"websocket":  # On this status Codex falls back at once.
             raise ProxyError(426, "websocket_not_supported", "WebSocket is not supported. Use HTTP.")
-        if client.method not in self.allowed_methods:
+        if (method := client.method.lower()) not in self.http_method_names:
             allowed = ", ".join(self.allowed_methods)
             message = f"{client.method} is not allowed on {quoted(self.incoming.path)}. Use {allowed}."
             raise ProxyError(405, "method_not_allowed", message, {"allow": allowed})
-        return getattr(self, client.method.lower())
+        return getattr(self, method)
 
     def _as_error(self, failure: BaseException) -> ProxyError | None:
         """None if the client has left."""
@@ -114,31 +113,16 @@ class ProxyView(APIView):
             message = "The gateway stopped before the answer was complete."
             return None if client.has_left else ProxyError(503, "shutting_down", message)
         # The exception's message is left out, because it might quote a prompt or a URL.
-        frames = "".join(traceback.format_tb(failure.__traceback__))
-        logger.error("Request %s failed with %s:\n%s", self.request_id, type(failure).__name__, frames)
-        return ProxyError(500, "internal_error", f"The gateway failed. See {self.request_id} in its log.")
-
-    def _result(self, arrived: float, status: int, error: ProxyError | None) -> Result:
-        ending = Result(
-            request_id=self.request_id,
-            time=arrived,
-            caller=self.caller,
-            user=without_key(self.incoming.resources.config.snapshot, self.incoming.client.user),
-            interface=self.get_interface(),
-            operation=self.ledger_name,
-            status=status,
-            outcome=self._outcome(error),
-            error=error.message if error else "",
-            duration_ms=max(round((time.time() - arrived) * 1000), 0),
-        )
-        return self.exchange.describe(ending) if self.exchange else ending
+        frames, request_id = "".join(traceback.format_tb(failure.__traceback__)), self.account.row.request_id
+        logger.error("Request %s failed with %s:\n%s", request_id, type(failure).__name__, frames)
+        return ProxyError(500, "internal_error", f"The gateway failed. See {request_id} in its log.")
 
     def _outcome(self, error: ProxyError | None) -> Outcome:
         client, exchange = self.incoming.client, self.exchange
         if error and client.status:
             return Outcome.BROKEN
         if error:
-            return Outcome.FAILED if exchange and exchange.has_called else Outcome.REFUSED
+            return Outcome.FAILED if self.account.row.attempt_log else Outcome.REFUSED
         if exchange and (answer := exchange.whole_answer):
             return Outcome.ANSWERED if answer.is_good else Outcome.FAILED
         return Outcome.ABANDONED if client.has_left else Outcome.ANSWERED
@@ -152,12 +136,12 @@ class RelayView(ProxyView):
     def get_interface(self) -> Interface:
         return next(iter(self.operations.values())).interface
 
-    async def post(self, request: Request, response_id: str = "", deployment: str | None = None) -> None:
+    def post(self, request: Request, response_id: str = "", deployment: str | None = None) -> Awaitable[None]:
         client = self.incoming.client
         address = Address(self.operations[client.method], client.method, client.query, response_id, deployment)
-        self.ledger_name = address.operation.ledger_name
-        self.exchange = Exchange(self.incoming.resources, client, self.caller, address, self.request_id)
-        await self.exchange.run()
+        self.account.row.operation = address.operation.ledger_name
+        self.exchange = Exchange(self.incoming.resources, client, address, self.account)
+        return self.exchange.run()
 
     get = delete = post
 
@@ -168,10 +152,5 @@ class OwnKeyView(ProxyView):
     ledger_name = "key"
 
     async def get(self, request: Request) -> HttpResponse:
-        caller, accounts = self.caller, self.incoming.resources.accounts
-        payers = accounts.tally.payers(caller, self.incoming.client.user or user_name(request.GET.get("user", "")))
-        try:
-            tally = await accounts.tally_for(list(payers.values()))
-        except DatabaseUnavailableError:
-            raise ProxyError(503, "database_unavailable", "The database, which knows the spend, is down.") from None
-        return json_response(describe_key(caller, payers, tally, time.time()), headers={"cache-control": "no-store"})
+        user = self.incoming.client.user or user_name(request.GET.get("user", ""))
+        return json_response(await self.account.describe_key(user), headers={"cache-control": "no-store"})

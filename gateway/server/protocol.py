@@ -29,17 +29,16 @@ class GuardedProtocol(HttpToolsProtocol):
     on_lost: Callable[[], None] | None = None
     _unsent_bytes = 0
     _progressed_at = 0.0
-    _deadline: asyncio.TimerHandle | None = None
+    _awaited_since: float | None = None  # It is set while a head is due, or is being received.
     _head_bytes: int | None = None
     _received = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         _open_connections.add(self)
-        self._set_deadline()
+        self._awaited_since = time.monotonic()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._clear_deadline()
         super().connection_lost(exc)
         _open_connections.discard(self)
         if self.on_lost:
@@ -54,7 +53,7 @@ class GuardedProtocol(HttpToolsProtocol):
             if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"The headers are larger than {MAX_HEAD_BYTES >> 10} KiB.")
         if self.cycle is None or self.cycle.response_complete:
-            self._set_deadline()
+            self._awaited_since = self._awaited_since or time.monotonic()
 
     def on_message_begin(self) -> None:
         self._head_bytes = 0
@@ -62,8 +61,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self.scope["state"]["connection"] = weakref.ref(self)
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        self._clear_deadline()
+        self._head_bytes = self._awaited_since = None
         super().on_headers_complete()
 
     def resume_writing(self) -> None:
@@ -98,6 +96,8 @@ class GuardedProtocol(HttpToolsProtocol):
             self.transport.abort()
 
     def abort_if_stalled(self, now: float) -> None:
+        if self._awaited_since and now - self._awaited_since > HEAD_TIMEOUT_FACTOR * settings.CLIENT_TIMEOUT_SECONDS:
+            self.transport.close()
         unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent_bytes:
             self._unsent_bytes, self._progressed_at = unsent, now
@@ -118,15 +118,6 @@ class GuardedProtocol(HttpToolsProtocol):
         lines += [b"%s: %s" % header for header in self.headers if header[0] != b"connection"]
         self.parser = httptools.HttpRequestParser(self)
         super().data_received(b"\r\n".join([*lines, b"", self._received[upgrade.args[0] :]]))
-
-    def _set_deadline(self) -> None:
-        seconds = HEAD_TIMEOUT_FACTOR * settings.CLIENT_TIMEOUT_SECONDS
-        self._deadline = self._deadline or self.loop.call_later(seconds, self.transport.close)
-
-    def _clear_deadline(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-            self._deadline = None
 
 
 _open_connections: set[GuardedProtocol] = set()

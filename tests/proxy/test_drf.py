@@ -15,17 +15,18 @@ from gateway.proxy.listings import ModelsView
 from gateway.proxy.views import RelayView
 from models_config.encryption import digest_client_key
 from models_config.interfaces import Interface
+from models_config.snapshot import Caller
 
 
 @pytest.fixture
 def call():
-    caller, results = SimpleNamespace(project="search", revoked=False, expires_at=None), []
+    caller, results = Caller("search", frozenset(), None, False), []
     snapshot = SimpleNamespace(
         pepper=b"pepper",
         callers={digest_client_key(b"pepper", "client-key"): caller},
         services={interface: {} for interface in Interface},
     )
-    accounts = SimpleNamespace(close=lambda result, headers: results.append(result), budget_headers=lambda *_: [])
+    accounts = SimpleNamespace(uncharged=results, record_soon=lambda: None)
     resources = SimpleNamespace(config=SimpleNamespace(snapshot=snapshot), accounts=accounts)
 
     def send_request(method, path, query=b"", headers=()):
@@ -47,7 +48,7 @@ def call():
         )
         with ThreadPoolExecutor(1) as thread:  # Playwright may have a loop running in this one.
             thread.submit(asyncio.run, handle(client, resources)).result()
-        assert results[-1].status == sent[0]["status"]
+        assert results[-1].row.status == sent[0]["status"]
         return sent[0]["status"], dict(sent[0]["headers"]), json.loads(sent[1]["body"])
 
     return send_request
