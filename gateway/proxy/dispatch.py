@@ -27,7 +27,6 @@ from gateway.proxy import admission, metering
 from gateway.proxy.attempts import Attempt, most_helpful
 from gateway.proxy.client import Client
 from gateway.proxy.editing import Edits, outgoing_for
-from gateway.proxy.parser import BodyParser
 from models_config.interfaces import Operation
 from models_config.snapshot import Snapshot
 
@@ -43,7 +42,6 @@ class Resources:
     """What the requests of one worker share."""
 
     config: Configuration
-    parser: BodyParser
     owners: Owners
     accounts: Accounts
     router: Router

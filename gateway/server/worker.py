@@ -40,7 +40,7 @@ from gateway.providers.http import UpstreamClient
 from gateway.proxy.admission import presented_keys
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Resources
-from gateway.proxy.parser import BodyParser
+from gateway.proxy.parser import stop_helpers
 from gateway.proxy.views import json_response
 from gateway.refresh.refresher import Refresher
 from gateway.server.protocol import STALL_CHECK_SECONDS, drop_stalled_readers
@@ -85,7 +85,7 @@ class Worker:
         self._closing = contextlib.AsyncExitStack()
         self._announcer = Announcer(settings.ALERT_WEBHOOK, self._writes, self.accounts.tally)
         owners = Owners(self.redis, reads, self._journal)
-        self.resources = Resources(self, BodyParser(), owners, self.accounts, self.router, UpstreamClient())
+        self.resources = Resources(self, owners, self.accounts, self.router, UpstreamClient())
 
     @property
     def database_is_up(self) -> bool:
@@ -141,7 +141,7 @@ class Worker:
         self.accounts.record()
         await self._journal.close()
         await self.resources.upstreams.close()
-        self.resources.parser.close()
+        stop_helpers()
         await self._closing.aclose()
 
     def _start_tracing(self) -> None:
