@@ -37,28 +37,39 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=[*_OFFLINE, "--disable-gpu"])
 
 
-@pytest.fixture
-def log_in(browser):
-    """Returns a logged-in page. The test fails if a page raises an error, opens a dialog or asks another host."""
-    contexts, troubles = [], []
+@pytest.fixture(scope="module")
+def profiles(browser):
+    """The browser's contexts, by gateway and user. A new one would fetch every script and stylesheet again."""
+    return {}
 
-    def open_page(gateway, user):
-        contexts.append(browser.new_context(base_url=gateway.url, viewport={"width": 1366, "height": 800}))
-        page = contexts[-1].new_page()
+
+@pytest.fixture
+def log_in(browser, profiles):
+    """Returns a logged-in page. The test fails if a page raises an error, opens a dialog or asks another host."""
+    troubles = []
+
+    def open_page(gateway, user, at_home=True):
+        """Without `at_home` the page may be blank, which saves a test that goes elsewhere one page."""
+        if (who := (gateway.url, user)) not in profiles:
+            profiles[who] = browser.new_context(base_url=gateway.url, viewport={"width": 1366, "height": 800})
+        page = profiles[who].new_page()
         page.on("pageerror", troubles.append)
         page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith((gateway.url, "data:")) or troubles.append(sent.url))
-        page.context.add_cookies(_COOKIES.get((gateway.url, user), []))
-        page.goto("/admin/")
+        page.context.clear_cookies()
+        page.context.add_cookies(_COOKIES.get(who, []))
+        if at_home or who not in _COOKIES:
+            page.goto("/admin/")
         if "/login/" in page.url:
             page.fill("#id_username", user)
             page.fill("#id_password", ADMIN_PASSWORD)
             page.click("[type=submit]")
             page.wait_for_url(f"{gateway.url}/admin/")
-            _COOKIES[gateway.url, user] = page.context.cookies()
+            _COOKIES[who] = page.context.cookies()
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    for context in profiles.values():
+        for page in context.pages:
+            page.close()
     assert troubles == []

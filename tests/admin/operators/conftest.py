@@ -3,7 +3,7 @@
 import pytest
 
 from tests.admin.conftest import hire_cast
-from tests.harness.gateway import Gateway, bearer
+from tests.harness.gateway import PRICES, Gateway, bearer
 from tests.harness.provider import KEY_PREFIX
 
 
@@ -20,7 +20,7 @@ def fresh_gateway(tmp_path_factory, new_database, provider):
 
 @pytest.fixture
 def page(log_in, fresh_gateway):
-    return log_in(fresh_gateway, "operator")
+    return log_in(fresh_gateway, "operator", at_home=False)
 
 
 @pytest.fixture(scope="package")
@@ -32,3 +32,14 @@ def manage(fresh_gateway):
         return fresh_gateway.http.request(method, f"/manage/{path}", json=body, headers=token).raise_for_status().json()
 
     return call
+
+
+@pytest.fixture
+def given_deployment(manage, provider):
+    """Adds one as `fill_deployment` would, for a test that is not about that form."""
+
+    def add(name, upstreams):
+        own = [provider.upstream(name, each[0], id=each) for each in upstreams]
+        manage("POST", "deployments/", {"name": name, "upstreams": own, "pricing": PRICES})
+
+    return add

@@ -28,14 +28,15 @@ def add_deployment(page, provider, name, upstreams, folder=None):
 
 
 def open_deployment(page, name):
-    page.goto(f"{ROOT}/deployment/")
+    page.goto(f"{ROOT}/deployment/?q={name}")
     page.locator("#result_list").get_by_role("link", name=name, exact=True).click()
 
 
-def fail_to_save(page, message):
+def fail_to_save(page, *messages):
     with page.expect_navigation():
         page.get_by_role("button", name="Save", exact=True).click()
-    expect(page.locator(".errorlist").filter(has_text=message).first).to_be_visible()
+    for message in messages:
+        expect(page.locator(".errorlist").filter(has_text=message).first).to_be_visible()
 
 
 def create_key(page, project):

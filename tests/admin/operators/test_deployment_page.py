@@ -1,10 +1,9 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.admin.config_pages import ROOT
-from tests.admin.operators.steps import add_deployment, fail_to_save, fill_deployment, open_deployment, save
+from tests.admin.operators.steps import fail_to_save, fill_deployment, open_deployment, save
 from tests.harness.gateway import ADMIN_PASSWORD, Deployment, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Reply
@@ -65,8 +64,8 @@ def test_a_test_uses_the_pages_values_and_saves_nothing(page, provider, manage):
     assert stored_keys(page, provider, "tried") == {"new"}
 
 
-def test_a_drain_acts_at_once_and_keeps_the_edits(page, provider, manage):
-    add_deployment(page, provider, "drained", "AB")
+def test_a_drain_acts_at_once_and_keeps_the_edits(page, given_deployment, provider, manage):
+    given_deployment("drained", "AB")
     open_deployment(page, "drained")
     page.locator("#upstreams-1").get_by_label("API key").fill(f"{KEY_PREFIX}new")
     page.fill("#id_price_output", "oops")
@@ -83,21 +82,19 @@ def test_a_drain_acts_at_once_and_keeps_the_edits(page, provider, manage):
     assert stored_keys(page, provider, "drained") == {"A", "new"}
 
 
-@pytest.mark.parametrize(
-    ("field", "typed", "message"),
-    [
-        ("upstreams-0-base_url", "https://api.openai.com/v1/models", "Remove /models"),
-        ("upstreams-0-key", f"{KEY_PREFIX}one\ntwo", "line break"),
-        ("upstreams-0-key", f"Bearer {KEY_PREFIX}A", "without “Bearer”"),
-        ("price_output", "", "give this one too"),
-        ("price_input", "0.000003", "Did you mean $3?"),
-    ],
-)
-def test_a_mistake_is_refused_each_time(page, provider, field, typed, message):
-    fill_deployment(page, provider, "mistaken", "A")
-    page.fill(f"#id_{field}", typed)
+def test_a_mistake_is_refused_each_time(page, provider):
+    mistakes = {
+        "upstreams-0-base_url": ("https://api.openai.com/v1/models", "Remove /models"),
+        "upstreams-0-key": (f"{KEY_PREFIX}one\ntwo", "line break"),
+        "upstreams-1-key": (f"Bearer {KEY_PREFIX}B", "without “Bearer”"),
+        "price_output": ("", "give this one too"),
+        "price_input": ("0.000003", "Did you mean $3?"),
+    }
+    fill_deployment(page, provider, "mistaken", "AB")
+    for field, (typed, _) in mistakes.items():
+        page.fill(f"#id_{field}", typed)
     for _ in range(2):
-        fail_to_save(page, message)
+        fail_to_save(page, *(message for _, message in mistakes.values()))
 
 
 def test_an_error_in_a_folded_section_is_in_view_with_all_the_others(page, provider):
@@ -112,8 +109,8 @@ def test_an_error_in_a_folded_section_is_in_view_with_all_the_others(page, provi
     expect(page.locator(".errorlist:visible")).to_contain_text(["per million", "one search", "0.1"])
 
 
-def test_what_was_typed_outlasts_the_login_and_anothers_resume(page, provider, manage):
-    add_deployment(page, provider, "patient", "AB")
+def test_what_was_typed_outlasts_the_login_and_anothers_resume(page, given_deployment, provider, manage):
+    given_deployment("patient", "AB")
     manage("PATCH", "deployments/patient/upstreams/B/", {"draining": True})
     open_deployment(page, "patient")
     page.fill("#id_upstreams-0-key", f"{KEY_PREFIX}new")
@@ -217,21 +214,21 @@ def test_a_pool_of_two_clouds_is_made_in_the_form(page, manage):
     assert [each.get_by_label("Provider").input_value() for each in (bedrock, azure)] == ["bedrock", "azure"]
 
 
-@pytest.mark.parametrize("width", [390, 820, 1280])
-def test_a_long_name_pushes_no_field_or_button_off_the_screen(page, provider, width):
-    name = f"claude-sonnet-4-5-20250929-for-the-customer-support-team-in-europe-{width}"
-    add_deployment(page, provider, name, ["A-provisioned-throughput-in-the-account-of-the-support-team"])
-    page.set_viewport_size({"width": width, "height": 800})
+def test_a_long_name_pushes_no_field_or_button_off_the_screen(page, given_deployment):
+    name = "claude-sonnet-4-5-20250929-for-the-customer-support-team-in-europe-1280"
+    given_deployment(name, ["A-provisioned-throughput-in-the-account-of-the-support-team"])
     open_deployment(page, name)
     for url in (page.url, f"{ROOT}/upstream/?q={name}", f"{ROOT}/deployment/?q={name}"):
-        page.goto(url)
-        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-        edges = "(all) => all.map((each) => each.getBoundingClientRect().right)"
-        assert max(page.locator("#content :is(input, select, textarea, button, td)").evaluate_all(edges)) <= width
+        for width in (390, 820, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(url)
+            page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+            edges = "(all) => all.map((each) => each.getBoundingClientRect().right)"
+            assert max(page.locator("#content :is(input, select, textarea, button, td)").evaluate_all(edges)) <= width
 
 
-def test_an_upstreams_trouble_shows_wherever_it_is_listed(page, provider, fresh_gateway, manage):
-    add_deployment(page, provider, "troubled", "AB")
+def test_an_upstreams_trouble_shows_wherever_it_is_listed(page, given_deployment, provider, fresh_gateway, manage):
+    given_deployment("troubled", "AB")
     deployment, key = Deployment("troubled", fresh_gateway, provider), manage("POST", "keys/", {"project": "t"})["key"]
     manage("PATCH", "deployments/troubled/", {"upstreams": [{"id": "B", "tier": 1}]})
     deployment.script("A", Reply(429, headers={"Retry-After": "600"}))
@@ -245,8 +242,18 @@ def test_an_upstreams_trouble_shows_wherever_it_is_listed(page, provider, fresh_
         expect(page.locator(".trouble")).to_contain_text("Rate limited for")
 
 
-def test_deleting_an_upstream_from_the_list_names_its_deployment_and_is_in_its_history(page, provider):
-    add_deployment(page, provider, "shrunk", "A")
+def test_a_rows_button_drains_that_row_alone_and_keeps_the_search(page, given_deployment, manage):
+    given_deployment("listed", "AB")
+    page.goto(f"{ROOT}/upstream/?q=listed")
+    for button, draining in (("Drain B", True), ("Resume B", False)):
+        page.check("#action-toggle")
+        press(page, button)
+        assert [each["draining"] for each in manage("GET", "deployments/listed/")["upstreams"]] == [False, draining]
+    assert page.url.endswith("?q=listed")
+
+
+def test_deleting_an_upstream_from_the_list_names_its_deployment_and_is_in_its_history(page, given_deployment):
+    given_deployment("shrunk", "A")
     page.goto(f"{ROOT}/upstream/?q=shrunk")
     page.check("[name=_selected_action]")
     page.select_option("[name=action]", "delete_selected")

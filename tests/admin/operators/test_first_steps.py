@@ -34,8 +34,8 @@ def test_an_empty_install_gets_to_a_cached_request_through_the_admin_alone(page,
     assert (row["route"], row["upstream"], row["cause"], float(row["cost"])) == ("pinned", home, "hit", 0.000038)
 
 
-def test_edits_are_live_without_a_restart(page, fresh_gateway, provider):
-    add_deployment(page, provider, "live", "AB")
+def test_edits_are_live_without_a_restart(page, given_deployment, fresh_gateway, provider):
+    given_deployment("live", "AB")
     key = create_key(page, "live")
     await_status(fresh_gateway, key, 200)
     deployment = Deployment("live", fresh_gateway, provider)

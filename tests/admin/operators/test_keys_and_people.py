@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.admin.config_pages import ROOT
-from tests.admin.operators.steps import add_deployment, await_status, create_key, fail_to_save, save
+from tests.admin.operators.steps import await_status, create_key, fail_to_save, save
 from tests.harness.gateway import ADMIN_PASSWORD, Deployment, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX
@@ -13,7 +13,7 @@ USERS = "/admin/auth/user"
 
 @pytest.fixture
 def admin(log_in, fresh_gateway):
-    return log_in(fresh_gateway, "admin")
+    return log_in(fresh_gateway, "admin", at_home=False)
 
 
 def add_user(admin, name, group):
@@ -37,15 +37,15 @@ def search(page, url, text):
         page.press("#searchbar", "Enter")
 
 
-@pytest.mark.parametrize(
-    ("field", "typed"), [("cost_day", "0,50"), ("limits-0-tokens_day", "100k"), ("limits-0-requests_day", "1.000")]
-)
-def test_a_number_is_never_saved_as_another(page, field, typed):
+def test_a_number_is_never_saved_as_another(page):
+    numbers = {"cost_day": "0,50", "limits-0-tokens_day": "100k", "limits-0-requests_day": "1.000"}
     page.goto(f"{ROOT}/role/add/")
     page.fill("#id_name", "misread")
-    page.locator(f"#id_{field}").press_sequentially(typed)
-    fail_to_save(page, "without")
-    expect(page.locator(f"#id_{field}")).to_have_value(typed)
+    for field, typed in numbers.items():
+        page.locator(f"#id_{field}").press_sequentially(typed)
+    fail_to_save(page, "one decimal point", "digits alone", "without the dot")
+    for field, typed in numbers.items():
+        expect(page.locator(f"#id_{field}")).to_have_value(typed)
 
 
 @pytest.mark.parametrize("is_guarded", [True, False], ids=["by the script", "by the server"])
@@ -64,8 +64,8 @@ def test_a_double_click_makes_one_key_and_shows_that_one(page, manage, is_guarde
     assert manage("GET", f"keys/?project={project}")["results"] == [found]
 
 
-def test_a_leaked_key_is_found_by_its_value_which_enters_no_url(page, provider):
-    add_deployment(page, provider, "leaky", "L")
+def test_a_leaked_key_is_found_by_its_value_which_enters_no_url(page, given_deployment):
+    given_deployment("leaky", "L")
     key, urls = create_key(page, "leaked"), []
     page.on("request", lambda request: urls.append(request.url))
     for pasted in (key, f"-H 'Authorization: Bearer {key}'", f'KEY="{key}";'):
@@ -81,8 +81,8 @@ def test_a_leaked_key_is_found_by_its_value_which_enters_no_url(page, provider):
     expect(page.locator("#result_list tbody tr")).to_have_count(1)
 
 
-def test_a_keys_page_shows_its_limits_and_their_use(page, provider, fresh_gateway, manage):
-    add_deployment(page, provider, "metered", "A")
+def test_a_keys_page_shows_its_limits_and_their_use(page, given_deployment, provider, fresh_gateway, manage):
+    given_deployment("metered", "A")
     manage("POST", "roles/", {"name": "few", "per": "key", "limits": {"metered": {"requestDay": 8}}})
     made = manage("POST", "keys/", {"project": "metered", "roles": ["few"]})
     await_status(fresh_gateway, made["key"], 200)
