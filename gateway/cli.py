@@ -22,26 +22,10 @@ usage: warmgate COMMAND [options]
 `warmgate COMMAND --help` describes one; `warmgate help` lists Django's own commands too."""
 
 
-def set_up_django() -> None:
-    django.setup()
-    gc.freeze()
-    gc.enable()
-
-
 def main() -> None:
-    gc.disable()  # Until Django is set up: imports make no garbage, and looking for it would slow every command.
-    if sys.argv[1:2] == ["simulate"]:
-        from cachecore.simulation.command import simulate
-
-        simulate(sys.argv[2:])
-        return
-    # Imported here, because every process that multiprocessing spawns imports this module first.
-    from django.core.exceptions import ImproperlyConfigured
-    from django.core.management import CommandError, execute_from_command_line
-    from django.db import OperationalError
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "gateway.settings"
-    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    """Each command imports what it needs, because every process that multiprocessing spawns imports this module."""
+    gc.disable()  # Until the imports are done: they make no garbage, and looking for it would slow every command.
+    command, *arguments = sys.argv[1:] or ["--help"]
     try:
         if command in ("--help", "-h"):
             print(USAGE)
@@ -49,16 +33,38 @@ def main() -> None:
             print(f"warmgate {version('warmgate')}")
         elif command == "runserver":
             sys.exit("warmgate: runserver cannot serve the proxy. Use `warmgate serve`.")
-        elif command == "serve":
+        elif command == "simulate":
+            from cachecore.simulation.command import simulate
+
+            simulate(arguments)
+        else:
+            _run_with_django(command, arguments)
+        print(end="", flush=True)  # At the exit, a closed pipe could no longer be caught.
+    except BrokenPipeError:  # As after `warmgate usage | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _run_with_django(command: str, arguments: list[str]) -> None:
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import CommandError, execute_from_command_line
+    from django.db import OperationalError
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "gateway.settings"
+    try:
+        if command == "serve":
             from gateway.server.command import serve
 
-            serve(sys.argv[2:])
+            serve(arguments)
         else:
             set_up_django()  # Django's own call would hide a bad setting behind "Unknown command".
-            execute_from_command_line(["warmgate", *sys.argv[1:]])
+            execute_from_command_line(["warmgate", command, *arguments])
     except (ImproperlyConfigured, CommandError) as error:
         sys.exit(f"warmgate: {error}")
     except OperationalError as error:
         sys.exit(f"warmgate: cannot use the database: {error}")
-    except BrokenPipeError:  # As after `warmgate usage | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def set_up_django() -> None:
+    django.setup()
+    gc.freeze()
+    gc.enable()

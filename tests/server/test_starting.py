@@ -1,5 +1,6 @@
 """`warmgate serve`: its defaults, its refusals and its secret key."""
 
+import os
 import re
 import shutil
 import signal
@@ -90,6 +91,18 @@ def test_a_bad_setting_is_named(tmp_path, settings, named):
 def test_a_read_only_data_folder_gets_one_line(tmp_path, secret_key):
     message = refusal(tmp_path, WARMGATE_DATA_DIR="/proc/self", WARMGATE_SECRET_KEY=secret_key)
     assert re.fullmatch(r"warmgate: WARMGATE_DATA_DIR: cannot .* /proc/self: .*\n", message)
+
+
+@pytest.mark.parametrize("words", [["--help"], ["export_config"], ["simulate", "/dev/stdin"]], ids=" ".join)
+def test_a_command_ends_quietly_when_its_reader_has_left(tmp_path, words):
+    trace = b'{"timestamp": 0, "input_length": 2048, "output_length": 1, "hash_ids": [1, 2, 3, 4]}'
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing) as pipe:
+        done = subprocess.run(
+            [*WARMGATE, *words], env=environment(tmp_path), input=trace, stdout=pipe, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_busy_port_and_a_bad_file_are_named(tmp_path):
