@@ -27,6 +27,11 @@ class Setting:
     first_output_seconds: float = 0
     max_wait_seconds: float = 30
 
+    @property
+    def is_instant(self) -> bool:
+        """Whether each request is answered before the next one comes, so that nothing ever waits."""
+        return not (self.tokens_per_minute or self.first_output_seconds)
+
 
 @dataclass
 class Arrival:
@@ -73,6 +78,9 @@ class PromptCache(dict[str, tuple[float, Any]]):
 
     def keep(self, hashes: Iterable[str], now: float, seconds: float, note: object = None) -> None:
         self.update(dict.fromkeys(hashes, (now + seconds, note)))
+        self.sweep(now)
+
+    def sweep(self, now: float) -> None:
         if len(self) > self._sweep_at_size:
             for digest in [digest for digest, (expires, _) in self.items() if expires < now]:
                 del self[digest]

@@ -70,9 +70,7 @@ def compare(
 def _play(
     traffic: Iterable[Arrival], strategies: Sequence[Strategy], time: VirtualTime, account: Account | None = None
 ) -> None:
-    # If each request is answered before the next one comes, timers and tasks would only cost time.
-    setting = strategies[0].setting
-    is_instant = not (setting.tokens_per_minute or setting.first_output_seconds)
+    is_instant = strategies[0].setting.is_instant  # Timers and tasks would then only cost time.
 
     async def send_all() -> None:
         start = None

@@ -1,50 +1,54 @@
-"""What lets the gateway's own router run on a trace: a Redis in memory."""
+"""What lets the gateway's own router run without Redis. They keep objects, since encoding would double its time."""
 
-import math
-from collections.abc import Callable
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from cachecore.store.link import Command
+from cachecore.routing.entries import Entry, History, Match, Session
+from cachecore.routing.request import Request
+from cachecore.simulation.provider import PromptCache
+from cachecore.store.entries import EntryStore
+from cachecore.store.locks import LOCK_SECONDS, Holder, Locks, Writer
 
-MAX_STORED_KEYS = 250_000
 
-
-class MemoryLink:
-    """The commands that the router sends to Redis. When it is full, it forgets the keys that were written first."""
-
-    key_prefix = ""
-
+class MemoryStore(EntryStore):
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._values: dict[Any, tuple[Any, float]] = {}  # Each value has its expiry.
-        self._sweep_at_size = 0
+        self._clock, self._stored = clock, PromptCache()
 
-    async def read(self, command: Command) -> Any:
-        now, get, absent = self._clock(), self._values.get, (None, -math.inf)
-        match command:
-            case "GET", key:
-                value, expires = get(key, absent)
-                return value if expires > now else None
-            case "MGET", *keys:
-                return [value if expires > now else None for value, expires in (get(key, absent) for key in keys)]
-        raise NotImplementedError(command[0])
+    async def look_up(self, request: Request, suffices: Callable[[Match], bool]) -> History:
+        keys, now, stored = request.prompt.keys, self._clock(), self._stored
+        positions = range(len(keys) - 1, -1, -1)
+        hashes = keys.hashes_downwards(positions) if keys else []
+        matches = [
+            Match(at, keys.sizes[at], found[1], digest)
+            for at, digest, found in zip(positions, hashes, map(stored.get, hashes), strict=True)
+            if found and found[0] > now
+        ]
+        if inner := [each for each in request.prompt.inner if stored.longest([each.hash], now)]:
+            matches += (Match(each.position, each.size, stored[each.hash][1], each.hash, each.offset) for each in inner)
+            matches.sort(key=lambda match: -match.size)
+        return History(matches)
 
-    async def write(self, commands: list[Command]) -> bool:
-        now, all_took_effect = self._clock(), True
-        for command in commands:
-            match command:
-                case "SET", key, _, "NX", *_ if await self.read(("GET", key)) is not None:
-                    all_took_effect = False
-                case "DEL", key:
-                    self._values.pop(key, None)
-                case "SET", key, value, *_, "PX", int(milliseconds):
-                    self._values.pop(key, None)
-                    self._values[key] = value, now + milliseconds / 1000
-                case _:
-                    raise NotImplementedError(command[0])
-        if len(self._values) > self._sweep_at_size:
-            latest = islice(self._values.items(), max(len(self._values) - MAX_STORED_KEYS, 0), None)
-            self._values = {key: stored for key, stored in latest if stored[1] > now}
-            self._sweep_at_size = len(self._values) * 5 // 4 + 1000
-        return all_took_effect
+    async def read(self, hashes: list[str]) -> list[Entry | None]:
+        now = self._clock()
+        return [found[1] if found and found[0] > now else None for found in map(self._stored.get, hashes)]
+
+    async def write(self, values: Sequence[tuple[str, Entry | Session, float]]) -> None:
+        self._stored.sweep(now := self._clock())
+        self._stored.update({digest: (now + seconds, value) for digest, value, seconds in values})
+
+
+class MemoryLocks(Locks):
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._held = clock, PromptCache()
+
+    async def acquire(self, names: Sequence[str], writer: Writer) -> Holder | None:
+        if holders := await self.holders(names):
+            return holders[-1]
+        self._held.keep(names, self._clock(), LOCK_SECONDS, writer)
+        return None
+
+    async def holders(self, names: Sequence[str]) -> list[Holder]:
+        return [Holder(name, self._held[name][1]) for name in names if self._held.longest([name], self._clock())]
+
+    async def _delete(self, names: Sequence[str]) -> None:
+        for name in names:
+            del self._held[name]

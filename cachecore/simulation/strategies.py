@@ -14,9 +14,7 @@ from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Verdict
 from cachecore.simulation.provider import Arrival, PromptCache, Quota, Setting
-from cachecore.simulation.stand_ins import MemoryLink
-from cachecore.store.entries import EntryStore
-from cachecore.store.locks import Locks
+from cachecore.simulation.stand_ins import MemoryLocks, MemoryStore
 from models_config.interfaces import Interface
 from models_config.snapshot import CachePolicy, CacheRules, Service, Target
 
@@ -114,8 +112,7 @@ class Warmgate(Strategy):
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
         super().__init__(setting, clock)
         self._services = {interface: self._service(interface) for interface in Interface}
-        link = MemoryLink(clock)
-        self._router = Router(EntryStore(link), Locks(link), Fleet(), self.rng, clock)
+        self._router = Router(MemoryStore(clock), MemoryLocks(clock), Fleet(), self.rng, clock)
 
     async def send(self, request: Arrival) -> int | None:
         service, size = self._services[request.interface], request.tokens * BYTES_PER_TOKEN
@@ -144,7 +141,8 @@ class Warmgate(Strategy):
         setting, pin_seconds = self.setting, self.pin_seconds(interface)
         rules = CacheRules(setting.cache_seconds, minimum_tokens=0, reads_use_quota=interface is not Interface.MESSAGES)
         targets = tuple(Target(str(upstream), cache_rules=rules) for upstream in self.upstreams)
-        return Service("", interface, targets, pin_seconds=pin_seconds, max_wait_seconds=setting.max_wait_seconds)
+        max_wait = 0 if setting.is_instant else setting.max_wait_seconds  # Without bursts it need not look for one.
+        return Service("", interface, targets, pin_seconds=pin_seconds, max_wait_seconds=max_wait)
 
 
 class RandomBalancing(Strategy):
