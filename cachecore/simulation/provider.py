@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
+
+import msgspec
 
 from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.shapes import Prompt, read_prompt
@@ -33,32 +34,26 @@ class Setting:
         return not (self.tokens_per_minute or self.first_output_seconds)
 
 
-@dataclass
-class Arrival:
+class Arrival(msgspec.Struct):
     """A request, whichever format it was read from."""
 
     seconds: float
     interface: Interface
     tokens: int  # The whole input. Its end may lie past the last key, where no cache holds it.
     prompt: Prompt
+    prefixes: dict[str, int]  # The hash and the bytes of each place where a cache can match, the longest first.
 
     @classmethod
     def of(cls, seconds: float, interface: Interface, body: dict[str, Any]) -> "Arrival":
         """Each model has a cache of its own. Raises TooManyPositionsError."""
         rules = BodyRules(node_order=interface.node_order)
         prompt = read_prompt(body, interface, rules, b"", str(body.get("model")), "")
-        return cls(seconds, interface, prompt.keys.sizes[-1] // BYTES_PER_TOKEN if prompt.keys else 0, prompt)
-
-    @cached_property
-    def prefixes(self) -> dict[str, int]:
-        """The hash and the bytes of each place where a cache can match, longest first."""
-        keys = self.prompt.keys
+        keys = prompt.keys
         hashes = keys.hashes_downwards(range(len(keys) - 1, -1, -1)) if keys else []
-        places = dict(zip(hashes, reversed(keys.sizes), strict=True))
-        if self.interface is Interface.MESSAGES or not self.prompt.inner:  # Anthropic matches only whole blocks.
-            return places
-        places |= {prefix.hash: prefix.size for prefix in self.prompt.inner}
-        return dict(sorted(places.items(), key=lambda place: -place[1]))
+        places = [*zip(hashes, reversed(keys.sizes), strict=True)]
+        if interface is not Interface.MESSAGES:  # Anthropic matches only whole blocks.
+            places = sorted([*places, *((each.hash, each.size) for each in prompt.inner)], key=lambda each: -each[1])
+        return cls(seconds, interface, keys.sizes[-1] // BYTES_PER_TOKEN if keys else 0, prompt, dict(places))
 
 
 class PromptCache(dict[str, tuple[float, Any]]):

@@ -10,21 +10,19 @@ from cachecore.store.locks import LOCK_SECONDS, Holder, Locks, Writer
 
 
 class MemoryStore(EntryStore):
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock, self._stored = clock, PromptCache()
+    """Shorter matches than the longest live one count only for a request that may wait, or be refused."""
+
+    def __init__(self, clock: Callable[[], float], *, finds_all: bool) -> None:
+        self._clock, self._finds_all, self._stored = clock, finds_all, PromptCache()
 
     async def look_up(self, request: Request, suffices: Callable[[Match], bool]) -> History:
-        keys, now, stored = request.prompt.keys, self._clock(), self._stored
-        positions = range(len(keys) - 1, -1, -1)
-        hashes = keys.hashes_downwards(positions) if keys else []
-        matches = [
-            Match(at, keys.sizes[at], found[1], digest)
-            for at, digest, found in zip(positions, hashes, map(stored.get, hashes), strict=True)
-            if found and found[0] > now
-        ]
-        if inner := [each for each in request.prompt.inner if stored.longest([each.hash], now)]:
-            matches += (Match(each.position, each.size, stored[each.hash][1], each.hash, each.offset) for each in inner)
-            matches.sort(key=lambda match: -match.size)
+        prompt, now, matches = request.prompt, self._clock(), []
+        prefixes = map(prompt.keys.prefix, reversed(range(len(prompt.keys))))
+        for size, at, digest, offset in sorted([*prefixes, *prompt.inner], reverse=True) if prompt.inner else prefixes:
+            if (found := self._stored.get(digest)) and found[0] > now:
+                matches.append(Match(at, size, found[1], digest, offset))
+                if not self._finds_all and found[1].expires > now:
+                    break
         return History(matches)
 
     async def read(self, hashes: list[str]) -> list[Entry | None]:

@@ -112,7 +112,8 @@ class Warmgate(Strategy):
     def __init__(self, setting: Setting, clock: Callable[[], float]) -> None:
         super().__init__(setting, clock)
         self._services = {interface: self._service(interface) for interface in Interface}
-        self._router = Router(MemoryStore(clock), MemoryLocks(clock), Fleet(), self.rng, clock)
+        store = MemoryStore(clock, finds_all=not setting.is_instant)
+        self._router = Router(store, MemoryLocks(clock), Fleet(), self.rng, clock)
 
     async def send(self, request: Arrival) -> int | None:
         service, size = self._services[request.interface], request.tokens * BYTES_PER_TOKEN

@@ -15,7 +15,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, PrefixPath
+from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, Prefix, PrefixPath
 from cachecore.shapes import Prompt
 from cachecore.simulation.provider import Arrival
 from models_config.interfaces import Interface, Node
@@ -81,14 +81,18 @@ class Branch(msgspec.Struct, eq=False):
 class TraceKeys(CacheKeys):
     """A node of the tree is already unique, so its number serves as its hash."""
 
-    def __init__(self, hashes: list[str], sizes: "array[int]") -> None:
-        self._hashes, self.sizes, self.node_ends = hashes, sizes, []
+    def __init__(self, prefixes: list[Prefix], hashes: list[str], sizes: "array[int]") -> None:
+        self._prefixes, self.hashes, self.sizes, self.node_ends = prefixes, hashes, sizes, []
+
+    def then(self, digest: str, size: int) -> "TraceKeys":
+        prefixes = [*self._prefixes, Prefix(size, len(self.hashes), digest)]
+        return TraceKeys(prefixes, [*self.hashes, digest], self.sizes + array("q", [size]))
 
     def hash(self, position: int) -> str:
-        return self._hashes[position]
+        return self.hashes[position]
 
-    def hashes_downwards(self, positions: range) -> list[str]:
-        return self._hashes[positions[-1] : positions[0] + 1][::-1]
+    def prefix(self, position: int) -> Prefix:
+        return self._prefixes[position]
 
     def breakpoints(self) -> list[int]:
         """A trace shows no markers, so the client is taken to have marked its last four positions."""
@@ -125,20 +129,22 @@ class BlockTrace:
 
     def __iter__(self) -> Iterator[Arrival]:
         for seconds, tokens, tip in sorted(self._requests, key=itemgetter(0)):
-            yield Arrival(seconds, self._interface, tokens, self._prompts[tip])
+            keys = self._keys[tip]
+            prefixes = dict(zip(reversed(keys.hashes), reversed(keys.sizes), strict=True))
+            yield Arrival(seconds, self._interface, tokens, Prompt(keys, len(keys) - 1 if prefixes else None), prefixes)
 
     @cached_property
-    def _prompts(self) -> dict[Branch, Prompt]:
+    def _keys(self) -> dict[Branch, TraceKeys]:
         """Of each node. They are known only once the whole trace is in the tree."""
-        prompts: dict[Branch, Prompt] = {}
-        pending = [(self._root, list[str](), array("q"))]
+        found: dict[Branch, TraceKeys] = {}
+        pending = [(self._root, TraceKeys([], [], array("q")))]
         while pending:
-            node, hashes, sizes = pending.pop()
+            node, keys = pending.pop()
             if node.tokens and (node.ends_request or len(node.children) > 1):
-                hashes, sizes = [*hashes, str(len(prompts))], sizes + array("q", [node.tokens * BYTES_PER_TOKEN])
-            prompts[node] = Prompt(TraceKeys(hashes, sizes), len(hashes) - 1 if hashes else None)
-            pending += [(child, hashes, sizes) for child in node.children.values()]
-        return prompts
+                keys = keys.then(str(len(found)), node.tokens * BYTES_PER_TOKEN)
+            found[node] = keys
+            pending += [(child, keys) for child in node.children.values()]
+        return found
 
     def _add_steps(self, conversation: ConversationLine, steps: list[Step], tool_tokens: int, start: float) -> None:
         size, is_local, opening = conversation.block_size, conversation.hash_id_scope == "local", 0
