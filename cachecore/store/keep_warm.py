@@ -1,6 +1,6 @@
 """What all workers have learned of silent prefixes."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -17,19 +17,10 @@ _decoder = msgspec.json.Decoder(Returns)
 class ReturnsStore:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._prefix = link.key_prefix + RETURNS_PREFIX
 
     @asynccontextmanager
-    async def updating(self, names: Iterable[str]) -> AsyncIterator[dict[str, Returns]]:
-        """It takes no lock, since a race loses only a few counts. It gives none if Redis does not answer."""
-        keys = {name: self._prefix + name for name in names}
-        stored = await self._link.read(("MGET", *keys.values())) or ()
-        found = {name: decode_stored(_decoder, value) or Returns() for name, value in zip(keys, stored, strict=False)}
-        yield found
-        if found:
-            await self._link.write(
-                [
-                    ("SET", keys[name], msgspec.json.encode(each), "PX", KEPT_MILLISECONDS)
-                    for name, each in found.items()
-                ]
-            )
+    async def updating(self, scope: str) -> AsyncIterator[Returns]:
+        """It takes no lock, since a race loses only a few counts."""
+        key = self._link.key_prefix + RETURNS_PREFIX + scope
+        yield (returns := decode_stored(_decoder, await self._link.read(("GET", key))) or Returns())
+        await self._link.write([("SET", key, msgspec.json.encode(returns), "PX", KEPT_MILLISECONDS)])

@@ -4,13 +4,12 @@ import asyncio
 import random
 from collections import defaultdict
 from dataclasses import dataclass
-from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
 
 from cachecore.keep_warm import LATEST, Kind, Returns, Series
-from cachecore.routing.entries import LINGER_SECONDS, Entry, Pin
+from cachecore.routing.entries import LINGER_SECONDS, Pin
 from cachecore.shapes import Prompt
 from cachecore.store.keep_warm import ReturnsStore
 from gateway.providers.base import Outgoing
@@ -21,7 +20,6 @@ from models_config.snapshot import Caller, Snapshot
 
 MAX_WATCHES = 20_000  # Each takes about 2 KB without its body.
 MAX_UNDER_WAY = 64
-MAX_BATCH = 100
 KEPT_SHARE = 0.9  # Of a cap that has been reached, so that one sorting makes room for many.
 
 
@@ -33,7 +31,7 @@ class Watch:
     conversation: str
     hashes: str  # Of the entries that its request pinned, the longest first. One string takes the least memory.
     shares: list[float]  # Of what was cached, that each of those covers.
-    warm_until: float
+    sent_at: float  # When its request or its latest refresh began.
     replay: Replay | None  # Without one it is watched only to learn from it.
     worth: float = 0
     timer: asyncio.TimerHandle | None = None
@@ -56,19 +54,16 @@ class Refresher:
 
     def note_answer(self, dispatch: Dispatch, outgoing: Outgoing) -> None:
         """Ends the series that this request continues, and begins its own."""
-        (step, attempt), route = dispatch.attempts[-1], dispatch.route
-        if not (route and route.tip is not None and attempt.reader.usage):
+        (step, attempt), route, account = dispatch.attempts[-1], dispatch.route, dispatch.account
+        if not (route and route.tip is not None and (reported := attempt.reader.usage)):
             return
         request, matches, target = route.plan.request, route.plan.history.matches, step.target
         for match in matches:
             if (earlier := self._watches.get(match.hash)) and self._end(earlier).series.step:
                 self._due.put_nowait(earlier)  # Its return is still to be counted.
-        usage, service, keys = attempt.reader.usage.first_step, request.service, request.prompt.keys
+        usage, service, keys = reported.first_step, request.service, request.prompt.keys
         is_messages = (target.translated_to or service.interface) is Interface.MESSAGES
-        if (
-            not (is_messages and route.pinned and can_refresh(outgoing.request.body, attempt.reader.usage))
-            or service.adapter
-        ):
+        if service.adapter or not (is_messages and route.pinned and can_refresh(outgoing.request.body, reported)):
             return
         # Some clouds write for five minutes what was marked for an hour, and one request can mix both lifetimes.
         is_long = step.cache.writes_long and (usage.cache_write or 0) == (usage.cache_write_long or 0)
@@ -76,23 +71,15 @@ class Refresher:
         stakes, cached = stakes_of(usage, target, is_long=is_long), step.cache.cacheable or keys.sizes[-1]
         if stakes.miss <= stakes.refresh:
             return
-        paused = step.began - max(
-            (each.entry.used_at for each in matches if each.size > cached / 2), default=step.began
-        )
-        kind = Kind.of(keys, ends_pause=paused > lifetime)
+        last_used = max((each.entry.used_at for each in matches if each.size > cached / 2), default=step.began)
+        series = Series(round(step.began, 3), lifetime, stakes, random.random(), step.began - last_used)
+        kind = Kind.of(keys, ends_pause=series.paused > lifetime)
+        scope = msgspec.json.encode((service.deployment, request.project, kind, is_long)).decode()
         prefixes = sorted((prefix for prefix in route.pinned if not prefix.offset), reverse=True)
+        hashes, shares = " ".join(each.hash for each in prefixes), [min(each.size / cached, 1) for each in prefixes]
         outgoing = outgoing._replace(request=outgoing.request._replace(prompt=Prompt(), references=()))
-        watch = Watch(
-            Series(round(step.began, 3), lifetime, stakes, random.random(), paused),
-            msgspec.json.encode((service.deployment, request.project, kind, is_long)).decode(),
-            target.id,
-            route.conversation,
-            " ".join(prefix.hash for prefix in prefixes),
-            [min(prefix.size / cached, 1) for prefix in prefixes],
-            step.began + LATEST * lifetime,
-            Replay(outgoing, service, target, dispatch.metering.caller, dispatch.metering.user, usage),
-        )
-        self.watch(watch)
+        replay = Replay(outgoing, service, target, account.caller, account.row.user, usage)
+        self.watch(Watch(series, scope, target.id, route.conversation, hashes, shares, step.began, replay))
 
     def watch(self, watch: Watch) -> None:
         if rival := self._watches.get(watch.tip):  # The same request was under way twice.
@@ -100,67 +87,68 @@ class Refresher:
         self._watches[watch.tip] = watch
         self.held_bytes += watch.replay.size if watch.replay else 0
         self._schedule(watch)
-        if self.held_bytes > self._max_bytes or len(self._watches) > MAX_WATCHES:
-            self._make_room()
+        if self.held_bytes > self._max_bytes:  # Bodies go by their worth for each byte.
+            held = {each: each.worth / each.replay.size for each in self._watches.values() if each.replay}
+            for each in sorted(held, key=held.__getitem__):
+                if self.held_bytes > KEPT_SHARE * self._max_bytes:
+                    self._drop_body(each)
+        if len(self._watches) > MAX_WATCHES:
+            ranked = sorted(self._watches.values(), key=lambda each: each.worth if each.replay else 0, reverse=True)
+            for each in ranked[int(KEPT_SHARE * MAX_WATCHES) :]:
+                self._end(each)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as refreshes:
+        async with asyncio.TaskGroup() as steps:
             while True:
-                batch = [await self._due.get()]
-                batch += (self._due.get_nowait() for _ in range(min(self._due.qsize(), MAX_BATCH)))
-                for watch in sorted(await self._advance(batch), key=attrgetter("worth"), reverse=True):
-                    if replay := self._permitted(watch):
-                        self._under_way += 1
-                        refreshes.create_task(self._refresh(watch, replay))
-                    else:
-                        self._drop_body(watch)
+                steps.create_task(self._step(await self._due.get()))
 
-    async def _advance(self, batch: list[Watch]) -> list[Watch]:
-        """Learns from the store what any worker has used, and returns the watches that go on."""
-        store, going_on = self._resources.router.store, []
-        stored, flushed = await asyncio.gather(
-            asyncio.gather(*(store.read(watch.hashes.split()) for watch in batch)),
-            store.flushed({watch.conversation for watch in batch}),
-        )
-        async with self._store.updating({watch.scope for watch in batch}) as returns:
-            self._returns.update(returns)
-            for watch, entries in zip(batch, stored, strict=True):
-                is_known = returns and entries and entries[0] and watch.conversation not in flushed
-                goes_on = is_known and _take_step(watch, entries or [], returns[watch.scope])
-                if goes_on and self._watches.get(watch.tip) is watch:
-                    self._schedule(watch)
-                    going_on.append(watch)
-                else:
-                    self._end(watch)
-        return going_on
+    async def _step(self, watch: Watch) -> None:
+        if not (await self._advance(watch) and self._watches.get(watch.tip) is watch):
+            self._end(watch)
+            return
+        self._schedule(watch)
+        if not ((replay := self._permitted(watch)) and await self._refresh(watch, replay)):
+            self._drop_body(watch)
+
+    async def _advance(self, watch: Watch) -> bool:
+        """Learns what any worker has used. False if the prefix was used, superseded or flushed, or Redis is down."""
+        store, series = self._resources.router.store, watch.series
+        entries = await store.read(watch.hashes.split())
+        if not (entries and (tip := entries[0])) or await store.flushed([watch.conversation]):
+            return False
+        used = {at: each for at, each in enumerate(entries) if each and each.used_at > series.began}
+        async with self._store.updating(watch.scope) as returns:
+            self._returns[watch.scope] = returns
+            goes_on = series.advance(watch.shares[min(used)] if used else 0, returns)
+        is_superseded = any(entry.conversation == watch.conversation for entry in used.values())
+        return goes_on and not is_superseded and any(pin.upstream == watch.upstream for pin in tip.warm)
 
     def _permitted(self, watch: Watch) -> Replay | None:
         resources, snapshot, now = self._resources, self._resources.config.snapshot, self._clock()
-        is_wanted = watch.worth > 0 and now < watch.warm_until
+        is_wanted = watch.worth > 0 and now < watch.sent_at + LATEST * watch.series.lifetime
         if not (watch.replay and is_wanted and self._under_way < MAX_UNDER_WAY) or resources.router.is_stopping:
             return None
         if self._callers[0] is not snapshot:
             self._callers = snapshot, {caller.key_id: caller for caller in snapshot.callers.values()}
-        replay = watch.replay.as_configured(snapshot, self._callers[1].get(watch.replay.caller.key_id), now)
-        return replay if replay and replay.take_room(resources, now) else None
+        return watch.replay.permitted(resources, self._callers[1].get(watch.replay.caller.key_id), now)
 
-    async def _refresh(self, watch: Watch, replay: Replay) -> None:
-        began, lifetime = self._clock(), watch.series.lifetime
+    async def _refresh(self, watch: Watch, replay: Replay) -> bool:
+        """True if it only read."""
+        began = self._clock()
+        self._under_way += 1
         try:
             usage = await replay.send(self._resources, watch.conversation)
         finally:
             self._under_way -= 1
-        read, written = (usage.cache_read or 0, usage.cache_write or 0) if usage else (0, 0)
-        if read and not written:
-            watch.warm_until = began + LATEST * lifetime
-        else:
-            self._drop_body(watch)
+        if not usage:
+            return False
+        read, written = usage.cache_read or 0, usage.cache_write or 0
         if read or written:
             await self._renew_pins(watch, began, replay.service.pin_seconds)
-        if usage:
-            async with self._store.updating([watch.scope]) as returns:
-                for each in returns.values():
-                    each.count_refresh(missed=1 - read / max(read + written, 1))
+        async with self._store.updating(watch.scope) as returns:
+            returns.count_refresh(missed=1 - read / max(read + written, 1))
+        watch.sent_at = began
+        return read > 0 and not written
 
     async def _renew_pins(self, watch: Watch, began: float, pin_seconds: float) -> None:
         """`used_at` stays the client's, since pauses are learned from it."""
@@ -185,17 +173,6 @@ class Refresher:
         seconds = max(watch.series.due - self._clock(), 0)
         watch.timer = asyncio.get_running_loop().call_later(seconds, self._due.put_nowait, watch)
 
-    def _make_room(self) -> None:
-        """Bodies go by their worth for each byte."""
-        held = {watch: watch.worth / watch.replay.size for watch in self._watches.values() if watch.replay}
-        for watch in sorted(held, key=held.__getitem__):
-            if self.held_bytes <= KEPT_SHARE * self._max_bytes:
-                break
-            self._drop_body(watch)
-        ranked = sorted(self._watches.values(), key=lambda watch: watch.worth if watch.replay else 0, reverse=True)
-        for watch in ranked[int(KEPT_SHARE * MAX_WATCHES) :]:
-            self._end(watch)
-
     def _drop_body(self, watch: Watch) -> None:
         self.held_bytes -= watch.replay.size if watch.replay else 0
         watch.replay = None
@@ -207,14 +184,3 @@ class Refresher:
         if self._watches.get(watch.tip) is watch:
             del self._watches[watch.tip]
         return watch
-
-
-def _take_step(watch: Watch, entries: list[Entry | None], returns: Returns) -> bool:
-    """False if a later request has used or superseded the prefix, or if its upstream was flushed."""
-    series, tip = watch.series, entries[0]
-    used = [
-        (share, each) for share, each in zip(watch.shares, entries, strict=True) if each and each.used_at > series.began
-    ]
-    is_superseded = any(entry.conversation == watch.conversation for _, entry in used)
-    is_pinned = tip is not None and any(pin.upstream == watch.upstream for pin in tip.warm)
-    return series.advance(used[0][0] if used else 0, returns) and is_pinned and not is_superseded

@@ -3,22 +3,24 @@
 import asyncio
 import json
 import tracemalloc
+import weakref
 from collections import Counter
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 
-from cachecore.keep_warm import LATEST, Series, Stakes
+from cachecore.keep_warm import Series, Stakes
 from cachecore.routing.entries import Entry, Pin
 from cachecore.simulation.replay import VirtualTime
-from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.entries import EntryStore
 from cachecore.store.keep_warm import ReturnsStore
 from gateway.interfaces.usage import Usage
 from gateway.refresh import refresher as module
 from gateway.refresh.refresher import Refresher, Watch
-from gateway.refresh.replay import without_output
+from gateway.refresh.replay import stakes_of, without_output
+from models_config.snapshot import Target
+from tests.refresh.memory_link import MemoryLink
 
 CAP = 160 << 20
 LIFETIME = 300
@@ -30,13 +32,11 @@ class Call:
     caller, service = SimpleNamespace(key_id=1), SimpleNamespace(pin_seconds=600)
 
     def __init__(self, worker, number, size):
-        self.worker, self.number, self.size, self.body = worker, number, size, bytes(size)
+        self.worker, self.number, self.size = worker, number, size
+        worker.bodies.add(self)
 
-    def as_configured(self, *_):
+    def permitted(self, *_):
         return self
-
-    def take_room(self, *_):
-        return True
 
     async def send(self, *_):
         self.worker.sent.append((self.worker.clock(), self.number))
@@ -47,6 +47,7 @@ class Call:
 class Worker:
     def __init__(self):
         self.clock, self.sent, self.rng = asyncio.get_running_loop().time, [], Random(1)
+        self.bodies = weakref.WeakSet()  # Those that anything still holds.
         self.link = MemoryLink(self.clock)
         self.store = EntryStore(self.link)
         router = SimpleNamespace(store=self.store, clock=self.clock, is_stopping=False)
@@ -58,7 +59,7 @@ class Worker:
         await self.store.write([(tip, Entry("", "", "", "", warm=(Pin("A", began + 600, used_at=began),)), 4200)])
         series = Series(began, LIFETIME, Stakes(0.1 * worth, 1.15 * worth), self.rng.random())
         call = Call(self, number, size)
-        self.refresher.watch(Watch(series, "scope", "A", tip, tip, [1], began + LATEST * LIFETIME, call))
+        self.refresher.watch(Watch(series, "scope", "A", tip, tip, [1], began, call))
 
     async def run_for(self, seconds):
         running = asyncio.create_task(self.refresher.run())
@@ -77,19 +78,35 @@ def on_virtual_clock(play):
 
 def test_ten_thousand_large_conversations_stay_under_the_cap_and_are_refreshed_gradually():
     async def play(worker):
-        tracemalloc.start()
+        worker.peak = 0
         for number in range(10_000):
             await worker.serve(number, 400_000, worth=10 if number % 50 == 0 else 1)
-        worker.peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+            worker.peak = max(worker.peak, 400_000 * len(worker.bodies))
         await worker.run_for(3 * LIFETIME)
 
     worker = on_virtual_clock(play)
-    assert 0.9 * CAP < worker.peak < CAP + (30 << 20)
+    assert 0.9 * CAP < worker.peak <= CAP
     assert 370 <= len(worker.sent) <= CAP // 400_000
     assert set(range(0, 10_000, 50)) <= {number for _, number in worker.sent}
     assert max(Counter(int(at) for at, _ in worker.sent).values()) < 30
     assert worker.refresher.held_bytes == 0
+
+
+def test_a_watch_takes_little_beside_its_body():
+    async def play(worker):
+        tracemalloc.start()
+        for number in range(200):
+            await worker.serve(number)
+        worker.held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+
+    assert on_virtual_clock(play).held < 200 * 3000
+
+
+def test_stakes_are_in_dollars_also_without_prices():
+    """Bodies of all deployments compete for one cap by their worth."""
+    stakes = stakes_of(Usage(1_000_000, 1_000_000, 0), Target("A"), is_long=False)
+    assert stakes == pytest.approx((0.3, 3.45), rel=0.001)
 
 
 def test_many_small_conversations_are_bounded_in_number_and_in_calls_at_once(monkeypatch):

@@ -210,13 +210,15 @@ def played(needs_redis, tmp_path_factory, provider, new_database):
 
             deployments = {name: Deployment(name, first, provider, each.key) for name, each in CASES.items()}
             manage("GET", "keys/")  # The first page takes long to load.
-            for name, here in deployments.items():
+            ends = []  # A case without a first refresh can have no second, so it needs only one step, and comes last.
+            for name, here in sorted(deployments.items(), key=lambda each: not CASES[each[0]].refreshes):
                 here.follow_rules(lifetime_scale=LIFETIME / 300)
                 if name != "nothing_learned_yet":
                     scope = msgspec.json.encode((name, "search", Kind.SHORT, False)).decode()
                     redis.client.set(KEY_PREFIX + RETURNS_PREFIX + scope, ALWAYS_COME_BACK)
                 CASES[name].play(here, Deployment(name, second, provider, here.key), manage)
-            time.sleep(2 * LIFETIME)
+                ends.append(time.time() + LIFETIME * (2 if CASES[name].refreshes else 1))
+            time.sleep(max(ends) - time.time())
             yield deployments
             second.kill()
         assert "Traceback" not in first.log + second.log

@@ -1,9 +1,6 @@
-import asyncio
-
 import pytest
 
-from cachecore.simulation import stand_ins
-from cachecore.simulation.stand_ins import MemoryLink
+from cachecore.simulation.provider import PromptCache
 from models_config.interfaces import Interface
 from tests.simulation.traces import chats, request_line, scores
 
@@ -65,11 +62,16 @@ def test_a_client_gives_up_after_three_refusals():
     assert (scattered.failed, scattered.mean_wait) == (1 / 4, (0 + 60 + 120 + 120) / 4)
 
 
-def test_a_full_store_forgets_what_was_written_first(monkeypatch):
-    monkeypatch.setattr(stand_ins, "MAX_STORED_KEYS", 2)
-    link = MemoryLink(clock=lambda: 0)
-    asyncio.run(link.write([("SET", key, b"1", "PX", 1000) for key in "abac"]))
-    assert asyncio.run(link.read(("MGET", *"abc"))) == [b"1", None, b"1"]
+def test_a_cache_forgets_what_has_expired():
+    cache = PromptCache()
+    for second in range(10_000):
+        cache.keep([str(second)], second, 300)
+    assert (len(cache) < 1000, cache.longest(["9698", "9699"], 9999)) == (True, "9699")
+
+
+def test_where_nothing_can_wait_warmgate_chooses_as_it_does_under_an_ample_quota():
+    lines = chats(100, start_within=1200)
+    assert scores(lines)[0] == pytest.approx(scores(lines, tokens_per_minute=10**12, max_wait_seconds=0)[0])
 
 
 @pytest.mark.parametrize("limit_headers", [True, False])

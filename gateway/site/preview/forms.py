@@ -16,7 +16,7 @@ from gateway.interfaces.parsing import ParseTask
 from gateway.ledger import models
 from gateway.providers.headers import SESSION_HEADERS
 from gateway.proxy import admission
-from gateway.proxy.parser import BodyParser
+from gateway.proxy.parser import parse
 from gateway.site.preview.pasted import Pasted, UnreadableError, read_pasted
 from models_config.interfaces import Interface
 from models_config.loading import load_snapshot
@@ -101,7 +101,7 @@ class PreviewForm(forms.Form):
         named, rules = self.cleaned_data["deployment"] or pasted.deployment or None, snapshot.body_rules[interface]
         # A heavy body goes to another process, because in this thread it would stall the worker's streams.
         task = ParseTask(operation, named, rules, snapshot.pepper, project, snapshot.aliases)
-        parsed = async_to_sync(BodyParser().parse)(pasted.body, task)
+        parsed = async_to_sync(parse)(pasted.body, task)
         roles = (role for each in snapshot.callers.values() if each.project == project for role in each.roles)
         any_key = Caller(project, frozenset(roles), expires_at=None, revoked=False)
         service = admission.permitted_service(snapshot, any_key, interface, parsed.deployment)
