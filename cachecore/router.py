@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cachecore.keys import BYTES_PER_TOKEN, Prefix
 from cachecore.routing import caching
 from cachecore.routing.adapter_contract import read_confirmation
-from cachecore.routing.entries import LINGER_SECONDS, Entry, History, Match, Pin, Session, Use, positions_to_pin
+from cachecore.routing.entries import LINGER_SECONDS, Entry, History, Match, Pin, Session, positions_to_pin
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.placement import Pool
 from cachecore.routing.plan import Plan, Step
@@ -119,7 +119,7 @@ class Route:
         lifetime = max(step.cache.ttl, service.pin_seconds, step.cache.seconds if step.cache.writes_long else 0)
         tip = None if service.adapter else prompt.last_candidate
         began = round(step.began, 3)
-        pin = Pin(upstream, round(now + lifetime, 3), used_at=began, cached_until=round(began + step.cache.seconds, 3))
+        pin = Pin(upstream, round(now, 3) + lifetime, used_at=began, cached_until=began + step.cache.seconds)
         if confirmed := read_confirmation(answer_headers, now):
             tip = prompt.keys.position_of(confirmed.path) if confirmed.expires > now else None
             pin = Pin(upstream, confirmed.expires, confirmed.expires, confirmed.metadata, began, confirmed.expires)
@@ -195,8 +195,9 @@ class Route:
 
     def _prefixes_to_pin(self, step: Step, tip: int, pin: Pin, now: float) -> list[Prefix]:
         longest, prompt = self.plan.longest, self.plan.request.prompt
-        positions = positions_to_pin(tip, longest.position if longest and not longest.offset else None)
-        prefixes = {*map(prompt.keys.prefix, {*positions, *(step.cache.marked or ())}), *self._written}
+        matched = (longest.position,) if longest and not longest.offset else ()
+        positions = positions_to_pin(tip).union(matched, step.cache.marked or ())
+        prefixes = {*map(prompt.keys.prefix, positions), *self._written}
         if prompt.inner:  # They are many, so one that is cached here is renewed only in the second half of its life.
             halfway = (now + min(pin.expires, pin.cached_until)) / 2
             others = (match for match in self.plan.history.matches if match.offset and match is not longest)
@@ -208,29 +209,26 @@ class Route:
     def _with_pin(
         self, step: Step, tip: int, tip_pin: Pin, now: float, stored: Iterable[tuple[Prefix, Entry | None]]
     ) -> list[_Value]:
-        plan, marked = self.plan, step.cache.marked
-        values: list[_Value] = []
+        plan, marked, conversation = self.plan, step.cache.marked, self.conversation
         request, matched, flushed = plan.request, plan.longest and plan.longest.hash, plan.history.flushed
-        service, keys = request.service, request.prompt.keys
-        rung_pin, rung_use = replace(tip_pin, confirmed_until=0, metadata=None), Use(self.conversation)
-        for prefix, entry in stored:
-            position = -1 if prefix.offset else prefix.position
+        scope, keys = (request.service.deployment, request.service.interface, request.project), request.prompt.keys
+        rung_pin = replace(tip_pin, confirmed_until=0, metadata=None)
+        lingering = {tip, tip - 1, *(marked or ())}
+        values: list[_Value] = []
+        for (size, at, digest, offset), entry in stored:
+            position = None if offset else at
             if entry is None or (flushed and entry.conversation == flushed):
-                path = f"{keys.path(prefix.position)}[:{prefix.offset}]" if prefix.offset else str(keys.path(position))
-                entry = Entry(service.deployment, service.interface, request.project, path)
-            pin, use = rung_pin, rung_use
-            if position == tip:
-                pin, use = tip_pin, Use(self.conversation, prefix.hash == matched, request.prompt.settings)
-            elif prefix.hash == matched:
-                use = Use(self.conversation, True)
-            lingers = tip - 1 <= position <= tip and position >= 0
-            if marked is not None and position in marked:
-                lingers = True
-            elif marked is not None:
+                entry = Entry(*scope, f"{keys.path_text(at)}[:{offset}]" if offset else keys.path_text(at))
+            pin = tip_pin if position == tip else rung_pin
+            if marked is not None and position not in marked:
                 # Only what is marked is written, but an earlier write lives on when a request reads through it.
-                old = entry.pin_on(pin.upstream, now) if prefix.size <= step.cache.readable else None
+                old = entry.pin_on(pin.upstream, now) if size <= step.cache.readable else None
                 if not (old and old.is_cached(step.began)):
                     pin = replace(pin, cached_until=0)
-            entry = entry.pinned(pin, now, use)
-            values.append((prefix.hash, entry, entry.expires - now + LINGER_SECONDS * lingers))
+            entry = entry.pinned(pin, now, conversation)
+            if digest == matched:
+                entry = entry.matched(now)
+            if position == tip:
+                entry = replace(entry, ends_turn=True, settings=dict(request.prompt.settings))
+            values.append((digest, entry, entry.expires - now + LINGER_SECONDS * (position in lingering)))
         return values

@@ -167,7 +167,7 @@ def _cheapest(pool: Pool, first: Placement, failed: Sequence[Failed], options: l
         target, wait, cache = ranked[rank].target, ranked[rank].wait, ranked[rank].cache
         if not (target is first.target and first.is_own):
             wait += COOLING_SECONDS * (not wait and pool.health[target.id].is_cooling(now))
-            wait += min(pool.delays.get(target, 0), MAX_DELAY_SECONDS)
+            wait += min(pool.delay(target), MAX_DELAY_SECONDS)
         return _input_price(request, prices[target], cache) + second * (wait + RANK_SECONDS * rank)
 
     return ranked[min(range(len(ranked)), key=score)]

@@ -1,7 +1,8 @@
 """What is stored for a prefix, and how a good answer changes it. Pure."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -26,21 +27,15 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     cached_until: float = 0  # It is zero if the upstream has been sent the prefix, but was never asked to cache it.
     refreshed_until: float = 0
 
-    def outlasts(self, old: "Pin") -> bool:
-        """Whether nothing is lost if it takes that one's place."""
-        is_later = self.expires >= old.expires and self.used_at >= old.used_at and self.cached_until >= old.cached_until
-        return is_later and not (old.confirmed_until or old.refreshed_until)
+    def renewed(self, by: "Pin") -> "Pin":
+        is_later = by.expires >= self.expires and by.used_at >= self.used_at and by.cached_until >= self.cached_until
+        if is_later and not (self.confirmed_until or self.refreshed_until):
+            return by
+        used_at, cached_until = max(by.used_at, self.used_at), max(by.cached_until, self.cached_until)
+        return replace(self, expires=max(by.expires, self.expires), used_at=used_at, cached_until=cached_until)
 
     def is_cached(self, now: float) -> bool:
         return now < self.cached_until or now < self.refreshed_until
-
-
-class Use(msgspec.Struct, frozen=True):
-    """What a request was to an entry that it pins."""
-
-    conversation: str = ""
-    is_match: bool = False  # The entry was its longest match.
-    settings: Mapping[str, int] | None = None  # Given if the entry is its tip.
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -73,7 +68,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def confirmation(self, upstream: str, now: float) -> Pin | None:
         return next((each for each in self.warm if each.upstream == upstream and each.confirmed_until > now), None)
 
-    def pinned(self, pin: Pin, now: float, use: Use) -> "Entry":
+    def pinned(self, pin: Pin, now: float, conversation: str = "") -> "Entry":
         """A confirmed pin replaces the upstream's record. Any other renews it, and never shortens it."""
         others, is_live = [], False
         for old in self.warm:
@@ -84,22 +79,15 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
                 old = replace(old, confirmed_until=0, metadata=None)
             if old.upstream != pin.upstream:
                 others.append(old)
-            elif not (pin.confirmed_until or pin.outlasts(old)):
-                used_at, cached_until = max(pin.used_at, old.used_at), max(pin.cached_until, old.cached_until)
-                pin = replace(old, expires=max(pin.expires, old.expires), used_at=used_at, cached_until=cached_until)
-        return Entry(
-            self.deployment,
-            self.interface,
-            self.project,
-            self.path,
-            (self.matches if is_live else 0) + use.is_match,
-            (pin, *others),
-            use.conversation if not is_live or self.conversation == use.conversation else "",
-            self.ends_turn or use.settings is not None,
-            self.settings if use.settings is None else dict(use.settings),
-            self.created_at if is_live else int(now),
-            (int(now), *self.matched_at[: KEPT_MATCH_TIMES - 1]) if use.is_match else self.matched_at,
-        )
+            elif not pin.confirmed_until:
+                pin = old.renewed(pin)
+        if not is_live:
+            return replace(self, warm=(pin,), conversation=conversation, matches=0, created_at=int(now))
+        owner = conversation if self.conversation == conversation else ""
+        return replace(self, warm=(pin, *others), conversation=owner)
+
+    def matched(self, now: float) -> "Entry":
+        return replace(self, matches=self.matches + 1, matched_at=(int(now), *self.matched_at[: KEPT_MATCH_TIMES - 1]))
 
 
 class Session(msgspec.Struct, frozen=True):
@@ -165,11 +153,11 @@ class History(msgspec.Struct, frozen=True):
         return replace(self, session=None) if self.session and self.session.conversation in flushed else self
 
 
-def positions_to_pin(tip: int, matched: int | None) -> list[int]:
-    """The tip, the match, and the 1st, 2nd, 4th ... position from each end, so that edits and branches find home."""
-    positions = {tip} if matched is None else {tip, matched}
-    step = 1
+@lru_cache(maxsize=4096)
+def positions_to_pin(tip: int) -> frozenset[int]:
+    """The tip, and the 1st, 2nd, 4th ... position from each end, so that edits and branches find home."""
+    positions, step = {tip}, 1
     while step <= tip:
         positions.update((step - 1, tip - step))
         step *= 2
-    return sorted(positions)
+    return frozenset(positions)

@@ -1,7 +1,6 @@
 """Which upstream is a request's first choice, by its prefix and the load. Pure. docs/routing.md explains the rules."""
 
 import math
-from functools import cached_property
 from random import Random
 
 from cachecore.routing.entries import History, Match
@@ -63,25 +62,21 @@ class Pool:
         """A disabled upstream has no weight, but still serves its stored state."""
         return self.states[target.id].load(self.now) / target.weight if target.weight else math.inf
 
-    @cached_property
-    def delays(self) -> dict[Target, float]:
-        """Of the upstreams that are silent, break their answers, or are far slower than another of their tier."""
-        found = {}
-        for target in self.enabled:
-            if (delay := self.states[target.id].latency.delay(self.now)) > SLOW_SECONDS:
-                peers = (each for each in self.healthy if each.tier == target.tier and each is not target)
-                latencies = (self.states[each.id].latency for each in peers)
-                usual = min((max(each.typical, each.delay(self.now)) for each in latencies), default=math.inf)
-                if delay >= SLOW_RATIO * usual + SLOW_SECONDS:
-                    found[target] = delay
-        return found
+    def delay(self, target: Target) -> float:
+        """It is zero unless the upstream is silent, breaks its answers, or is far slower than another of its tier."""
+        if (delay := self.states[target.id].latency.delay(self.now)) <= SLOW_SECONDS or not target.weight:
+            return 0
+        peers = [each for each in self.healthy if each.tier == target.tier and each is not target]
+        latencies = (self.states[each.id].latency for each in peers)
+        usual = min((max(each.typical, each.delay(self.now)) for each in latencies), default=math.inf)
+        return delay if delay >= SLOW_RATIO * usual + SLOW_SECONDS else 0
 
     def best_tier(self, luck: float = math.inf) -> list[Target]:
         """A slow upstream belongs to it only with luck, which lets it show that it has recovered."""
         best: tuple[float, ...] = (math.inf,)
         found: list[Target] = []
         for target in self.enabled:
-            is_slow = target in self.delays and luck > SLOW_SHARE * self._share(target)
+            is_slow = self.delay(target) > 0 and luck > SLOW_SHARE * self._share(target)
             if (rank := (self.penalty(target), is_slow, *tier_of(target))) < best:
                 best, found = rank, [target]
             elif rank == best:
@@ -115,7 +110,7 @@ def place(pool: Pool, longest: Match | None, rng: Random, rivals: int = 0, avoid
         # A system prompt that has been served once is not yet known to be shared, but it is no conversation.
         is_conversation = 0 < pool.request.prompt.opening_size <= longest.size
         is_in_session = session is not None and session.upstream == home.id
-        if is_conversation or is_in_session or not (home.draining or home.id == avoided or home in pool.delays):
+        if is_conversation or is_in_session or not (home.draining or home.id == avoided or pool.delay(home)):
             return Placement(home, RouteKind.PINNED, is_own)
 
     luck = rng.random()

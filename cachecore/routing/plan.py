@@ -180,7 +180,7 @@ class Plan:
         first = self.request.fixed or (follow(pool, leader) if leader else None)
         self.first = first or place(pool, longest, self._rng, rivals, avoided)
         for target in () if self.first.is_own else pool.enabled:
-            if target in pool.delays or not pool.is_in_service(target):
+            if target not in pool.healthy or pool.delay(target):
                 self.states[target.id].avoided_at = pool.now
         if history.unanswered:
             self.blame.suspects |= {each: _SILENCE for each in pool.enabled if each.id in silent_upstreams(pool)}

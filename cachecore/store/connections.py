@@ -15,13 +15,13 @@ from redis.asyncio.connection import DefaultParser
 from redis.exceptions import InvalidResponse, RedisClusterException, RedisError, ResponseError
 
 from cachecore.silence import TICKS
+from cachecore.store.layout import Command
 from cachecore.store.urls import NODE_TIMEOUT_SECONDS, TIMEOUT_SECONDS, Sentinels, client_options, new_connection
 
 SILENCE_SECONDS = 0.25
 MAX_PIPELINE_COMMANDS = 1000  # A cluster gets no more at once, so that it answers within its timeout.
 CONNECTION_ERRORS = (RedisError, RedisClusterException, OSError)
 
-Command = tuple[bytes | str | int, ...]
 _Call = tuple[list[Command], "asyncio.Future[list[Any]]"]
 _pack = cast("Callable[[Command], bytes]", hiredis.pack_command)  # Its stub allows only one argument.
 

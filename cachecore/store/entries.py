@@ -18,11 +18,12 @@ from cachecore.store.layout import (
     SESSION_PREFIX,
     STORED_APART,
     UNANSWERED_PREFIX,
+    Command,
+    Link,
     T,
     decode_stored,
     metadata_key,
 )
-from cachecore.store.link import Command, Link
 
 OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
 UNANSWERED_SECONDS = 1500  # The SDKs give up after ten minutes, and then try twice more.

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import msgspec
 
 from cachecore.routing.fleet import FORGOTTEN_AFTER_SECONDS, Fleet, Observation
-from cachecore.store.layout import FLEET_KEY, decode_stored
-from cachecore.store.link import Link
+from cachecore.store.layout import FLEET_KEY, Link, decode_stored
 
 SYNC_SECONDS = 0.4
 

@@ -1,4 +1,6 @@
-"""Every key in Redis, and how its value is read. All values but the metadata are JSON.
+"""What the stores share: every key in Redis, how its value is read, and what they need of a connection.
+
+All values but the metadata are JSON.
 
 warmgate:VERSION:prefix:HASH               an Entry
 warmgate:VERSION:metadata:HASH:UPSTREAM    an adapter's metadata for that entry, which expires by itself
@@ -12,7 +14,7 @@ warmgate:VERSION:returns:SCOPE             how often one kind of silent prefix h
 warmgate:VERSION:fleet                     a hash with each worker's report on the upstreams
 """
 
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -34,6 +36,19 @@ FLEET_KEY = "fleet"
 STORED_APART = ""  # An entry has this in place of metadata that is under a key of its own.
 
 T = TypeVar("T")
+Command = tuple[bytes | str | int, ...]
+
+
+class Link(Protocol):
+    """A command names one key, or is an MGET."""
+
+    key_prefix: str
+
+    async def read(self, command: Command) -> Any:
+        """Returns the reply, or None if Redis did not answer."""
+
+    async def write(self, commands: list[Command]) -> bool:
+        """Says whether every command took effect."""
 
 
 def metadata_key(digest: str, upstream: str) -> str:

@@ -8,13 +8,14 @@ import asyncio
 import logging
 import time
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any
 
 from redis.exceptions import ReadOnlyError, ResponseError
 
 from cachecore.store.connections import CONNECTION_ERRORS, Connection, Connector
-from cachecore.store.connections import Command as Command
 from cachecore.store.layout import KEY_PREFIX
+from cachecore.store.layout import Command as Command
+from cachecore.store.layout import Link as Link
 
 logger = logging.getLogger(__name__)
 
@@ -26,18 +27,6 @@ class RedisState(StrEnum):
     UP = "up"
     REFUSING = "refusing"  # It answers, but is full or read-only.
     DOWN = "down"
-
-
-class Link(Protocol):
-    """What the stores need of a connection. A command names one key, or is an MGET."""
-
-    key_prefix: str
-
-    async def read(self, command: Command) -> Any:
-        """Returns the reply, or None if Redis did not answer."""
-
-    async def write(self, commands: list[Command]) -> bool:
-        """Says whether every command took effect."""
 
 
 class RedisLink:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from cachecore.store.layout import LOCK_PREFIX, decode_stored
-from cachecore.store.link import Link
+from cachecore.store.layout import LOCK_PREFIX, Link, decode_stored
 
 LOCK_SECONDS = 60  # It outlasts the wait, so that a slow writer is followed and not replaced.
 

@@ -4,8 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Iterable
 
-from cachecore.store.layout import RESERVED_PREFIX
-from cachecore.store.link import Command, Link
+from cachecore.store.layout import RESERVED_PREFIX, Command, Link
 
 KEEP_SECONDS = 60
 

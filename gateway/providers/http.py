@@ -85,7 +85,7 @@ class UpstreamResponse:
 
 class _WireResponse(UpstreamResponse):
     def __init__(self, response: httpx.Response) -> None:
-        super().__init__(response.status_code, response.headers.raw)
+        super().__init__(response.status_code, response.extensions["headers"])
         self._body, self._decompressor = cast("Body", response.stream), None
         if b"content-encoding" in self.headers:
             codings = [value for name, value in self.raw_headers if name == b"content-encoding"]

@@ -159,7 +159,7 @@ class Connection(asyncio.Protocol):
             is_chunked = framing.get(b"transfer-encoding", b"").lower().endswith(b"chunked")
             self._ends_with_close = not (is_chunked or b"content-length" in framing)
             self._body = Body(self)
-            self._head.set_result(httpx.Response(status, headers=headers, stream=self._body))
+            self._head.set_result(httpx.Response(status, stream=self._body, extensions={"headers": headers}))
             self._head = None
 
     def on_message_complete(self) -> None:
@@ -188,7 +188,10 @@ class Connection(asyncio.Protocol):
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """A request's extensions have its `timeout`, and `on_connect`, which is called before anything is sent."""
+    """A request's extensions have its `timeout`, and `on_connect`, which is called before anything is sent.
+
+    A response's have its `headers`, as the bytes that are relayed.
+    """
 
     def __init__(self, tls: ssl.SSLContext, proxy: httpx.Proxy | None = None) -> None:
         self._tls, self._proxy = tls, yarl.URL(str(proxy.url)) if proxy else None

@@ -45,7 +45,6 @@ class ProxyView(APIView):
 
     authentication_classes = (ClientKeyAuthentication,)
     permission_classes = (IsAuthenticated,)
-    parser_classes = ()
     http_method_names = ["get"]
 
     incoming: ProxyRequest
@@ -53,12 +52,17 @@ class ProxyView(APIView):
     ledger_name = ""
     exchange: Exchange | None = None
 
+    def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        """Django's and DRF's own steps make cycles, which would keep a request until a garbage collection."""
+        self.incoming, self.args, self.kwargs = cast("ProxyRequest", request), args, kwargs
+        self.request = Request(request, authenticators=self.get_authenticators())
+        self.request.parser_context = {}
+
     def get_interface(self) -> Interface:
         return self.incoming.apparent_interface
 
     async def dispatch(self, request: HttpRequest, **kwargs: Any) -> HttpResponse | None:  # type: ignore[override]
-        self.incoming = incoming = cast("ProxyRequest", request)
-        self.request, client, interface = self.initialize_request(request), incoming.client, self.get_interface()
+        incoming, client, interface = self.incoming, self.incoming.client, self.get_interface()
         try:
             handler = self.get_handler()
             caller = cast("KeyHolder", self.request.user).caller
