@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Protocol
 
 from cachecore.router import Route, Router
 from cachecore.routing.adapter_contract import offer_headers
@@ -78,10 +77,6 @@ class Dispatch:
         self.route = await resources.router.route(request)
         if self._owners:
             self._leave_failed_owner(self.route.plan)
-
-    @property
-    def metering(self) -> Any:
-        return SimpleNamespace(caller=self.account.caller, user=self.account.row.user)
 
     @property
     def is_fixed(self) -> bool:

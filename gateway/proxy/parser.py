@@ -67,10 +67,6 @@ def stop_helpers() -> None:
         _pool.cache_clear()
 
 
-class BodyParser:
-    parse, close = staticmethod(parse), staticmethod(stop_helpers)
-
-
 @cache
 def _pool() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(MAX_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent)

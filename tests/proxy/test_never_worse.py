@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cachecore.simulation.stand_ins import MemoryLink
 from cachecore.store.locks import LOCK_SECONDS, Locks, Writer
 from tests.harness.gateway import KEY, bearer
 from tests.harness.processes import wait_for
 from tests.harness.provider import KEY_PREFIX, Reply
 from tests.harness.samples import CHAT, MARKER, MESSAGES, block, events, prose, sse, usage
 from tests.proxy.test_smallest_bill import DOCUMENT, at_once, throttled
+from tests.refresh.memory_link import MemoryLink
 
 DEAR = {"prompt": "0.001", "completion": "0.001"}
 lone = pytest.mark.deployment(upstreams={"A": {}})
