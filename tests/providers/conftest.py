@@ -64,8 +64,11 @@ def cloud_gateway(request, tmp_path_factory, provider, token_service, new_databa
 
 
 @pytest.fixture
-def cloud(request, cloud_gateway, provider, token_service):
+def cloud(request, cloud_gateway, provider, token_service, monkeypatch):
     """This test's own deployment, which the mark `deployment` configures."""
+    monkeypatch.setenv(
+        "SSL_CERT_FILE", str(token_service.ca_file)
+    )  # Each SDK client would load the system's, for 35 ms.
     return Cloud(_name_for(request.node), cloud_gateway, provider, token_service)
 
 

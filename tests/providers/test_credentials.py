@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from botocore.credentials import Credentials
 
-from gateway.providers import provider_for
+from gateway.providers import credentials, provider_for
 from gateway.providers.credentials import CredentialError, Lease, aws, entra, file, google, new_keeper
 from gateway.providers.http import HttpCall, UpstreamError
 from models_config.snapshot import Auth, AuthType, Service, Target
@@ -43,45 +43,87 @@ def run(coroutine):
         return thread.submit(asyncio.run, coroutine).result()
 
 
-def burst(cloud, size=200):
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which credentials expire. It stands still until a test moves it."""
+    clock = SimpleNamespace(now=1_000_000, sleep=lambda seconds: None)
+    clock.time = clock.monotonic = lambda: clock.now
+    for module in (credentials, file):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def issuer(monkeypatch, clock):
+    """Gives the tokens "1", "2" and so on, each for an hour, and only while it is open."""
+    issuer = SimpleNamespace(fetches=0, is_open=threading.Event(), keeper=new_keeper(Auth(AuthType.GOOGLE), "dummy"))
+
+    def fetch(auth, key):
+        issuer.fetches += 1
+        assert issuer.is_open.wait(30)
+        return Lease.of_token(str(issuer.fetches), clock.now + 3600)
+
+    monkeypatch.setattr(google, "fetch", fetch)
+    issuer.is_open.set()
+    assert run(issuer.keeper.get()).secret == "1"
+    issuer.is_open.clear()
+    return issuer
+
+
+def test_200_requests_after_a_tokens_expiry_share_one_fetch(issuer, clock):
+    async def burst():
+        waiting = [asyncio.create_task(issuer.keeper.get()) for _ in range(200)]
+        await asyncio.sleep(0)
+        waiting.pop().cancel()
+        issuer.is_open.set()
+        return {lease.secret for lease in await asyncio.gather(*waiting)}
+
+    clock.now += 3595
+    assert (run(burst()), issuer.fetches) == ({"2"}, 2)
+
+
+def test_a_token_is_renewed_before_it_expires_and_nobody_waits_for_that(issuer, clock):
+    clock.now += 3299
+    assert (run(issuer.keeper.get()).secret, issuer.fetches) == ("1", 1)
+    clock.now += 1
+    assert {run(issuer.keeper.get()).secret for _ in range(20)} == {"1"}
+    issuer.is_open.set()
+    wait_for(lambda: run(issuer.keeper.get()).secret == "2")
+    assert issuer.fetches == 2
+
+
+@each_token()
+def test_a_token_lasts_as_long_as_its_service_says(cloud, kind):
+    cloud.issue(token("first-token", 1), token("second-token"))
+    cloud.turn(CHAT)
+    time.sleep(1)
+    assert {cloud.turn(CHAT).status_code for _ in range(3)} == {200}
+    assert (len(cloud.fetches), bearers(cloud)) == (2, ["first-token", *["second-token"] * 3])
+
+
+@each_token()
+def test_requests_that_are_refused_with_one_token_share_one_fetch(cloud, kind):
+    all_arrived, size = threading.Event(), 40
+    cloud.issue(token("revoked-token"), token("second-token"))
+    cloud.script("A", *[Reply(401, after=all_arrived)] * size)
     with ThreadPoolExecutor(size) as threads:
         answers = threads.map(lambda n: cloud.turn(CHAT, subject=f"tide {n}"), range(size))
-        return {answer.status_code for answer in answers}
-
-
-@each_token()
-def test_200_requests_after_a_tokens_expiry_share_one_fetch(cloud, kind):
-    cloud.issue(token("first-token", 2), token("second-token", after=1))
-    cloud.turn(CHAT)
-    time.sleep(2)
-    assert burst(cloud) == {200}
-    assert (len(cloud.fetches), bearers(cloud)) == (2, ["first-token", *["second-token"] * 200])
-
-
-@each_token()
-def test_200_requests_that_are_refused_with_one_token_share_one_fetch(cloud, kind):
-    all_arrived = threading.Event()
-    cloud.issue(token("revoked-token"), token("second-token"))
-    cloud.script("A", *[Reply(401, after=all_arrived)] * 200)
-    with ThreadPoolExecutor(1) as thread:
-        statuses = thread.submit(burst, cloud)
         try:
-            wait_for(lambda: len(cloud.visits) == 200)
+            wait_for(lambda: len(cloud.visits) == size)
         finally:
             all_arrived.set()
-    assert (statuses.result(), len(cloud.fetches)) == ({200}, 2)
-    assert bearers(cloud) == ["revoked-token"] * 200 + ["second-token"] * 200
+    assert ({answer.status_code for answer in answers}, len(cloud.fetches)) == ({200}, 2)
+    assert bearers(cloud) == ["revoked-token"] * size + ["second-token"] * size
 
 
-@pytest.mark.deployment(upstreams={"A": GOOGLE})
-def test_a_token_is_renewed_before_it_expires_and_nobody_waits_for_that(cloud):
-    released = threading.Event()
-    cloud.issue(token("first-token", 8), token("second-token", after=released))
-    wait_for(lambda: cloud.turn(CHAT).raise_for_status() and len(cloud.fetches) == 2)
-    assert (burst(cloud, 20), set(bearers(cloud))) == ({200}, {"first-token"})
-    released.set()
-    wait_for(lambda: cloud.turn(CHAT).raise_for_status() and bearers(cloud)[-1] == "second-token")
-    assert len(cloud.fetches) == 2
+def test_200_refusals_of_one_token_share_one_fetch_whenever_they_come(issuer):
+    async def refusals():
+        refused = await issuer.keeper.get()
+        issuer.is_open.set()
+        early = await asyncio.gather(*(issuer.keeper.replace(refused) for _ in range(199)))
+        return {lease.secret for lease in [*early, await issuer.keeper.replace(refused)]}
+
+    assert (run(refusals()), issuer.fetches) == ({"2"}, 2)
 
 
 @each_token(B={"tier": 1})
@@ -136,18 +178,25 @@ def test_a_fetched_secret_is_masked_in_errors(cloud, kind, stream):
 
 
 @pytest.mark.deployment(upstreams={"A": FILE})
-def test_a_key_file_is_read_again_after_a_401_and_after_two_seconds(cloud):
+def test_a_key_file_is_read_again_after_a_401(cloud):
     cloud.key_file.write_text("first-key\n")
+    cloud.script("A", Reply(), Reply(401, after=(rewritten := threading.Event())))
     cloud.turn(CHAT)
-    cloud.key_file.write_text("second-key\n")
-    time.sleep(2)
-    cloud.turn(CHAT)
-    cloud.key_file.write_text("third-key\n")
-    cloud.script("A", Reply(401))
-    assert (cloud.turn(CHAT).status_code, bearers(cloud)) == (
-        200,
-        ["first-key", "second-key", "second-key", "third-key"],
-    )
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(cloud.turn, CHAT)
+        wait_for(lambda: len(cloud.visits) == 2)
+        cloud.key_file.write_text("second-key\n")
+        rewritten.set()
+    assert (answer.result().status_code, bearers(cloud)) == (200, ["first-key", "first-key", "second-key"])
+
+
+def test_a_key_file_is_read_again_after_two_seconds(keys, clock):
+    keeper, read = new_keeper(Auth(AuthType.FILE, name="east"), ""), []
+    for seconds, text in ((0, "first-key"), (0.5, "second-key"), (1.5, "third-key")):
+        clock.now += seconds
+        (keys / "east").write_text(text)
+        read.append(run(keeper.get()).secret)
+    assert read == ["first-key", "first-key", "third-key"]
 
 
 @pytest.mark.deployment(adapter=True, upstreams={"A": FILE})
@@ -184,7 +233,7 @@ def test_a_key_file_as_editors_and_kubernetes_save_it(keys, encoding):
         *((name, "one line") for name in ("empty", "two-lines", "huge")),
     ],
 )
-def test_a_key_file_that_will_not_do_is_named(keys, name, reason):
+def test_a_key_file_that_will_not_do_is_named(keys, clock, name, reason):
     (keys.parent / "private").write_text("private-text")
     (keys / "link").symlink_to("../private")
     (keys / "folder-link").symlink_to("..")

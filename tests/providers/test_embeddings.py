@@ -45,8 +45,9 @@ def test_embeddings_are_never_pinned(cloud):
 @pytest.mark.parametrize("usage_comes_first", [False, True])
 @pytest.mark.parametrize("vectors", [100, 2000])
 def test_a_large_batch_is_charged_its_real_usage(cloud, usage_comes_first, vectors):
-    members = [("data", [{"embedding": [0.0123456] * 1024}] * vectors), ("usage", {"total_tokens": 4321})]
-    body = json.dumps(dict(members[::-1] if usage_comes_first else members)).encode()
+    vector = json.dumps({"embedding": [0.0123456] * 1024}).encode()
+    members = [b'"data": [%s]' % b", ".join([vector] * vectors), b'"usage": {"total_tokens": 4321}']
+    body = b"{%s}" % b", ".join(members[::-1] if usage_comes_first else members)
     cloud.script("A", Reply(body=body))
     answer = cloud.turn(EMBEDDINGS)
     assert (answer.content == body, cloud.gateway.row_of(answer)["input_tokens"]) == (True, 4321)
