@@ -127,9 +127,10 @@ class RequestShape(KeyBuilder):
         """Of the first and the last long texts that people wrote: a system prompt, a document, a question about it."""
         if self.size < MIN_SPLIT_BYTES:
             return []
-        found, positions = [], range(len(self.values))
-        ends = (filter(self._may_split, order) for order in (positions, reversed(positions)))
-        for position in sorted({at for end in ends for at in itertools.islice(end, SPLIT_AT_EACH_END)}):
+        found, bounds = [], itertools.pairwise([0, *self.keys.sizes])
+        long = (at for at, (start, end) in enumerate(bounds) if end - start >= MIN_SPLIT_BYTES)
+        written = [at for at in long if _is_written_by_people(self.values[at])]
+        for position in sorted({*written[:SPLIT_AT_EACH_END], *written[-SPLIT_AT_EACH_END:]}):
             value = self.values[position]
             head = dict(value) if type(value) is dict else {"role": "user", "content": value}
             parts = [_part_bytes(part) for part in as_list(head.pop("content", None))]
@@ -145,12 +146,6 @@ class RequestShape(KeyBuilder):
                 self.has_marker |= fields.get("cache_control") is not None
             else:
                 yield index, NO_BLOCK, self.canonical(element)
-
-    def _may_split(self, position: int) -> bool:
-        sizes, value = self.keys.sizes, self.values[position]
-        if sizes[position] - (sizes[position - 1] if position else 0) < MIN_SPLIT_BYTES:
-            return False
-        return type(value) is str or (type(value) is dict and value.get("role") in ("user", "system", "developer"))
 
     def _canonical_parts(self, value: object) -> Any:
         parts = [self.canonical(part) for part in as_list(value)]
@@ -300,6 +295,10 @@ def read_prompt(
 def _seconds_in(duration: object) -> int:
     parts = _DURATION.fullmatch(duration) if isinstance(duration, str) else None
     return min(int(parts[1]) * _UNIT_SECONDS[parts[2]], MAX_REQUESTED_SECONDS) if parts else 0
+
+
+def _is_written_by_people(value: object) -> bool:
+    return type(value) is str or (type(value) is dict and value.get("role") in ("user", "system", "developer"))
 
 
 def _media_size(media: object) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from django.utils import timezone
 from msgspec.structs import asdict, replace
 
 from cachecore.store.entries import OwnerCache
-from cachecore.store.link import Link
+from cachecore.store.layout import Link
 from gateway.bindings.models import Binding
 from gateway.bindings.ownership import Owner, owners_of
 from gateway.db.journal import Journal

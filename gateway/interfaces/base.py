@@ -12,11 +12,10 @@ from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, format_event, parse_event
 from gateway.interfaces.usage import Usage, openai_usage
-from models_config.interfaces import Operation
+from models_config.interfaces import Interface, Operation
 
 MAX_EVENT_VALUES = 100_000  # An event with more would take too long to parse on the event loop.
 
-_PARAMETERS = {"previous_response_not_found": "previous_response_id"}
 _ANSWER_FIELDS = frozenset({"id", "choices", "content", "output", "data", "usage"})
 # Providers refuse each of these without the other.
 _PREREQUISITES = {"stream_options": "stream", "tool_choice": "tools", "parallel_tool_calls": "tools"}
@@ -91,7 +90,7 @@ class AnswerReader:
         """Takes an event whose data is no JSON object."""
 
     def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(Dialect.error_body(error))
+        return format_event(error.body(self.operation.interface))
 
     def note_error(self, error: object) -> None:
         self.has_ended = True
@@ -112,19 +111,13 @@ class Named(NamedTuple):
 
 
 class Dialect:
-    """An interface's requests and errors. The defaults are OpenAI's."""
+    """An interface's requests. The defaults are OpenAI's."""
 
     reader: ClassVar[type[AnswerReader]]
     short_request: ClassVar[dict[str, Any]]  # The connection test sends it, with a model added.
 
-    @staticmethod
-    def error_body(error: ProxyError) -> dict[str, Any]:
-        kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
-            error.status, "server_error" if error.status >= 500 else "invalid_request_error"
-        )
-        return {
-            "error": {"message": error.message, "type": kind, "param": _PARAMETERS.get(error.code), "code": error.code}
-        }
+    def error_body(self, error: ProxyError) -> dict[str, Any]:
+        return error.body(Interface.MESSAGES if self.reader.__name__ == "MessagesReader" else Interface.CHAT)
 
     def named_in(self, body: dict[str, Any]) -> Named:
         """Raises ProxyError for a kind of stored state that is not supported."""

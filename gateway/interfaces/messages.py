@@ -9,21 +9,12 @@ from cachecore.keys import PrefixPath
 from cachecore.shapes import MessagesRequest, as_list
 from gateway.interfaces import seals
 from gateway.interfaces.base import SAMPLING, SAY_OK, AnswerReader, Dialect, EventKind, Named
-from gateway.interfaces.errors import ProxyError, malformed
+from gateway.interfaces.errors import malformed
 from gateway.interfaces.json_text import Body, Edit, Path, edits_at, json_or_none
 from gateway.interfaces.references import optional, state_in
-from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import anthropic_usage, closing_cache_counts, count, dig
 from models_config.interfaces import Node
 
-_ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    504: "timeout_error",
-}
 _STATELESS_BLOCKS = ("text", "tool_use", "image")
 _MARKER_HOLDERS = ("content", "source", "tool_references", "tool_changes", "tool", "definition")
 _LEGACY_USER_ID = re.compile(r"(user_[0-9a-f]+)_account_[0-9a-f-]*_session_([0-9a-f-]+)")
@@ -55,9 +46,6 @@ class MessagesReader(AnswerReader):
             self.note_error(event.get("error") or event)
         return EventKind.OPENING if kind in ("message_start", "ping") else EventKind.OUTPUT
 
-    def failure_event(self, error: ProxyError, last_sent: bytes) -> bytes:
-        return format_event(MessagesDialect.error_body(error), "error")
-
     def _note_usage(self, holder: object, *, is_final: bool) -> None:
         if usage := anthropic_usage(holder, self.usage):
             self.usage, self.usage_is_final = usage, is_final and usage.is_whole
@@ -66,11 +54,6 @@ class MessagesReader(AnswerReader):
 class MessagesDialect(Dialect):
     reader = MessagesReader
     short_request = {"messages": SAY_OK, "max_tokens": 16}
-
-    @staticmethod
-    def error_body(error: ProxyError) -> dict[str, Any]:
-        kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "message": error.message}}
 
     def named_in(self, body: dict[str, Any]) -> Named:
         if body.get("thread") is not None:

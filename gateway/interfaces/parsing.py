@@ -1,6 +1,7 @@
 """All the work on a request's body, as one pure function, so that a heavy one can run in another process."""
 
 import gc
+import json
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ LOCATED = _TUNING.union(
 
 _NONE: frozenset[str] = frozenset()
 _NO_PROMPT = Prompt()
+NEVER_HEAVY_BYTES = 16 << 10
 MAX_NAME_LENGTH = 1024
 MAX_FURTHER_MODELS = 64
 MAX_CHOICES = 128  # OpenAI refuses a larger `n`.
@@ -41,7 +43,6 @@ class ParseTask(NamedTuple):
     secret: bytes
     project: str
     aliases: Mapping[str, str] = {}
-    markers: Sequence[PrefixPath] = ()  # With these, a body that has been parsed before is only edited.
 
 
 class ParsedRequest(NamedTuple):
@@ -79,8 +80,6 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     deployment = resolve_alias(task.aliases, name)
     if (rules := task.rules.get(deployment)) is None:
         return ParsedRequest(deployment)
-    if task.markers:
-        return ParsedRequest(deployment, edited(data, added_markers(task.markers, rules), on_event_loop=on_event_loop))
     if deployment.endswith("*"):  # Each name that a pattern serves has its own cache keys.
         if name == deployment:
             raise malformed(f"{quoted(name)} is a pattern. Give the name of a model that it matches.")
@@ -151,7 +150,7 @@ def parse_heavy_request(data: bytes, task: ParseTask, *, on_event_loop: bool) ->
 
 def for_attempts(data: bytes, on_event_loop: bool) -> Body:
     """What was too heavy for the event loop is searched now, since attempts are made there."""
-    return Body(data) if on_event_loop else Body(data).locating(LOCATED)
+    return Body(data) if on_event_loop or len(data) <= NEVER_HEAVY_BYTES else Body(data).locating(LOCATED)
 
 
 def edited(data: bytes, edits: Mapping[Any, Edit], *, on_event_loop: bool = False) -> Body:
@@ -161,11 +160,6 @@ def edited(data: bytes, edits: Mapping[Any, Edit], *, on_event_loop: bool = Fals
 
 def added_markers(paths: Iterable[PrefixPath], rules: BodyRules) -> dict[Any, Edit]:
     return marking(paths, compact({"type": "ephemeral"} | ({"ttl": rules.cache_ttl} if rules.cache_ttl else {})))
-
-
-def without_cache_ttl(request: ParsedRequest) -> ParsedRequest:
-    """With the client's markers as it sent them, for an upstream that refuses the lifetime that they were given."""
-    return request._replace(body=edited(request.body.data, edits_at(request.retimed)), retimed=())
 
 
 def _parse(body: bytes, on_event_loop: bool) -> tuple[dict[str, Any], bool]:
@@ -211,7 +205,7 @@ def _fill_in(document: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str,
     edits: dict[str, Edit] = {}
     for name, default in defaults.items():
         if name not in document:
-            edits[name] = text = compact(default)
+            edits[name] = text = json.dumps(default).encode()
             document[name] = json_text.loads(text)
         elif isinstance(default, dict) and isinstance(given := document[name], dict):
             is_other_kind = "type" in default and given.get("type", default["type"]) != default["type"]

@@ -71,8 +71,7 @@ class ResponsesReader(AnswerReader):
         }
         numbers = _SEQUENCE_NUMBER.findall(last_sent)
         number = int(numbers[-1]) + 1 if numbers else 0
-        event = {"type": "response.failed", "sequence_number": number, "response": response}
-        return format_event(event, "response.failed")
+        return format_event({"type": "response.failed", "sequence_number": number, "response": response})
 
     def _note_item(self, item: object) -> None:
         if not isinstance(item, dict):

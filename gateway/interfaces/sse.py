@@ -58,8 +58,9 @@ def parse_event(event: bytes) -> tuple[bytes, bytes | None]:
     return name, b"\n".join(data) if data else None
 
 
-def format_event(data: object, name: str = "") -> bytes:
-    head = f"event: {name}\n" if name else ""
+def format_event(data: dict[str, Any]) -> bytes:
+    """One that has a type is named after it."""
+    head = f"event: {data['type']}\n" if "type" in data else ""
     return f"{head}data: {json.dumps(data)}\n\n".encode()
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from cachecore.shapes import as_list
+
 MAX_TOKENS = 1 << 40
 
 
@@ -71,19 +73,12 @@ _BEDROCK_COUNTS = {
     "cache_creation_input_tokens": "cacheWriteInputTokenCount",
 }
 _UNBILLED_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")  # Searches are counted apart.
-_DIAGNOSES = {
-    "model_changed": "model",
-    "system_changed": "system",
-    "tools_changed": "tools",
-    "messages_changed": "messages",
-    "input_changed": "input",
-    "context_compacted": "input",
-    "prompt_cache_key_changed": "prompt_cache_key",
-    "text_format_changed": "text.format",
-    "reasoning_effort_changed": "reasoning.effort",
-    "verbosity_changed": "text.verbosity",
-    "service_tier_changed": "service_tier",
-}
+_CHANGED_FIELDS = (
+    *("model", "system", "tools", "messages", "input"),
+    *("prompt_cache_key", "text.format", "reasoning.effort", "service_tier"),
+)
+_DIAGNOSES = {f"{field.replace('.', '_')}_changed": field for field in _CHANGED_FIELDS}
+_DIAGNOSES |= {"context_compacted": "input", "verbosity_changed": "text.verbosity"}
 
 
 def openai_usage(answer: dict[str, Any], input_name: str, output_name: str) -> Usage | None:
@@ -156,7 +151,7 @@ def _usage_object(answer: dict[str, Any]) -> Any:
     """Moonshot puts a stream's usage inside the last choice, and Groq under a name of its own."""
     if usage := answer.get("usage"):
         return usage
-    holders = (*_listed(answer.get("choices")), answer.get("x_groq"))
+    holders = (*as_list(answer.get("choices")), answer.get("x_groq"))
     return next(filter(None, (dig(holder, "usage") for holder in holders)), None)
 
 
@@ -176,7 +171,7 @@ def _reconciled(
 
 
 def _with_tools_and_diagnosis(usage: Usage, answer: dict[str, Any]) -> Usage:
-    items = [item for item in _listed(answer.get("output")) if dig(item, "status") != "failed"]
+    items = [item for item in as_list(answer.get("output")) if dig(item, "status") != "failed"]
     tools = {_BILLED_ITEMS[kind] for item in items if (kind := _kind_of(item)) in _BILLED_ITEMS}
     if count(answer, "tool_usage", "image_gen", "total_tokens"):
         tools.add("image generation")
@@ -227,7 +222,7 @@ def _anthropic_step(counts: object, usage: dict[str, Any], model: str = "") -> U
 
 def _with_iterations(own: Usage, usage: dict[str, Any]) -> Usage:
     """The top-level counts cover the turns of the model that answered, and no compaction, advisor or declined try."""
-    iterations = _listed(usage["iterations"])
+    iterations = as_list(usage["iterations"])
     fell_back = any(dig(each, "type") == "fallback_message" for each in iterations)
     turns: list[Usage] = []
     others: list[Usage] = []
@@ -248,17 +243,12 @@ def _largest(names: Sequence[str], *holders: object) -> int | None:
     """A relay may fill in OpenAI's field with zero, beside the provider's own."""
     largest = None
     for holder in holders:
-        if isinstance(holder, dict):
-            for name in names:
-                if name in holder and (number := count(holder, name)) is not None:
-                    largest = max(number, largest or 0)
+        for name in holder.keys() & names if isinstance(holder, dict) else ():
+            if (number := count(holder, name)) is not None:
+                largest = max(number, largest or 0)
     return largest
 
 
 def _sum(counts: Iterable[int | None]) -> int | None:
     reported = [number for number in counts if number is not None]
     return min(sum(reported), MAX_TOKENS) if reported else None
-
-
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []

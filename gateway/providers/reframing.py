@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cachecore.routing.verdicts import Fault
-from gateway.interfaces import DIALECTS
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.json_text import compact, json_or_none, loads
 from gateway.interfaces.sse import Frame, Framer, format_event, parse_event
@@ -125,7 +124,7 @@ class VertexEvents(_Reframed):
         if b'"error"' in frame.data:
             document = error_in(parse_event(frame.data)[1] or frame.data)
             if status := _google_status(document):
-                return format_event(_reshaped(Interface.MESSAGES, status, document), "error")
+                return format_event(_reshaped(Interface.MESSAGES, status, document))
         return frame.data
 
 
@@ -158,8 +157,7 @@ def _event_in(headers: dict[str, Any], payload: bytes) -> bytes:
     if headers.get(":message-type") != "event":
         name = _aws_name(headers.get(":exception-type") or headers.get(":error-code") or "")
         document = error_in(payload) or {"message": headers.get(":error-message")}
-        error = _reshaped(Interface.MESSAGES, _AWS_STATUSES.get(name, 500), document, name)
-        return format_event(error, "error")
+        return format_event(_reshaped(Interface.MESSAGES, _AWS_STATUSES.get(name, 500), document, name))
     if headers.get(":event-type") != "chunk":
         return b""
     data = base64.b64decode(loads(payload)["bytes"])
@@ -195,7 +193,7 @@ def _reshaped(interface: Interface, status: int, document: object, name: str = "
     code = next((each.rpartition("#")[2] for each in names if each and isinstance(each, str)), "upstream_error")
     texts = (dig(error, "message"), dig(error, "Message"), f"The upstream answered {status}.")
     message = next(text for text in texts if text and isinstance(text, str))
-    body = DIALECTS[interface].error_body(ProxyError(status, code, message))
+    body = ProxyError(status, code, message).body(interface)
     body["error"]["code"] = code
     if details := dig(error, "details"):  # Google says there which quota ran out, and when to try again.
         body["error"]["details"] = details

@@ -6,12 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from gateway.interfaces import seals
-from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.usage import dig, openai_usage
-from gateway.translation.answer import Block, Calls, Expected, Reader, Stop, Writer, broken, encode, openai_counts
-from gateway.translation.errors import read_error, write_error
+from gateway.interfaces.usage import dig
+from gateway.translation.answer import Block, Reader, Stop, Writer, broken, encode, read_error
 from gateway.translation.request import GOOGLE, REDACTED, SIGNED, ClientTool, Json, as_json, present
-from models_config.interfaces import Interface
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _FAILURES = ("error", "abort", "insufficient_system_resource")
@@ -47,7 +44,6 @@ class _Choice(Struct, gc=False):
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     model: str | None = None
-    usage: Any = None
     error: Any = None
     object: Any = None
 
@@ -58,7 +54,6 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 class ChatReader(Reader):
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
-        self._calls = Calls(writer)
         self._last_index: int | None = None
         self._late_text: list[str] = []  # It came while a call was open.
         self._stop: Stop | None = None
@@ -68,11 +63,10 @@ class ChatReader(Reader):
             self._stop = self._stop or "end"
             self.read_end()
         else:
-            self._read(_decode(data), data)
+            self._read_chunk(data)
 
     def read_whole(self, data: bytes) -> None:
-        self._read(chunk := _decode(data), data)
-        if not chunk.choices:
+        if not self._read_chunk(data).choices:
             raise broken("answered with no choice")
         self.read_event(b"[DONE]")
 
@@ -80,34 +74,32 @@ class ChatReader(Reader):
         """The end waits for this, since the usage follows the finish reason. Some servers send no [DONE]."""
         if self._stop is None:
             return super().read_end()
-        self._calls.flush()
         if (text := "".join(self._late_text)).strip():
             self.writer.text(text)
         return self.writer.end(self._stop)
 
-    def _read(self, chunk: _Chunk, data: bytes) -> None:
-        writer = self.writer
+    def _read_chunk(self, data: bytes) -> _Chunk:
+        chunk = _decode(data)
         if chunk.error or chunk.object == "error":
             raise read_error(msgspec.json.decode(data))
         choice = chunk.choices[0] if chunk.choices else _Choice()
-        if chunk.usage or choice.finish_reason:
-            writer.usage = openai_usage(msgspec.json.decode(data), "prompt_tokens", "completion_tokens") or writer.usage
         if delta := choice.delta or choice.message:
-            writer.start(chunk.model)
+            self.writer.start(chunk.model)
             self._read_delta(delta, is_whole=not choice.delta)
         if choice.finish_reason in _FAILURES:
             raise broken(f"stopped with the reason {choice.finish_reason!r}")
         if choice.finish_reason:
             self._stop = _STOPS.get(choice.finish_reason, "end")
+        return chunk
 
     def _read_delta(self, delta: _Delta, *, is_whole: bool) -> None:
         writer, text = self.writer, delta.content or delta.refusal
-        if (thought := delta.reasoning_content or delta.reasoning) and not self._calls:
+        if (thought := delta.reasoning_content or delta.reasoning) and not self.calls:
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
             writer.reasoning(thought, (field, writer.expected.provider))
         if isinstance(text, list):  # Mistral answers in parts.
             text = "".join(part["text"] for part in text if isinstance(part.get("text"), str))
-        if text and self._calls:
+        if text and self.calls:
             writer.hold(text)
             self._late_text.append(text)
         elif text:
@@ -118,22 +110,20 @@ class ChatReader(Reader):
     def _read_call(self, piece: _Call, is_whole: bool) -> None:
         """Gemini gives every call one index, or none, and may give no id."""
         self._last_index = self._last_index if piece.index is None else piece.index
-        call, function = self._calls.get(self._last_index), piece.function or _Function()
+        call, function = self.calls.get(self._last_index), piece.function or _Function()
         is_next = call and (piece.id != call.id if piece.id else call.pieces and call.pieces[-1].endswith("}"))
         if is_whole or not call or (function.name and is_next):
-            call = self._calls.begin(self._last_index, piece.id)
-        if function.name:
+            call = self.calls[self._last_index] = self.writer.call(piece.id, function.name)
+        elif function.name and not call.tool.name:
             call.tool = ClientTool(function.name)
         if signature := dig(piece.extra_content, "google", "thought_signature"):
             call.seal = GOOGLE, f"{signature}:{call.id}"
-        self._calls.add(call, as_json(function.arguments) if function.arguments else "")
+        self.writer.arguments(call, as_json(function.arguments) if function.arguments else "")
 
 
 class ChatWriter(Writer):
-    def __init__(self, expected: Expected) -> None:
-        super().__init__(expected)
-        self._index = -1  # Of the latest call.
-        self._opening = b""
+    _index = -1  # Of the latest call.
+    _opening = b""
 
     def write_start(self) -> None:
         self._opening = b"data: " + encode(self._head("chat.completion.chunk"))[:-1]
@@ -163,9 +153,6 @@ class ChatWriter(Writer):
             self.events.append(b'%s,"choices":[],"usage":%s}\n\n' % (self._opening, encode(self._usage())))
         self.events.append(b"data: [DONE]\n\n")
 
-    def write_error(self, error: ProxyError) -> None:
-        self.events.append(b"data: %s\n\n" % encode(write_error(error, Interface.CHAT)[1]))
-
     def whole(self) -> Json:
         def joined(kind: str) -> str | None:
             return "".join(block.text for block in self.blocks if block.kind == kind) or None
@@ -193,13 +180,13 @@ class ChatWriter(Writer):
             kind, secret = block.seal
             if kind == REDACTED:
                 blocks.append({"type": "redacted_thinking", "data": secret})
-            elif kind:
+            elif kind and block.kind == "reasoning":
                 signature = secret if kind == SIGNED else seals.seal(kind, secret)
                 blocks.append({"type": "thinking", "thinking": block.text, "signature": signature})
         return blocks
 
     def _usage(self) -> Json:
-        return openai_counts(self.usage, "prompt_tokens", "completion_tokens")
+        return self.openai_counts("prompt_tokens", "completion_tokens")
 
 
 def _call(block: Block) -> Json:

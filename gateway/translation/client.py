@@ -4,15 +4,26 @@ import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, Protocol, Self
 
 import msgspec
 
+from gateway.interfaces.base import AnswerReader
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.sse import Framer, parse_event
-from gateway.translation.answer import MAX_ANSWER_CHARACTERS, Expected, Reader, Writer, broken, encode
+from gateway.interfaces.usage import Usage
+from gateway.translation.answer import (
+    MAX_ANSWER_CHARACTERS,
+    OVERFLOW,
+    Expected,
+    Reader,
+    Writer,
+    broken,
+    encode,
+    read_error,
+)
 from gateway.translation.chat_answer import ChatReader, ChatWriter
-from gateway.translation.errors import OVERFLOW, read_error, write_error
 from gateway.translation.messages_answer import MessagesReader, MessagesWriter
 from gateway.translation.responses_answer import ResponsesReader, ResponsesWriter
 from models_config.interfaces import Interface
@@ -63,27 +74,26 @@ class AnswerTranslator:
         self._reader = _READERS[expected.upstream](self.writer)
         self._framer = Framer()
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes, usage: Usage | None) -> Self:
+        """Returns itself, for a helper process to send back."""
+        self.writer.usage = usage or self.writer.usage
         if self._framer.is_between_events and (plain := _PLAIN_EVENT.fullmatch(chunk)):
             self._attempt(self._reader.read_event, plain[1])
-            return
+            return self
         for frame in self._framer.feed(chunk):
             if frame.is_end:
                 self._read_frame(frame.data)
             else:
                 self.writer.fail(broken("sent an event that is too large to translate"))
+        return self
 
     def end(self) -> None:
         self._read_frame(self._framer.rest().data)
         self._attempt(lambda _: self._reader.read_end(), b"")
 
-    def after(self, chunk: bytes) -> Self:
-        """For a helper process to send back."""
-        self.feed(chunk)
-        return self
-
-    def reply_to(self, body: bytes, status: int) -> tuple[int, bytes, bytes]:
+    def reply_to(self, body: bytes, status: int, usage: Usage | None) -> tuple[int, bytes, bytes]:
         """Takes an answer that is no stream."""
+        self.writer.usage = usage or self.writer.usage
         if status < 300:
             self._attempt(self._reader.read_whole, body.removeprefix(b"\xef\xbb\xbf"))
             return self.reply()
@@ -100,7 +110,7 @@ class AnswerTranslator:
         # Codex compacts a conversation only if it hears of the overflow in a stream, as it does from OpenAI.
         if expected.is_streamed and (not error or (error.code == OVERFLOW and expected.client is Interface.RESPONSES)):
             return 200, EVENT_STREAM, self.take_events()
-        status, document = write_error(error, expected.client) if error else (200, self.writer.whole())
+        status, document = self.writer.worded(error) if error else (200, self.writer.whole())
         return status, b"application/json", encode(document)
 
     def take_events(self) -> bytes:
@@ -137,9 +147,10 @@ class TranslatingClient:
     """The client gets a stream if it asked for one, whatever the upstream sends."""
 
     def __init__(
-        self, client: Recipient, expected: Expected, run_apart: Callable[..., Awaitable[Any]], reader: object = None
+        self, client: Recipient, expected: Expected, run_apart: Callable[..., Awaitable[Any]], reader: AnswerReader
     ) -> None:
-        self._client, self._expected, self._run_apart = client, expected, run_apart
+        """The `reader` sees each part of the answer first, so the client is told the same usage as the ledger."""
+        self._client, self._expected, self._run_apart, self._reader = client, expected, run_apart, reader
         self._translator = AnswerTranslator(expected)
         self._status, self._headers = 200, Headers()
         self._body: bytearray | None = None  # Set if the upstream's answer is no stream.
@@ -166,7 +177,7 @@ class TranslatingClient:
     async def write(self, data: bytes) -> None:
         if len(data) > MAX_INLINE_BYTES and self._body is None:
             try:
-                self._translator = await self._run_apart(self._translator.after, data)
+                self._translator = await self._run_apart(self._translator.feed, data, self._reader.usage)
             except ProxyError as error:
                 self._translator.writer.fail(error)
             data = b""
@@ -185,17 +196,15 @@ class TranslatingClient:
         if self._body is not None:
             await self.respond(self._status, self._headers, bytes(self._body + data))
             return
-        self._translator.feed(data)
-        self._translator.end()
+        self._translator.feed(data, self._reader.usage).end()
         if self._is_streaming:
             await self._client.finish(self._unsent + self._translator.take_events())
         else:
             await self._respond(*self._translator.reply())
 
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:
-        self._headers, work = headers, self._translator.reply_to
-        is_large = len(body) > MAX_INLINE_BYTES
-        await self._respond(*(await self._run_apart(work, body, status) if is_large else work(body, status)))
+        self._headers, work = headers, partial(self._translator.reply_to, status=status, usage=self._reader.usage)
+        await self._respond(*(await self._run_apart(work, body) if len(body) > MAX_INLINE_BYTES else work(body)))
 
     async def _respond(self, status: int, content_type: bytes, body: bytes) -> None:
         await self._client.respond(status, self._own_headers(content_type), body)
@@ -204,8 +213,7 @@ class TranslatingClient:
         if self._body is not None:
             self._body += data[: max(MAX_ANSWER_CHARACTERS - len(self._body), 0)]
             return b""
-        translator = self._translator
-        translator.feed(data)
+        translator = self._translator.feed(data, self._reader.usage)
         if translator.writer.events or translator.writer.has_ended:
             self._quiet_since = 0
         elif not self._quiet_since:

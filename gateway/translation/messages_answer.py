@@ -1,5 +1,6 @@
 """Reads and writes a Messages answer, streamed or whole."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,12 +8,9 @@ from msgspec import Struct
 
 from gateway.interfaces import seals
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.usage import anthropic_usage
-from gateway.translation.answer import Block, Reader, Stop, Writer, broken, named_event, reasoning_tokens
-from gateway.translation.errors import read_error, write_error
+from gateway.translation.answer import OVERFLOW, Block, Reader, Stop, Writer, broken, named_event, read_error
 from gateway.translation.messages_reading import client_id
 from gateway.translation.request import REDACTED, SIGNED, Json, as_json, as_object
-from models_config.interfaces import Interface
 
 _STOPS: dict[str | None, Stop] = {
     "max_tokens": "length",
@@ -47,7 +45,6 @@ class _Message(Struct, gc=False):
     content: list[_Block] | None = None
     model: str | None = None
     stop_reason: str | None = None
-    usage: Any = None
     error: Any = None
 
 
@@ -56,7 +53,6 @@ class _Event(Struct, gc=False):
     delta: _Block | None = None
     content_block: _Block | None = None
     message: _Message | str | None = None
-    usage: Any = None
     error: Any = None
 
 
@@ -65,6 +61,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 class MessagesReader(Reader):
     _stop_reason: str | None = None
+    _call: Block | None = None  # If the latest block is one.
 
     def read_event(self, data: bytes) -> None:
         event, writer = _decode(data), self.writer
@@ -73,14 +70,13 @@ class MessagesReader(Reader):
         elif event.content_block:
             self._open(event.content_block)
         elif event.type == "content_block_stop":
-            writer.close_block()
+            writer.close_blocks()
         elif event.type == "error" or event.error:
             raise read_error(msgspec.json.decode(data))
         elif isinstance(event.message, _Message):
             self._read_message(event.message)
-        elif event.type == "message_delta":
-            self._note_usage(event.usage)
-            self._stop_reason = (event.delta.stop_reason if event.delta else None) or self._stop_reason
+        elif event.type == "message_delta" and event.delta:
+            self._stop_reason = event.delta.stop_reason or self._stop_reason
         elif event.type == "message_stop":
             self._end()
         elif event.type == "ping":
@@ -94,17 +90,17 @@ class MessagesReader(Reader):
         self._end()
 
     def _read_message(self, message: _Message) -> None:
-        self._note_usage(message.usage)
         self._stop_reason = message.stop_reason
         self.writer.start(message.model)
         for block in message.content or ():
             self._open(block)
 
     def _open(self, block: _Block) -> None:
-        self.writer.close_block()
-        if block.type == "tool_use":
-            self.writer.call(block.id, block.name)
-            self.writer.arguments(as_json(block.input) if block.input else "")
+        self.writer.close_blocks()
+        self._call = self.writer.call(block.id, block.name) if block.type == "tool_use" else None
+        if self._call:
+            self.writer.open_call()
+            self.writer.arguments(self._call, as_json(block.input) if block.input else "")
         elif block.type == "redacted_thinking":
             self.writer.reasoning("", (REDACTED, block.data))
         else:
@@ -113,13 +109,10 @@ class MessagesReader(Reader):
     def _read_content(self, part: _Block) -> None:
         if part.text:
             self.writer.text(part.text)
-        elif part.partial_json:
-            self.writer.arguments(part.partial_json)
+        elif part.partial_json and self._call:
+            self.writer.arguments(self._call, part.partial_json)
         elif part.thinking or part.signature:
             self.writer.reasoning(part.thinking or "", (SIGNED, part.signature) if part.signature else None)
-
-    def _note_usage(self, usage: object) -> None:
-        self.writer.usage = anthropic_usage({"usage": usage}, self.writer.usage) or self.writer.usage
 
     def _end(self) -> None:
         if self._stop_reason == "schema_enforcement_failed":  # Its tool calls must not run.
@@ -151,8 +144,15 @@ class MessagesWriter(Writer):
         self._event("message_delta", delta=delta, usage=self._usage())
         self._event("message_stop")
 
-    def write_error(self, error: ProxyError) -> None:
-        self.events.append(named_event(write_error(error, Interface.MESSAGES)[1]))
+    def worded(self, error: ProxyError) -> tuple[int, Json]:
+        status, body = super().worded(error)
+        if status == 503:
+            status, body["error"]["type"] = 529, "overloaded_error"
+        elif error.code == OVERFLOW:  # On these words, Claude Code compacts the conversation.
+            counts = sorted(map(int, re.findall(r"(\d{3,9})\)? tokens", error.message)))
+            detail = f"{counts[-1]} tokens > {counts[0]} maximum" if len(counts) > 1 else error.message
+            body["error"]["message"] = f"prompt is too long: {detail}"
+        return status, body
 
     def write_ping(self) -> None:
         self._event("ping")
@@ -183,7 +183,7 @@ class MessagesWriter(Writer):
             "cache_read_input_tokens": read,
             "cache_creation_input_tokens": written,
             "output_tokens": usage.output or 0,
-            "output_tokens_details": {"thinking_tokens": reasoning_tokens(usage)},
+            "output_tokens_details": {"thinking_tokens": self.reasoning_tokens},
         }
 
 

@@ -11,7 +11,7 @@ from cachecore.shapes import BILLING_HEADER
 from gateway.interfaces import seals
 from gateway.interfaces.errors import malformed
 from gateway.translation import request as neutral
-from gateway.translation.request import Call, ClientTool, Json, Media, Request, Result, Text, untranslatable
+from gateway.translation.request import Call, ClientTool, Json, Marked, Media, Request, Result, Text, untranslatable
 
 MAX_TOOLS = 128  # OpenAI's limit.
 
@@ -24,68 +24,60 @@ _SPELLINGS = {
 _ENCODED_ID = "warmgate_"
 
 
-class _Block(Struct, kw_only=True, gc=False):
-    cache_control: Json | None = None
-
-
-class _Text(_Block, tag="text"):
-    text: str
-
-
 class _Source(Struct):
     type: Literal["base64", "url", "text", "content", "file"]
     media_type: str = ""
     data: str = ""
     url: str = ""
-    content: "str | list[_Text | _Image]" = ""
+    content: "str | list[Text | _Image]" = ""
 
 
-class _Image(_Block, tag="image"):
+class _Image(Marked, tag="image"):
     source: _Source
 
 
-class _Document(_Block, tag="document"):
+class _Document(Marked, tag="document"):
     source: _Source
     title: str | None = None
     context: str | None = None
     citations: Json | None = None
 
 
-class _SearchResult(_Block, tag="search_result"):
+class _SearchResult(Marked, tag="search_result"):
     source: str
     title: str
-    content: list[_Text]
+    content: list[Text]
 
 
-class _ToolReference(_Block, tag="tool_reference"):
+class _ToolReference(Marked, tag="tool_reference"):
     tool_name: str
 
 
-class _Thinking(_Block, tag="thinking"):
+class _Thinking(Marked, tag="thinking"):
     thinking: str = ""
     signature: str | None = None
 
 
-class _Redacted(_Block, tag="redacted_thinking"):
+class _Redacted(Marked, tag="redacted_thinking"):
     pass
 
 
-class _Use(_Block, tag="tool_use"):
+class _Use(Marked, tag="tool_use"):
     id: str
     name: str
     input: Json
 
 
-_Content = _Text | _Image | _Document | _SearchResult | _ToolReference
+_Content = Text | _Image | _Document | _SearchResult | _ToolReference
 
 
-class _Result(_Block, tag="tool_result"):
+class _Result(Marked, tag="tool_result"):
     tool_use_id: str
     content: str | list[_Content] | None = None
     is_error: bool | None = None
 
 
-class _Tool(_Block):
+class _Tool(Marked):
     name: str = ""
     type: str | None = None
     description: str | None = None
@@ -99,7 +91,7 @@ class _AddedTool(Struct):
     definition: _Tool | None = None
 
 
-class _Addition(_Block, tag="tool_addition"):
+class _Addition(Marked, tag="tool_addition"):
     tool: _AddedTool
 
 
@@ -130,7 +122,7 @@ class _Metadata(Struct):
 
 class _Body(neutral.Body, kw_only=True):
     messages: list[_Message]
-    system: str | list[_Text] | None = None
+    system: str | list[Text] | None = None
     tools: list[_Tool] | None = None
     tool_choice: _Choice | None = None
     stop_sequences: list[str] | None = None
@@ -168,10 +160,10 @@ def read(document: Json) -> Request:
     reader = _Reader(request, defers=len(body.tools or ()) > MAX_TOOLS)
     for index, tool in enumerate(body.tools or ()):
         reader.read_tool(tool, f"tools[{index}]")
-    for block in [_Text(body.system)] if isinstance(body.system, str) else body.system or ():
+    for block in [Text(body.system)] if isinstance(body.system, str) else body.system or ():
         # Anthropic removes Claude Code's billing line. Elsewhere it would part each conversation's cache from the rest.
         if block.text and not block.text.startswith(BILLING_HEADER):
-            request.add("system", Text(block.text, marker=block.cache_control))
+            request.add("system", block)
     for index, message in enumerate(body.messages):
         reader.read_message(message, f"messages[{index}].content")
     return request
@@ -200,8 +192,8 @@ class _Reader:
             request.add(role, Text(message.content))
             return
         for index, block in enumerate(message.content):
-            if isinstance(block, _Text):
-                request.add(role, Text(block.text))
+            if isinstance(block, Text):
+                request.add(role, block)
             elif isinstance(block, _Addition):
                 if definition := block.tool.definition:
                     self.read_tool(definition, f"{place}[{index}].tool.definition")
@@ -218,7 +210,7 @@ class _Reader:
                 request.add(role, neutral.Reasoning(block.thinking, *seal))
             elif isinstance(block, _Content):
                 request.add(role, *self._parts(block, f"{place}[{index}]"))
-            request.mark(block.cache_control)
+            request.mark(block.marker)
 
     def _offer(self, name: str) -> None:
         if tool := self._deferred.pop(name, None):
@@ -228,14 +220,14 @@ class _Reader:
         self._offer(name)
         return Text(f"The tool {neutral.upstream_name(name)} can now be called.")
 
-    def _content(self, content: str | list[_Content] | list[_Text | _Image], place: str) -> list[Text | Media]:
+    def _content(self, content: str | list[_Content] | list[Text | _Image], place: str) -> list[Text | Media]:
         if isinstance(content, str):
             return [Text(content)]
         return [part for index, block in enumerate(content) for part in self._parts(block, f"{place}[{index}]")]
 
     def _parts(self, block: _Content, place: str) -> list[Text | Media]:
-        if isinstance(block, _Text):
-            return [Text(block.text, marker=block.cache_control)]
+        if isinstance(block, Text):
+            return [block]
         if isinstance(block, _ToolReference):
             return [self._announce(block.tool_name)]
         if isinstance(block, _SearchResult):

@@ -30,10 +30,12 @@ _T = TypeVar("_T")
 
 
 class Marked(Struct, kw_only=True, gc=False):
-    marker: Json | None = None  # A `cache_control` object: the prompt up to here is to be cached.
+    """The prompt up to here is to be cached. The neutral form spells that, and a text, as Messages does."""
+
+    marker: Json | None = msgspec.field(default=None, name="cache_control")
 
 
-class Text(Marked):
+class Text(Marked, tag="text"):
     text: str
 
 

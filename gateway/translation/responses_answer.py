@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from gateway.interfaces import seals
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.usage import dig, openai_usage
-from gateway.translation.answer import Block, Calls, Expected, Reader, Writer, broken, named_event, openai_counts
-from gateway.translation.errors import OVERFLOW, read_error
+from gateway.interfaces.usage import dig
+from gateway.translation.answer import OVERFLOW, Block, Expected, Reader, Writer, broken, named_event, read_error
 from gateway.translation.request import ClientTool, Json, as_object, present
 
 _INCOMPLETE: dict[str | None, str] = {"length": "max_output_tokens", "refusal": "content_filter"}
@@ -40,7 +39,6 @@ class _Response(Struct, gc=False):
     status: str | None = None
     output: list[_Item] | None = None
     incomplete_details: Json | None = None
-    usage: Any = None
     error: Any = None
 
 
@@ -62,7 +60,6 @@ class ResponsesReader(Reader):
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
-        self._calls = Calls(writer)
         self._streamed: set[int] = set()
         self._done: set[int] = set()
 
@@ -76,7 +73,7 @@ class ResponsesReader(Reader):
         elif event.item and kind == "output_item.done":
             self._read_item(index, event.item)
         elif event.item and event.item.type == "function_call":
-            self._calls.begin(index, event.item.call_id).tool = ClientTool(event.item.name or "")
+            self.calls[index] = writer.call(event.item.call_id, event.item.name)
         elif kind == "error" or event.error:
             raise read_error(msgspec.json.decode(data))
         elif event.response and kind in ("completed", "incomplete", "failed", "cancelled"):
@@ -90,13 +87,11 @@ class ResponsesReader(Reader):
 
     def _read_delta(self, kind: str, index: int, piece: str) -> None:
         if kind in ("output_text.delta", "refusal.delta"):
-            self._calls.flush()
             self.writer.text(piece)
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta"):
-            self._calls.flush()
             self.writer.reasoning(piece)
-        elif kind == "function_call_arguments.delta" and (call := self._calls.get(index)):
-            self._calls.add(call, piece)
+        elif kind == "function_call_arguments.delta" and index in self.calls:
+            self.writer.arguments(self.calls[index], piece)
         else:
             return
         if piece:
@@ -106,31 +101,27 @@ class ResponsesReader(Reader):
         writer, is_new = self.writer, index not in self._streamed
         self._done.add(index)
         if item.type == "function_call":
-            call = self._calls.get(index) or self._calls.begin(index, item.call_id)
-            call.tool = ClientTool(item.name or "")
-            self._calls.add(call, (item.arguments or "") if is_new else "")
+            call = self.calls.get(index) or writer.call(item.call_id, item.name)
+            call.tool = call.tool if call.tool.name else ClientTool(item.name or "")
+            writer.arguments(call, (item.arguments or "") if is_new else "")
             return
-        self._calls.flush()
         texts = [part.text or part.refusal or "" for part in item.summary or item.content or ()] if is_new else []
         if item.type == "message":
             writer.text("".join(texts))
         elif item.type == "reasoning" and (item.encrypted_content or any(texts)):
             seal = (seals.ENCRYPTED, item.encrypted_content) if item.encrypted_content else None
             writer.reasoning("\n\n".join(texts), seal)
-        writer.close_block()
+        writer.close_blocks()
 
     def _end(self, response: _Response, status: str) -> None:
         if response.error or status not in ("completed", "incomplete"):
             raise read_error(response.error) if response.error else broken("did not complete its response")
-        writer = self.writer
-        writer.usage = openai_usage({"usage": response.usage}, "input_tokens", "output_tokens") or writer.usage
-        writer.start(response.model)
+        self.writer.start(response.model)
         for index, item in enumerate(response.output or ()):
             if index not in self._done:
                 self._read_item(index, item)
-        self._calls.flush()
         is_filtered = dig(response.incomplete_details, "reason") == "content_filter"
-        writer.end("end" if status == "completed" else "refusal" if is_filtered else "length")
+        self.writer.end("end" if status == "completed" else "refusal" if is_filtered else "length")
 
 
 class ResponsesWriter(Writer):
@@ -209,7 +200,7 @@ class ResponsesWriter(Writer):
             "tool_choice": "auto",
             "tools": [],
             "output": self._items,
-            "usage": openai_counts(self.usage, "input_tokens", "output_tokens") if self.stop else None,
+            "usage": self.openai_counts("input_tokens", "output_tokens") if self.stop else None,
         }
 
     def _event(self, kind: str, **fields: Any) -> None:

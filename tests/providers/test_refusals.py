@@ -11,7 +11,8 @@ from cachecore.routing.verdicts import Scope, Verdict, judge
 from cachecore.shapes import read_prompt
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.errors import ProxyError
-from gateway.interfaces.parsing import ParseTask, parse_request, without_cache_ttl
+from gateway.interfaces.json_text import edits_at
+from gateway.interfaces.parsing import ParseTask, edited, parse_request
 from gateway.interfaces.references import digest_of
 from gateway.providers import provider_for
 from gateway.providers.base import Address, Outgoing
@@ -80,7 +81,7 @@ def test_cache_ttl_reaches_the_tools_that_a_conversation_defines_and_can_be_take
 
     request = parsed(body(MARKER), cache_ttl="1h")
     assert json.loads(request.body.data) == body(HOUR)
-    assert json.loads(without_cache_ttl(request).body.edited({"model": b'"m"'})) == body(MARKER)
+    assert json.loads(edited(request.body.data, edits_at(request.retimed)).edited({"model": b'"m"'})) == body(MARKER)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gateway.interfaces import DIALECTS
 from gateway.interfaces.base import EventReader
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.sse import Framer, parse_event
-from models_config.interfaces import Interface, Operation
+from models_config.interfaces import Interface
 from tests.harness.samples import CHAT, RESPONSES, events, sse, usage
 
 interfaces = st.sampled_from(Interface.conversational())
@@ -29,7 +29,7 @@ def split(data, at):
 
 
 def reader_for(interface, framer=None, **options):
-    answer = DIALECTS[interface].reader(Operation.CREATE_RESPONSE, **options)
+    answer = DIALECTS[interface].reader(interface.main_operation, **options)
     return answer, EventReader(answer, framer)
 
 

@@ -1,6 +1,6 @@
 """Translates without a gateway, and reads the result as the vendors' own SDKs do."""
 
-import asyncio
+import contextlib
 import itertools
 import json
 import pickle
@@ -9,6 +9,8 @@ import anthropic
 import httpx2
 import openai
 
+from gateway.interfaces import DIALECTS
+from gateway.interfaces.base import EventReader
 from gateway.translation import Task, TranslatingClient, translate
 from tests.harness.gateway import KEY
 from tests.harness.refusals import refusals
@@ -113,22 +115,26 @@ def relayed(client, upstream, answer, body=None, *, status=200, headers=(), stre
     stream = isinstance(answer, list) if stream is None else stream
     options = {"stream_options": {"include_usage": True}} if client is CHAT and stream else {}
     request = {"stream": stream, **options, **(body or conversation(client))}
-    recorder = Recorder()
-    wrapper = TranslatingClient(
-        recorder, translated(client, upstream, request, model, **task).answer, recorder.run_apart
-    )
+    recorder, reader = Recorder(), DIALECTS[upstream].reader(upstream.main_operation)
+    expected = translated(client, upstream, request, model, **task).answer
+    wrapper, events = TranslatingClient(recorder, expected, recorder.run_apart, reader), EventReader(reader)
 
     async def relay():
         if not isinstance(answer, list):
             data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
+            reader.read_body(data)
             return await wrapper.respond(status, list(headers), data)
         await wrapper.begin(status, [(b"content-type", b"text/event-stream"), *headers])
         for chunk in answer:
+            events.feed(chunk)
             if not wrapper.write_at_once(chunk):
                 await wrapper.write(chunk)
+        events.end()
         return await wrapper.finish()
 
-    asyncio.run(relay())
+    with contextlib.suppress(StopIteration):  # Nothing here waits, so it needs no event loop.
+        relay().send(None)
+        raise AssertionError("The relay waited.")
     return recorder
 
 
@@ -152,5 +158,6 @@ def ask_sdk(sdk, client, body, stream):
 
 def ask(deployment, client, body, stream=False):
     vendor, path = (anthropic.Anthropic, "anthropic") if client is MESSAGES else (openai.OpenAI, "openai/v1")
-    with vendor(base_url=f"{deployment.gateway.url}/{path}", api_key=KEY, max_retries=0) as sdk:
+    http = httpx2.Client(verify=False)  # It needs no TLS, and loading the certificates takes 35 ms.
+    with vendor(base_url=f"{deployment.gateway.url}/{path}", api_key=KEY, http_client=http, max_retries=0) as sdk:
         return ask_sdk(sdk, client, {"model": deployment.name, **body}, stream)

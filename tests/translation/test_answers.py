@@ -54,6 +54,15 @@ def test_usage_that_follows_the_finish_counts_cached_tokens_once():
     }
 
 
+@pytest.mark.parametrize("client", [CHAT, RESPONSES])
+def test_cache_counts_that_bedrock_gives_only_at_the_end_reach_the_client(client):
+    metrics = {"amazon-bedrock-invocationMetrics": {"cacheReadInputTokenCount": 900}}
+    chunks = [*events(MESSAGES, usage(MESSAGES, 3))[:-1], sse({"type": "message_stop", **metrics})]
+    counts = read_by_sdk(client, relayed(client, MESSAGES, chunks))["usage"]
+    name = "prompt_tokens" if client is CHAT else "input_tokens"
+    assert (counts[name], counts[f"{name}_details"]["cached_tokens"]) == (903, 900)
+
+
 def test_a_chat_client_gets_no_usage_chunk_that_only_the_gateway_asked_for():
     assert all(event["choices"] for event in relayed(CHAT, MESSAGES, events(MESSAGES), hides_usage=True).events)
 
