@@ -32,25 +32,35 @@ class Secret(NamedTuple):
         return f"interfaces.{self.interface}.{self.name}" if self.interface else self.name
 
 
+def _text(
+    label: str | None, check: Callable[[str], None], help_text: str, **options: Any
+) -> models.CharField[str, str]:
+    options = {"max_length": NAME_LENGTH, "blank": True} | options
+    return models.CharField(label, validators=[check], help_text=help_text, **options)
+
+
 def _name(label: str, help_text: str, *, unique: bool = False) -> models.CharField[str, str]:
-    return models.CharField(
-        label, max_length=NAME_LENGTH, unique=unique, validators=[validators.validate_name], help_text=help_text
-    )
+    return _text(label, validators.validate_name, help_text, blank=False, unique=unique)
 
 
 def _url(label: str, help_text: str) -> models.CharField[str, str]:
-    return models.CharField(
-        label, max_length=2000, blank=True, validators=[validators.validate_url], help_text=help_text
-    )
+    return _text(label, validators.validate_url, help_text, max_length=2000)
+
+
+def _json(empty: type, *checks: Callable[[Any], None], label: str | None = None, help_text: str = "") -> Any:
+    return models.JSONField(label, default=empty, blank=True, validators=checks, help_text=help_text)
+
+
+def _between(least: float, most: float) -> list[Any]:
+    return [MinValueValidator(least), MaxValueValidator(most)]
 
 
 def _seconds(label: str, default: float, help_text: str) -> models.FloatField[float, float]:
-    limits = [MinValueValidator(0.1), MaxValueValidator(86_400)]
-    return models.FloatField(label, default=default, validators=limits, help_text=help_text)
+    return models.FloatField(label, default=default, validators=_between(0.1, 86_400), help_text=help_text)
 
 
 def _integer(default: int, help_text: str) -> models.IntegerField[int, int]:
-    limits = [MinValueValidator(-(2**31)), MaxValueValidator(2**31 - 1)]  # PostgreSQL's range, on SQLite too.
+    limits = _between(-(2**31), 2**31 - 1)  # PostgreSQL's range, on SQLite too.
     return models.IntegerField(default=default, validators=limits, help_text=help_text)
 
 
@@ -61,10 +71,6 @@ def _choice(label: str, choices: Mapping[Any, str], help_text: str) -> models.Ch
     return models.CharField(
         label, max_length=30, choices=options, default=default, blank=not default, help_text=help_text
     )
-
-
-def _text(label: str, validator: Callable[[str], None], help_text: str) -> models.CharField[str, str]:
-    return models.CharField(label, max_length=NAME_LENGTH, blank=True, validators=[validator], help_text=help_text)
 
 
 def _count_limit(label: str) -> models.PositiveBigIntegerField[int | None, int | None]:
@@ -83,7 +89,7 @@ class Installation(models.Model):
 
     revision = models.BigIntegerField(default=0)  # Rises with every edit; workers poll it.
     pepper = EncryptedTextField()  # Seeds prefix keys and client key digests, so they outlive a change of secret key.
-    retriable_error_codes = models.JSONField(default=list, blank=True, validators=[validators.validate_statuses])
+    retriable_error_codes = _json(list, validators.validate_statuses)
     imported_digest = models.CharField(max_length=64, blank=True)  # Of the file that `serve --config` last imported.
 
     class Meta:
@@ -155,11 +161,10 @@ class Deployment(models.Model):
         validators.validate_header_value,
         "Sent upstream as “model”, if it differs from the name.",
     )
-    aliases = models.JSONField(default=list, blank=True, validators=[validators.validate_aliases])
-    fallbacks = models.JSONField(
-        default=list,
-        blank=True,
-        validators=[validators.validate_fallbacks],
+    aliases = _json(list, validators.validate_aliases)
+    fallbacks = _json(
+        list,
+        validators.validate_fallbacks,
         help_text="Other models, tried in order when none of this one's upstreams can answer.",
     )
     # In the file's form: {interface: {baseUrl, features, defaults, defaultHeaders, overridePaths}}. Null: not given.
@@ -179,18 +184,17 @@ class Deployment(models.Model):
     auto_caching_supported = models.BooleanField(
         "pin every prefix", default=True, help_text="Route by any prefix, marked or not."
     )
-    fields_hashing_order = models.JSONField(
-        "chat hashing order",
-        default=list,
-        blank=True,
-        validators=[validators.validate_hashing_order],
+    fields_hashing_order = _json(
+        list,
+        validators.validate_hashing_order,
+        label="chat hashing order",
         help_text="For chat completions alone. By default tools come before messages.",
     )
     pin_seconds = models.PositiveIntegerField(
         "pin lifetime",
         null=True,
         blank=True,
-        validators=[MinValueValidator(1), MaxValueValidator(7 * 86_400)],
+        validators=_between(1, 7 * 86_400),
         help_text="Seconds. By default 600 on Messages and 1800 on OpenAI's interfaces. A request can ask for more.",
     )
     cache_policy = _choice(
@@ -206,7 +210,7 @@ class Deployment(models.Model):
     max_wait_seconds = models.FloatField(
         "longest wait",
         default=30,
-        validators=[MinValueValidator(0), MaxValueValidator(3600)],
+        validators=_between(0, 3600),
         help_text="Seconds that a request may wait for an upstream, in all. With 0 it never waits.",
     )
     cache_markers = _choice(
@@ -225,15 +229,13 @@ class Deployment(models.Model):
         "For Messages. Refreshes cost money, and their prompts stay in the gateway's memory.",
     )
     # In the file's form: {seconds, longSeconds, minimumTokens}. What is left out is the provider's.
-    cache_rules = models.JSONField(default=dict, blank=True)
+    cache_rules = _json(dict)
     # In the file's form, per single token.
-    pricing = models.JSONField(default=dict, blank=True, validators=[validators.validate_pricing])
+    pricing = _json(dict, validators.validate_pricing)
 
-    defaults = models.JSONField("chat defaults", default=dict, blank=True, validators=[validators.validate_object])
-    responses_defaults = models.JSONField(
-        "Responses defaults", default=dict, blank=True, validators=[validators.validate_object]
-    )
-    default_headers = models.JSONField(default=dict, blank=True, validators=[validators.validate_headers])
+    defaults = _json(dict, validators.validate_object, label="chat defaults")
+    responses_defaults = _json(dict, validators.validate_object, label="Responses defaults")
+    default_headers = _json(dict, validators.validate_headers)
     request_stream_usage = models.BooleanField(
         "ask chat streams for usage",
         default=True,
@@ -243,12 +245,10 @@ class Deployment(models.Model):
     max_retry_attempts = models.PositiveSmallIntegerField(
         "attempts",
         default=5,
-        validators=[MinValueValidator(1), MaxValueValidator(100)],
+        validators=_between(1, 100),
         help_text="The most upstream calls for one request, the first included.",
     )
-    retriable_error_codes = models.JSONField(
-        "more statuses to retry", default=list, blank=True, validators=[validators.validate_statuses]
-    )
+    retriable_error_codes = _json(list, validators.validate_statuses, label="more statuses to retry")
     connect_timeout = _seconds("connect timeout", 5, "Seconds to connect to an upstream.")
     header_timeout = _seconds("answer timeout", 600, "Seconds until an answer begins, over all attempts.")
     idle_timeout = _seconds("silence timeout", 300, "Seconds that an answer may stay silent.")
@@ -256,7 +256,7 @@ class Deployment(models.Model):
         "first output timeout",
         null=True,
         blank=True,
-        validators=[MinValueValidator(0.1), MaxValueValidator(86_400)],
+        validators=_between(0.1, 86_400),
         help_text="Seconds without output after which another upstream is tried. The first call may still be billed.",
     )
 
@@ -283,6 +283,13 @@ class Deployment(models.Model):
         """In a pattern's `overrideName`, a * stands for the part of the client's name that the pattern's * matched."""
         return override_name.replace("*", name[len(self.name) - 1 :]) if self.is_pattern else override_name
 
+    def cache_flags(self, interface: Interface) -> tuple[bool, bool]:
+        """Whether it pins at markers, and at any prefix."""
+        own = (self.interfaces or {}).get(interface, {}).get("features", {})
+        return own.get("cacheSupported", self.cache_supported), own.get(
+            "autoCachingSupported", self.auto_caching_supported
+        )
+
     def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
         """The other interfaces never inherit the chat order: it would leave out their system prompt."""
         if interface is not Interface.CHAT:
@@ -294,35 +301,27 @@ class Deployment(models.Model):
 
 class Upstream(models.Model):
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="upstreams")
-    name = models.CharField(
-        "id",
-        max_length=NAME_LENGTH,
-        validators=[validators.validate_name],
-        help_text="Shown to clients and support staff, so keep secrets out of it.",
-    )
+    name = _name("id", "Shown to clients and support staff, so keep secrets out of it.")
     provider = models.CharField(
         max_length=30, blank=True, choices=providers.choices, help_text="By default it is told from the URL's host."
     )
-    speaks = models.JSONField(
-        default=list, blank=True, help_text="The interfaces that it takes. By default, those of its provider."
-    )
+    speaks = _json(list, help_text="The interfaces that it takes. By default, those of its provider.")
     base_url = _url("base URL", "A provider that has only one needs none.")
     endpoint = _url("complete chat or Messages URL", "For a provider whose path is not the usual one, such as Azure.")
     responses_endpoint = _url("complete Responses URL", "")
     key = EncryptedTextField("API key", blank=True, validators=[validators.validate_header_value])
-    auth_header = models.CharField(
+    auth_header = _text(
         "key header",
+        validators.validate_auth_header,
+        "By default x-api-key on Messages, api-key on Azure, and otherwise Authorization: Bearer.",
         max_length=100,
-        blank=True,
-        validators=[validators.validate_auth_header],
-        help_text="By default x-api-key on Messages, api-key on Azure, and otherwise Authorization: Bearer.",
     )
     override_name = _text(
         "its own model name", validators.validate_header_value, "Sent as “model”, in place of the deployment's."
     )
-    pricing = models.JSONField(default=dict, blank=True, validators=[validators.validate_pricing])
-    cache_rules = models.JSONField(default=dict, blank=True)  # Each that is given beats the deployment's.
-    headers = models.JSONField(default=dict, blank=True, validators=[validators.validate_headers])
+    pricing = _json(dict, validators.validate_pricing)
+    cache_rules = _json(dict)  # Each that is given beats the deployment's.
+    headers = _json(dict, validators.validate_headers)
     format = _choice(
         "format",
         {Format.STANDARD: "Standard", Format.VERTEX: "Vertex AI", Format.BEDROCK_INVOKE: "Bedrock InvokeModel"},
@@ -351,18 +350,17 @@ class Upstream(models.Model):
     extra_data = models.TextField(blank=True, help_text="For an adapter: sent in X-UPSTREAM-EXTRA-DATA.")
     secret_extra_data = EncryptedTextField(blank=True, help_text="Like extra data, but encrypted and never shown.")
     # In the file's form: {interface: {endpoint, extraData}}, with extraData as text.
-    interfaces = models.JSONField(default=dict, blank=True)
+    interfaces = _json(dict)
     # JSON text: {interface: {key, secretExtraData}}, both as text.
     interface_secrets = EncryptedTextField(blank=True)
 
     weight = _integer(1, "Its share of the load in its tier. 0 disables it.")
     tier = _integer(0, "A higher tier is a spare, used when all lower ones are out.")
     draining = models.BooleanField(default=False, help_text="Takes no new conversations and keeps those it has.")
-    account = models.CharField(
-        max_length=NAME_LENGTH,
-        blank=True,
-        validators=[validators.validate_name],
-        help_text="Upstreams with the same account share stored responses. By default: the same URL and key.",
+    account = _text(
+        None,
+        validators.validate_name,
+        "Upstreams with the same account share stored responses. By default: the same URL and key.",
     )
 
     class Meta:
@@ -404,12 +402,7 @@ class Upstream(models.Model):
 
 class ClientKey(models.Model):
     project = _name("project", "Keys of one project share pins, stored responses and limits.")
-    label = models.CharField(
-        max_length=NAME_LENGTH,
-        blank=True,
-        validators=[validators.validate_name],
-        help_text="Who or what uses this key.",
-    )
+    label = _text(None, validators.validate_name, "Who or what uses this key.")
     digest = models.CharField(max_length=64, unique=True, editable=False)
     roles = models.ManyToManyField(Role, blank=True, related_name="keys")
     created_at = models.DateTimeField("created", auto_now_add=True)
@@ -437,6 +430,21 @@ class ClientKey(models.Model):
         key = KEY_PREFIX + secrets.token_urlsafe(32)
         self.digest = Installation.digest_of(key)
         return key
+
+
+class Whole(NamedTuple):
+    """A row with all that belongs to it in the file, none of which need be saved."""
+
+    row: Any
+    parts: dict[str, Any] = {}  # A deployment's upstreams by id, or a role's limits by deployment.
+    roles: list[str] = []  # Sorted.
+
+    @classmethod
+    def of(cls, row: Any) -> "Whole":
+        if isinstance(row, Role):
+            return cls(row, {limit.deployment: limit for limit in row.limits.all()})
+        upstreams = {each.name: each for each in row.upstreams.all()} if isinstance(row, Deployment) else {}
+        return cls(row, upstreams, sorted(role.name for role in row.roles.all()) if hasattr(row, "roles") else [])
 
 
 class HistoryEntry(LogEntry):

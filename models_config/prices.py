@@ -14,6 +14,7 @@ RATE_LABELS = {
     "cacheWrite": "Cache write price",
     "cacheWriteLong": "1-hour write price",
 }
+RATE_NAMES = (*RATE_LABELS, "webSearch")
 FACT_NAMES = ("ttl", "promptTokens", "serviceTier", "cachedReadTokens", "cachedWriteTokens")
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
@@ -66,7 +67,7 @@ def parse_prices(pricing: Mapping[str, Any]) -> Prices | None:
     """None if no rate is set. The schema has checked what is stored."""
     if not pricing:
         return None
-    rates = [_rate(pricing.get(name)) for name in (*RATE_LABELS, "webSearch")]
+    rates = [_rate(pricing.get(name)) for name in RATE_NAMES]
     if is_free(pricing) or (rates[:2] == [0, 0] and not any(rates)):
         return FREE
     return Prices(*rates) if any(rate is not None for rate in rates) else None

@@ -36,7 +36,7 @@ def consistent_read() -> Iterator[None]:
 
 
 def track_edits() -> None:
-    for model in (ClientKey, Deployment, Role, RoleLimit, Upstream):
+    for model in (ClientKey, Deployment, Installation, Role, RoleLimit, Upstream):
         post_save.connect(bump, model)
         post_delete.connect(bump, model)
     for link in (ClientKey.roles.through, Deployment.roles.through):

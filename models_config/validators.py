@@ -1,4 +1,4 @@
-"""Rules for single columns, which the admin and the schema both apply. No message quotes a URL or a secret."""
+"""Rules for single columns, whose types the schema has checked. No message quotes a URL or a secret."""
 
 import json
 import math
@@ -25,7 +25,6 @@ _CONNECTION_HEADERS = (
     *("proxy-connection", "proxy-authorization", "proxy-authenticate"),
 )
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER_VALUE = re.compile(r"[ -~]*")
 
 
 def validate_name(name: str) -> None:
@@ -33,28 +32,29 @@ def validate_name(name: str) -> None:
         raise ValidationError("A name cannot hold control characters, or start or end with a space.")
 
 
-def validate_aliases(aliases: object) -> None:
-    for alias in _listed_names(aliases, "An alias"):
+def validate_aliases(aliases: list[str]) -> None:
+    _validate_names(aliases, "An alias")
+    for alias in aliases:
         if "*" in alias[:-1]:
             raise ValidationError(f"{alias!r}: an alias may have a * only at its end.")
 
 
-def validate_fallbacks(fallbacks: object) -> None:
-    for name in _listed_names(fallbacks, "A fallback"):
+def validate_fallbacks(fallbacks: list[str]) -> None:
+    _validate_names(fallbacks, "A fallback")
+    for name in fallbacks:
         if name.endswith("*"):
             raise ValidationError(f"{name!r} is a pattern. Give a name that it matches, as a client would.")
 
 
-def _listed_names(names: object, one: str) -> list[str]:
-    if not isinstance(names, list) or len(names) > MAX_NAMES:
+def _validate_names(names: list[str], one: str) -> None:
+    if len(names) > MAX_NAMES:
         raise ValidationError(f"Expected a list of up to {MAX_NAMES} names.")
     for name in names:
-        if not isinstance(name, str) or not 0 < len(name) <= NAME_LENGTH:
+        if not 0 < len(name) <= NAME_LENGTH:
             raise ValidationError(f"{one} has 1 to {NAME_LENGTH} characters.")
         validate_name(name)
         if names.count(name) > 1:
             raise ValidationError(f"{name!r} is given twice.")
-    return names
 
 
 def validate_identifier(text: str) -> None:
@@ -76,8 +76,8 @@ def validate_storable(value: object, depth: int = 0) -> None:
             validate_storable(part, depth + 1)
 
 
-def validate_header_name(name: object) -> None:
-    if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+def validate_header_name(name: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
         raise ValidationError("A header name is one word without a colon or a value, such as api-key.")
 
 
@@ -87,14 +87,12 @@ def validate_auth_header(name: str) -> None:
         raise ValidationError(f"{name} cannot carry a key.")
 
 
-def validate_header_value(value: object) -> None:
-    if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
+def validate_header_value(value: str) -> None:
+    if not (value.isascii() and value.isprintable()):
         raise ValidationError("This is sent in an HTTP header, so it must be one line of printable ASCII text.")
 
 
-def validate_headers(headers: object) -> None:
-    if not isinstance(headers, dict):
-        raise ValidationError('Expected an object, such as {"X-DIAL-CACHE-POLICY": "cache-priority"}.')
+def validate_headers(headers: dict[str, str]) -> None:
     for name, value in headers.items():
         validate_header_name(name)
         validate_header_value(value)
@@ -108,17 +106,15 @@ def validate_headers(headers: object) -> None:
         raise ValidationError("Two header names differ only in case.")
 
 
-def validate_url(url: object) -> None:
-    problem = "Enter a URL that starts with http:// or https:// and has a host, such as https://api.openai.com."
-    if not isinstance(url, str) or not url.isprintable():
-        raise ValidationError(problem)
+def validate_url(url: str) -> None:
     try:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
-            raise ValidationError(problem)
-        httpx.URL(url)
+        parts, _ = urlsplit(url), httpx.URL(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except (ValueError, httpx.InvalidURL):
-        raise ValidationError(problem) from None
+        is_sound = False
+    if not (is_sound and url.isprintable()) or " " in url:
+        example = "such as https://api.openai.com"
+        raise ValidationError(f"Enter a URL that starts with http:// or https:// and has a host, {example}.")
     if parts.username is not None:
         raise ValidationError("A URL is stored and exported as plain text: put the credential in the key field.")
 
@@ -129,15 +125,13 @@ def validate_object(value: object) -> None:
     validate_storable(value)
 
 
-def validate_statuses(statuses: object) -> None:
-    if not isinstance(statuses, list) or not all(isinstance(each, int) and 400 <= each <= 599 for each in statuses):
+def validate_statuses(statuses: list[int]) -> None:
+    if not all(400 <= each <= 599 for each in statuses):
         raise ValidationError("Expected a list of HTTP statuses from 400 to 599, such as [408].")
 
 
-def validate_hashing_order(designators: object) -> None:
+def validate_hashing_order(designators: list[str]) -> None:
     allowed = [node.designator for node in Interface.CHAT.node_order]
-    if not isinstance(designators, list):
-        raise ValidationError(f"Expected a list of {' and '.join(allowed)}.")
     for designator in designators:
         if designator not in allowed:
             raise ValidationError(f"{designator!r} is no node of a chat request: use {' or '.join(allowed)}.")
@@ -145,15 +139,7 @@ def validate_hashing_order(designators: object) -> None:
             raise ValidationError(f"The {Node.from_designator(designator)} node is named twice.")
 
 
-def validate_pricing(pricing: object) -> None:
-    """The schema checks the rates themselves."""
-    validate_storable(pricing)
-
-
-def on_one_line(key: str) -> str:
-    """A key that is a JSON object, such as a Google service account's, may be given as it was downloaded."""
-    members = None if _HEADER_VALUE.fullmatch(key) else parsed_json(key)
-    return json.dumps(members) if isinstance(members, dict) else key
+validate_pricing = validate_storable  # The schema checks the rates themselves.
 
 
 def parsed_json(text: str) -> Any:

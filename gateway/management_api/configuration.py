@@ -6,25 +6,25 @@ from typing import Any, ClassVar
 
 from django.db.models import Model, QuerySet
 from django.shortcuts import get_object_or_404
-from pydantic.alias_generators import to_camel
 from rest_framework import exceptions, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gateway.management_api.base import ManagementView, Options
-from models_config.file.exporting import export_key, export_model, export_role, export_upstream
+from models_config.file.exporting import export
 from models_config.models import ClientKey, Deployment, Role, RoleLimit, Upstream
 from models_config.schema import hiding
-from models_config.schema.base import Section, fold
 from models_config.schema.errors import refuse
-from models_config.schema.sections import KeySection, ModelSection, RoleSection, UpstreamSection
+from models_config.schema.kinds import Section, fold
+from models_config.schema.sections import KEY, MODEL, ROLE, UPSTREAM
+from models_config.schema.values import camel_case
 from models_config.writing import history, keys, patching
 from models_config.writing.service import Writer, writing
 
 Fields = dict[str, Any]
 
 _ANSWERS_ONLY = ("notes", "hasKey")  # They are ignored in a request, so that an answer can be sent back.
-_PRIVATE_FIELDS = {*map(to_camel, hiding.COLUMNS), "auth"}
+_PRIVATE_FIELDS = {*map(camel_case, hiding.COLUMNS), "auth"}
 _FIXED_ON_KEY = {
     "id": "this cannot be set.",
     "createdAt": "this cannot be set.",
@@ -36,7 +36,7 @@ _as_text = serializers.DateTimeField().to_representation
 
 
 class SectionSerializer(serializers.Serializer[Any]):
-    section: ClassVar[type[Section]]
+    section: ClassVar[Section]
     own_fields: ClassVar[Fields] = {"name": _TEXT}  # JSON schemas of the fields that a file does not have.
 
     def for_this_user(self, fields: Fields) -> Fields:
@@ -47,31 +47,31 @@ class SectionSerializer(serializers.Serializer[Any]):
 
 
 class UpstreamSerializer(SectionSerializer):
-    section, own_fields = UpstreamSection, {"hasKey": {"type": "boolean", "readOnly": True}}
+    section, own_fields = UPSTREAM, {"hasKey": {"type": "boolean", "readOnly": True}}
 
     def to_representation(self, row: Upstream) -> Fields:
-        return self.for_this_user(export_upstream(row, with_defaults=True)) | {"hasKey": row.has_key}
+        return self.for_this_user(export(row, with_defaults=True)) | {"hasKey": row.has_key}
 
 
 class DeploymentSerializer(SectionSerializer):
-    section = ModelSection
+    section = MODEL
 
     def to_representation(self, row: Deployment) -> Fields:
-        model = export_model(row, with_defaults=True)
+        model = export(row, with_defaults=True)
         pairs = zip(model["upstreams"], row.upstreams.all(), strict=True)
         upstreams = [self.for_this_user(fields) | {"hasKey": each.has_key} for fields, each in pairs]
         return {"name": row.name, **self.for_this_user(model), "upstreams": upstreams}
 
 
 class RoleSerializer(SectionSerializer):
-    section = RoleSection
+    section = ROLE
 
     def to_representation(self, row: Role) -> Fields:
-        return {"name": row.name} | export_role(row, with_defaults=True)
+        return {"name": row.name} | export(row, with_defaults=True)
 
 
 class KeySerializer(SectionSerializer):
-    section = KeySection
+    section = KEY
     own_fields = {
         "id": {"type": "integer", "readOnly": True},
         "key": _TEXT | {"readOnly": True, "description": "Only in the answer that creates the key."},
@@ -82,7 +82,7 @@ class KeySerializer(SectionSerializer):
 
     def to_representation(self, row: ClientKey) -> Fields:
         times = {"expiresAt": row.expires_at and _as_text(row.expires_at), "createdAt": _as_text(row.created_at)}
-        return {"id": row.pk, **export_key(row), **times, "revoked": row.revoked}
+        return {"id": row.pk, **export(row, with_defaults=True), **times, "revoked": row.revoked}
 
 
 def _needs(model: str, add: str = "", change: str = "", delete: str = "") -> dict[str, list[str]]:
@@ -180,7 +180,7 @@ class Deployments(Resource):
         name = self.pop_name(fields, stored)
         with self.guarding(Upstream.objects.filter(deployment__name=name)):
             if self.action == "partial_update":
-                return patching.patch_model(writer, stored, fields)
+                return patching.patch(writer, stored, fields)
             return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
 
 
@@ -196,7 +196,7 @@ class Upstreams(Resource):
     def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
         name = self.pop_name(fields, stored) if stored or "id" in fields else ""
         if self.action == "partial_update":
-            return patching.patch_upstream(writer, stored, fields)
+            return patching.patch(writer, stored, fields)
         return patching.put_upstream(writer, self._deployment(), name, fields)
 
     def _deployment(self) -> Deployment:
@@ -211,7 +211,7 @@ class Roles(Resource):
         name = self.pop_name(fields, stored)
         with self.guarding(RoleLimit.objects.filter(role__name=name)):
             if self.action == "partial_update":
-                return patching.patch_role(writer, stored, fields)
+                return patching.patch(writer, stored, fields)
             return writer.put_role(name, fields, stored)
 
 
@@ -261,7 +261,7 @@ class Keys(Resource):
             if name in fields and fields.pop(name) != shown.get(name):
                 refuse(name, reason)
         if self.action == "partial_update":
-            return patching.patch_key(writer, stored, fields)
+            return patching.patch(writer, stored, fields)
         if stored:
             if all(value is None for name, value in fields.items() if fold(name) in ("role", "roles")):
                 fields["roles"] = shown["roles"]  # Forgetting them must not lift the key's limits.

@@ -5,9 +5,6 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiAuthenticationExtension, OpenApiSerializerExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiResponse
-from pydantic.json_schema import GenerateJsonSchema
-
-from models_config.models import SECRET_NAMES
 
 _ERROR = OpenApiResponse({"type": "object"}, "Messages by field for a 400, and otherwise a `detail`.")
 _NOTES = {
@@ -59,44 +56,5 @@ class SectionSchema(OpenApiSerializerExtension):  # type: ignore[no-untyped-call
     match_subclasses = True
 
     def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
-        schema = self.target.section.model_json_schema(schema_generator=_OpenApi30)
-        fields = _inlined(schema, schema.get("$defs", {}))["properties"]
-        fields.pop("allowedIpAddressRanges", None)  # The schema knows it only to refuse it.
+        fields = self.target.section.schema["properties"]
         return {"type": "object", "properties": fields | self.target.own_fields | {"notes": _NOTES}}
-
-
-class _OpenApi30(GenerateJsonSchema):
-    """OpenAPI 3.0 has no null type and no `const`. The schema's defaults only stand in for those of the columns."""
-
-    def nullable_schema(self, schema: Any) -> dict[str, Any]:
-        return self.generate_inner(schema["schema"])
-
-    default_schema = nullable_schema
-
-    def literal_schema(self, schema: Any) -> dict[str, Any]:
-        return {"type": "string", "enum": list(map(str, schema["expected"]))}
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
-    if not isinstance(schema, dict):
-        return schema
-    if "$ref" in schema:
-        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
-    if "properties" not in schema:
-        return {name: _inlined(each, definitions) for name, each in schema.items()}
-    fields = {name: _as_field(name, _inlined(each, definitions)) for name, each in schema["properties"].items()}
-    return {"type": "object", "properties": fields}
-
-
-def _as_field(name: str, schema: dict[str, Any]) -> dict[str, Any]:
-    """Any field may be null, and a choice may be empty."""
-    if "anyOf" in schema:
-        schema = schema | {"anyOf": [each | {"nullable": True} for each in schema["anyOf"]]}
-    elif "type" in schema:
-        schema = schema | {"nullable": True}
-    if "enum" in schema:
-        schema["enum"] = [*schema["enum"], "", None]
-    return schema | {"writeOnly": True} if name in SECRET_NAMES else schema

@@ -7,20 +7,22 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from models_config.admin.base import moment
-from models_config.admin.editing import EditingAdmin, PageForm, writing
+from models_config.admin.editing import EditingAdmin, PageForm
 from models_config.admin.examples import best_of, callable_by, examples_among
 from models_config.admin.fields import ExpiryField
 from models_config.admin.issuing import IssuingAdmin, IssuingForm
 from models_config.interfaces import Interface
 from models_config.models import KEY_PREFIX, ClientKey, Installation
 from models_config.providers.endpoints import lists
+from models_config.schema import sections
 from models_config.writing import keys
+from models_config.writing.service import writing
 
 MAX_LISTED_PROJECTS = 100
 
 
 class ClientKeyForm(IssuingForm, PageForm[ClientKey]):
-    section, other_places = "KeySection", {"roles": "roles"}
+    section, other_places = sections.KEY, {"roles": "roles"}
 
     expires_at = ExpiryField(
         label="Expires",

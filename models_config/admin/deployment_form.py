@@ -26,8 +26,8 @@ from models_config.models import SECRET_NAMES, Deployment, Secret, Upstream
 from models_config.prices import MAX_RATE, RATE_LABELS, is_free, per_million, per_token
 from models_config.providers import PROVIDERS, provider_at
 from models_config.providers.endpoints import adapter_for, lists, provider_of
+from models_config.schema import sections
 from models_config.writing import checks
-from models_config.writing.cloud_checks import TYPE_OF_COLUMN
 
 TEST, TEST_FOR_REAL, DRAIN, RESUME = "_test", "_test_for_real", "_drain", "_resume"  # Buttons that save no edit.
 PRICE_FIELDS = {
@@ -80,7 +80,7 @@ class PricedForm(SectionForm[Any]):
                 self.initial[name] = shown if name in PRICE_FIELDS else Decimal(pricing[rate])
 
     def clean_price_rules(self) -> Any:
-        return parse_as("ModelSection", pricing=self.cleaned_data["price_rules"]).pricing.stored()
+        return parse_as(sections.MODEL, pricing=self.cleaned_data["price_rules"]).get("pricing", {})
 
     def clean(self) -> dict[str, Any]:
         super().clean()
@@ -115,7 +115,7 @@ class PricedForm(SectionForm[Any]):
 
 
 class DeploymentForm(PricedForm, PageForm[Deployment]):
-    section, other_places = "ModelSection", {"interfaces": "interface_options", "userRoles": "roles"}
+    section, other_places = sections.MODEL, {"interfaces": "interface_options", "userRoles": "roles"}
 
     serves = forms.MultipleChoiceField(
         label="Only these interfaces",
@@ -164,7 +164,8 @@ class DeploymentForm(PricedForm, PageForm[Deployment]):
         self.initial["interface_options"] = {name: each for name, each in (row.interfaces or {}).items() if each}
         self.initial["messages_first"] = row.resolve_fields_hashing_order(Interface.CHAT)[0] is Node.MESSAGES
         self.fields["aliases"].whole = row.aliases  # type: ignore[attr-defined]
-        self.fields["fallbacks"].whole = {*row.fallbacks, *checks.stored_aliases()}  # type: ignore[attr-defined]
+        names = Deployment.objects.values_list("name", flat=True)
+        self.fields["fallbacks"].whole = {*row.fallbacks, *names}  # type: ignore[attr-defined]
         if not row.pk:
             self.initial["cache_markers"] = "auto"
 
@@ -173,7 +174,7 @@ class DeploymentForm(PricedForm, PageForm[Deployment]):
         return super().is_valid() and self.data.keys().isdisjoint({TEST, TEST_FOR_REAL, DRAIN, RESUME})
 
     def clean_interface_options(self) -> Any:
-        return parse_as("ModelSection", interfaces=self.cleaned_data["interface_options"]).columns()["interfaces"]
+        return parse_as(sections.MODEL, interfaces=self.cleaned_data["interface_options"])["interfaces"]
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
@@ -218,7 +219,7 @@ class DeploymentForm(PricedForm, PageForm[Deployment]):
 
 
 class UpstreamForm(PricedForm):
-    section = "UpstreamSection"
+    section = sections.UPSTREAM
     other_places = {str(Secret(*each)): "interface_secrets" for each in itertools.product(SECRET_NAMES, Interface)}
 
     speaks = forms.MultipleChoiceField(
@@ -273,19 +274,20 @@ class UpstreamForm(PricedForm):
         return str(self.cleaned_data["extra_data"]).replace("\r\n", "\n")  # A browser changes line ends.
 
     def clean_interfaces(self) -> Any:
-        given = parse_as("UpstreamSection", interfaces=self.cleaned_data["interfaces"])
-        if given.secrets():
+        given = parse_as(sections.UPSTREAM, interfaces=self.cleaned_data["interfaces"])
+        if sections.split_secrets(given):
             raise ValidationError("These options are stored as plain text. Put secrets under “Secrets by interface”.")
-        return given.columns()["interfaces"]
+        return given["interfaces"]
 
     def clean_interface_secrets(self) -> str | None:
         """Its errors quote nothing, since any part of the text may be a secret."""
         typed: str | None = self.cleaned_data["interface_secrets"]
         if typed:
-            given = parse_as("UpstreamSection", masks_names=True, interfaces=(parsed := validators.parsed_json(typed)))
-            if parsed is None or any(given.columns()["interfaces"].values()):
+            given = parse_as(sections.UPSTREAM, masks_names=True, interfaces=(parsed := validators.parsed_json(typed)))
+            entered = sections.split_secrets(given)
+            if parsed is None or any(given["interfaces"].values()):
                 raise ValidationError(f"Enter JSON such as {_SECRETS_EXAMPLE}, with nothing but secrets.")
-            self.entered = given.secrets()
+            self.entered = entered
         elif typed is not None:
             self.entered = {secret: "" for secret in self.instance.get_secrets() if secret.interface}
         return typed
@@ -295,7 +297,7 @@ class UpstreamForm(PricedForm):
         if isinstance(self.fields.get(name), SecretField):
             typed = self.cleaned_data.get(name)
             return typed if self.instance.pk else typed or ""  # A new row never inherits from a deleted namesake.
-        if name in TYPE_OF_COLUMN and TYPE_OF_COLUMN[name] != self.value("auth_type"):
+        if name in checks.TYPE_OF_COLUMN and checks.TYPE_OF_COLUMN[name] != self.value("auth_type"):
             return ""  # The page hides the fields of another sign-in.
         return super().value(name)
 

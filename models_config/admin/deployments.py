@@ -31,7 +31,7 @@ from models_config.admin.upstreams import ShowsTroubles, Summary, set_draining, 
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
 from models_config.providers import PROVIDERS
-from models_config.writing.cloud_checks import TYPE_OF_COLUMN
+from models_config.writing.checks import TYPE_OF_COLUMN
 
 _ADAPTER_URLS = ("base_url", "endpoint", "responses_endpoint")
 _RULES = tuple(CACHE_FIELDS)

@@ -1,7 +1,7 @@
 """Forms that put what was typed into the file's form, and leave checking and saving it to the write service."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.contrib import messages
@@ -13,27 +13,20 @@ from django.utils.text import capfirst
 from models_config.admin import rebasing
 from models_config.admin.base import ConfigAdmin, Row, sole_writer
 from models_config.schema.errors import ConfigError, Problem
+from models_config.schema.kinds import Section
 from models_config.schema.report import Report
 from models_config.writing import history
-
-if TYPE_CHECKING:
-    from models_config.writing.service import Writer
+from models_config.writing.service import Writer, writing
 
 Places = dict[str, tuple["SectionForm[Any]", str | None]]  # The form and the field for each path in the document.
 
 _URLS = {"base_url", "endpoint", "responses_endpoint", "interfaces", "interface_options"}
 
 
-def writing(user: Any, report: Report | None = None) -> Any:
-    from models_config.writing import service  # Workers load the admin, and should not wait for pydantic.
-
-    return service.writing(user, report)
-
-
 class SectionForm(forms.ModelForm[Row]):
     """One object of the configuration. Its instance stays as it is stored."""
 
-    section: str  # Its class in the schema.
+    section: Section
     other_places: dict[str, str] = {}  # The field for each path in the section that is not named after a column.
 
     def _post_clean(self) -> None:
@@ -53,20 +46,14 @@ class SectionForm(forms.ModelForm[Row]):
             return self.cleaned_data[name]
         return self.initial[name] if name in self.initial else getattr(self.instance, name, None)
 
-    @property
-    def schema(self) -> Any:
-        from models_config.schema import sections
-
-        return getattr(sections, self.section)
-
     def document(self) -> dict[str, Any]:
         document: dict[str, Any] = {}
-        for column, (*group, last) in self.schema.paths().items():
+        for column, (*group, last) in self.section.paths.items():
             (document.setdefault(group[0], {}) if group else document)[last] = self.value(column)
         return document
 
     def fields_by_place(self) -> dict[str, str]:
-        paths = {"name": ("name",)} | self.schema.paths()
+        paths = {"name": ("name",)} | self.section.paths
         return self.other_places | {".".join(path): name for name, path in paths.items() if name in self.fields}
 
     def places(self, own: str) -> Places:
@@ -100,7 +87,7 @@ class PageForm(SectionForm[Row]):
     user: Any
     tried: Row | None = None  # The row as it would be saved, with those that it owns.
 
-    def put(self, writer: "Writer", stored: Any) -> Row:
+    def put(self, writer: Writer, stored: Any) -> Row:
         raise NotImplementedError
 
     def row_forms(self) -> Iterator[tuple[str, SectionForm[Any]]]:
@@ -137,7 +124,7 @@ class PageForm(SectionForm[Row]):
         with writing(self.user) as writer:
             self.instance.pk = self.put(writer, history.as_stored(self.instance)).pk
         self.instance.refresh_from_db()
-        return writer.report  # type: ignore[no-any-return]
+        return writer.report
 
     def _show(self, problems: tuple[Problem, ...]) -> bool:
         """Puts each beside its field, and says whether any is new. Those that follow from an earlier one are not."""

@@ -18,6 +18,7 @@ from django.utils.crypto import salted_hmac
 from models_config.admin.typed_times import UnclearTime, parse_time
 from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
 from models_config.schema.errors import ConfigError
+from models_config.schema.kinds import Section
 from models_config.validators import validate_object
 
 SEALED_SECONDS = 86_400
@@ -26,12 +27,10 @@ _NUMBER_BOX = {"inputmode": "decimal", "class": "config-number"}
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.000")
 
 
-def parse_as(section: str, masks_names: bool = False, **fields: Any) -> Any:
+def parse_as(section: Section, masks_names: bool = False, **fields: Any) -> Any:
     """Reads what was typed into a JSON box as the same fields of a section in a file."""
-    from models_config.schema import sections  # Workers load the admin, and should not wait for pydantic.
-
     try:
-        return getattr(sections, section).parse(fields, masks_names=masks_names)
+        return section.parse(fields, masks_names=masks_names)
     except ConfigError as error:
         raise ValidationError([str(problem) for problem in error.problems]) from None
 

@@ -11,10 +11,11 @@ from models_config.admin.base import for_nobody
 from models_config.admin.editing import EditingAdmin, PageForm
 from models_config.admin.fields import ListField
 from models_config.models import Installation
+from models_config.schema import sections
 
 
 class InstallationForm(PageForm[Installation]):
-    section = "FileSection"
+    section = sections.FILE
 
     retriable_error_codes = ListField(
         "More statuses to retry",
@@ -23,7 +24,7 @@ class InstallationForm(PageForm[Installation]):
     )
 
     def put(self, writer: Any, stored: Any) -> Any:
-        writer.put_statuses(self.schema.parse(self.document()).retriable_error_codes)
+        writer.put_statuses(self.section.parse(self.document())["retriableErrorCodes"])
         return stored
 
 

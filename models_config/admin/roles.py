@@ -11,7 +11,9 @@ from django.http import HttpRequest
 from models_config.admin.base import fieldset
 from models_config.admin.editing import EditingAdmin, PageForm, RowsFormSet, SectionForm
 from models_config.admin.fields import NUMBER_FIELDS, PlainNumber
+from models_config.file.exporting import export
 from models_config.models import Deployment, Role, RoleLimit
+from models_config.schema import sections
 from models_config.writing import keys
 
 MAX_NAMED_KEYS = 50
@@ -32,23 +34,21 @@ class LimitsForm(SectionForm[Any]):
 
 
 class RoleForm(LimitsForm, PageForm[Role]):
-    section = "RoleSection"
+    section = sections.ROLE
 
     def row_forms(self) -> Iterator[tuple[str, Any]]:
         kept = self.formset.kept_forms() if self.formset else ()
         return ((f"limits.{form.value('deployment')}", form) for form in kept if form.value("deployment"))
 
     def put(self, writer: Any, stored: Any) -> Any:
-        from models_config.file.exporting import export_role  # It imports pydantic.
-
         limits = {form.value("deployment"): form.document() for _, form in self.row_forms()}
         if stored and not self.formset:  # This user may not see the limits.
-            limits = export_role(stored).get("limits", {})
+            limits = export(stored).get("limits", {})
         return writer.put_role(self.value("name") or self.UNNAMED, self.document() | {"limits": limits}, stored)
 
 
 class RoleLimitForm(LimitsForm):
-    section = "LimitSection"
+    section = sections.LIMIT
 
     deployment = forms.ChoiceField(label="Deployment")
 

@@ -13,7 +13,7 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
 from models_config.admin.base import for_nobody
-from models_config.admin.editing import EditingAdmin, writing
+from models_config.admin.editing import EditingAdmin
 from models_config.admin.issuing import SecretSearch
 from models_config.interfaces import Interface
 from models_config.loading import services_of
@@ -21,6 +21,7 @@ from models_config.models import Deployment, Installation, Upstream
 from models_config.providers.endpoints import provider_url
 from models_config.snapshot import AuthType
 from models_config.writing.keys import candidates_in
+from models_config.writing.service import writing
 
 Troubles = Callable[[str, str], tuple[str, str] | None]  # From a deployment and an upstream to a tone and a text.
 

@@ -2,27 +2,29 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from models_config import revision
 from models_config.encryption import digest_client_key
-from models_config.file import litellm
+from models_config.file.litellm.conversion import Conversion, is_litellm
 from models_config.file.merging import Merge
 from models_config.file.parsing import Variables, parse_file
-from models_config.loading import services_of
-from models_config.models import ClientKey, Deployment, ImportedFile, Installation, Role, RoleLimit
-from models_config.schema.base import Context
+from models_config.loading.targets import quote_for
+from models_config.models import Deployment, ImportedFile, Installation, Role, RoleLimit, Upstream, Whole
+from models_config.providers.endpoints import served_by
 from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
+from models_config.schema.kinds import Context, Kind
 from models_config.schema.report import Change, Report
-from models_config.schema.sections import FileSection
+from models_config.schema.sections import FILE
 from models_config.schema.values import MIN_KEY_LENGTH, read_key
-from models_config.snapshot import BodyRules
 from models_config.writing import keys
+from models_config.writing.drafts import Draft, read_key_entry
 from models_config.writing.keys import KeyFields
-from models_config.writing.service import Writer, read_key_entry, writing
+from models_config.writing.service import Writer, writing
 
 _ADVISED_KEY_LENGTH = 16
+_CLIENT_KEY = Kind(read_key)
 _DIGESTED = ("models", "roles", "keys", "retriableErrorCodes")
 _NEW_KEY: KeyFields = {"label": "", "expires_at": None, "revoked": False, "file_state": ""}
 _KEY_FIELDS = {"project": "project", "label": "label", "expires_at": "expiresAt", "roles": "roles"}
@@ -43,43 +45,39 @@ def import_file(path: Path, *, prune: bool = False, dry_run: bool = False) -> Re
 
 def import_document(document: object, *, prune: bool = False, dry_run: bool = False) -> Report:
     job = _Import(document, Report(dry_run))
-    with writing(report=job.report) as writer:
-        job.run(writer, prune)
+    job.run(prune=prune)
     return job.report
 
 
 def import_file_if_changed(path: Path) -> Report | None:
     """Applies what has changed in the file and its variables since the last such import. None if nothing has."""
     job = _Import(parse_file(path), Report())
-    digest = job.digest()
-    with writing(report=job.report) as writer:
+    digest = Merge(job.pepper, {}).fingerprint({name: job.sections[name] for name in _DIGESTED if name in job.sections})
+    with revision.locked() as installation:
         last = ImportedFile.objects.values_list("fingerprints", flat=True).first()
-        is_changed = digest != writer.installation.imported_digest
+        is_changed = digest != installation.imported_digest
         if is_changed or last is None:
-            # An older version kept no record of its file. This makes one, and saves nothing else.
-            with contextlib.nullcontext(writer) if is_changed else _rehearsal() as chosen:
-                job.merge = Merge(job.pepper, last)
-                job.revoke_departed_keys()
-                job.run(chosen, prune=False)
+            # An older version kept no record of its file. A dry run makes one, and saves nothing else.
+            job.merge, job.report.dry_run = Merge(job.pepper, last or {}), not is_changed
+            with contextlib.nullcontext() if is_changed else contextlib.suppress(ConfigError):
+                job.run(prune=False)
             ImportedFile.objects.update_or_create(pk=1, defaults={"fingerprints": job.merge.record})
             Installation.objects.update(imported_digest=digest)
         job.problems.raise_any()
-        job.mark_listed_keys()
+        keys.mark_as_listed(list(job.keys))
     return job.report if is_changed else None
 
 
-@contextlib.contextmanager
-def _rehearsal() -> Iterator[Writer]:
-    with contextlib.suppress(ConfigError), writing(report=Report(dry_run=True)) as writer:
-        yield writer
-
-
 class _Import:
+    """It reads the file before the lock is taken, which a revocation needs too."""
+
+    merge: Merge | None = None  # With one, only what has changed in the file is applied.
+
     def __init__(self, document: object, report: Report) -> None:
         if not isinstance(document, dict):
             refuse("", "The file must hold an object with any of models, roles and keys.")
         self.report, self.problems = report, Problems()
-        self._conversion = litellm.Conversion(document, report) if litellm.is_litellm(document) else None
+        self._conversion = Conversion(document, report) if is_litellm(document) else None
         if self._conversion:
             document, self.problems = self._conversion.document, self._conversion.problems
         if repeated := getattr(document, "repeated", None):
@@ -89,65 +87,43 @@ class _Import:
             report.skip(name, child_place("", name))
         own = {name: value for name, value in document.items() if not name.startswith("x-")}
         # Skipped sections go first, since they may hold text that looks like a variable.
-        self._sections = Variables(self.problems).fill(FileSection.with_proper_names(own, Context(report)))
+        self.sections = Variables(self.problems).fill(FILE.by_proper_name(own, "", Context(report), self.problems))
         self._unfilled = {problem.place for problem in self.problems}
-        self._statuses: list[int] | None = None
+        self._settings: dict[str, Any] = {}
         with self.problems.collect():
-            self._statuses = FileSection.parse(self._sections).retriable_error_codes
+            self._settings = FILE.columns(FILE.parse(self.sections))
         self.pepper = Installation.objects.get().pepper.encode()
-        self.merge = Merge(self.pepper)
-        # A file may have very many keys. They are read before the lock is taken, which a revocation needs too.
         self._key_problems = Problems()
-        self._keys = self._read_keys()
+        self.keys = self._read_keys()
 
-    def digest(self) -> str:
-        return self.merge.fingerprint({name: value for name, value in self._sections.items() if name in _DIGESTED})
-
-    def revoke_departed_keys(self) -> None:
-        """Revokes the keys that an earlier start took from its file, and that this file lacks."""
-        departed = {
-            digest: key | {"revoked": True, "file_state": "removed"}
-            for digest, key in keys.read_all().items()
-            if key["file_state"] == "listed" and not key["revoked"] and digest not in self._keys
-        }
-        keys.save_all(departed)
-        for key in departed.values():
-            self.report.changes.append(Change("revoked", f"{_described(key)}, which has left the file"))
-
-    def mark_listed_keys(self) -> None:
-        unmarked, digests = ClientKey.objects.filter(file_state="", revoked=False), list(self._keys)
-        for start in range(0, len(digests), keys.BATCH_SIZE):
-            unmarked.filter(digest__in=digests[start : start + keys.BATCH_SIZE]).update(file_state="listed")
-
-    def run(self, writer: Writer, prune: bool) -> None:
-        found = Problems()
-        self._put_roles(writer, found)
-        unlisted_models, unlisted_keys = self._put_models(writer, found, prune), self._put_keys(writer, found)
-        if self._conversion:
-            found = self._conversion.relocated(found)
-            unlisted_keys = {}  # LiteLLM keeps client keys in its database, so its file cannot list them all.
-        # A variable that could not be filled in has been reported, and the text in its place means nothing.
-        Problems([*self.problems, *(each for each in found if each.place not in self._unfilled)]).raise_any()
-        statuses = self._statuses if self.merge.has_new_statuses(self._statuses) else None
-        if statuses is not None and statuses != writer.installation.retriable_error_codes:
-            writer.put_statuses(statuses)
-        for section, count in (("models", len(unlisted_models)), ("keys", len(unlisted_keys))):
-            if count and section in self._sections and not prune:
-                note = f"stored {section} that the file does not list stay in use: {count} (see --prune)"
-                self.report.notes.append(note)
-        if prune and "models" in self._sections:
-            for name, row in unlisted_models.items():
-                writer.remove(row, child_place("models", name))
-        if prune and "keys" in self._sections and unlisted_keys:
-            keys.delete_all(unlisted_keys)
-            self.report.changes += [Change("removed", _described(key)) for key in unlisted_keys.values()]
-        if prune and "roles" in self._sections:
-            self._prune_roles(writer)
-        self._note_idle_limits()
-        self._note_weak_models(writer.installation)
+    def run(self, prune: bool) -> None:
+        with writing(report=self.report) as writer:
+            found = Problems()
+            stored_roles = Role.objects.prefetch_related("limits").in_bulk(field_name="name")
+            # A faulty role must not be reported again wherever it is named.
+            writer.defined_roles = dict.fromkeys(self._entries("roles"))
+            for name in self._put_all(writer, "roles", stored_roles, found):
+                writer.defined_roles[name] = self._entries("roles")[name]
+            stored_models = Deployment.objects.prefetch_related("upstreams", "roles").in_bulk(field_name="name")
+            models = self._put_all(writer, "models", stored_models, found)
+            unlisted_keys = self._put_keys(writer, found)
+            if self._conversion:
+                found = self._conversion.relocated(found)
+                unlisted_keys = {}  # LiteLLM keeps client keys in its database, so its file cannot list them all.
+            # A variable that could not be filled in has been reported, and the text in its place means nothing.
+            Problems([*self.problems, *(each for each in found if each.place not in self._unfilled)]).raise_any()
+            settings = self.merge.changed_in("settings", self._settings) if self.merge else self._settings
+            if settings.get("retriable_error_codes") not in (None, writer.installation.retriable_error_codes):
+                writer.put_statuses(settings["retriable_error_codes"])
+            unlisted: dict[str, Any] = {"models": stored_models, "keys": unlisted_keys, "roles": stored_roles}
+            self._settle_unlisted(
+                writer, {name: rows for name, rows in unlisted.items() if name in self.sections}, prune
+            )
+            self._note_idle_limits()
+            self._note_weak_models(list(filter(None, models.values())))
 
     def _entries(self, section: str) -> dict[str, Any]:
-        entries = self._sections.get(section)
+        entries = self.sections.get(section)
         return entries if isinstance(entries, dict) else {}
 
     def _read_keys(self) -> dict[str, _ListedKey]:
@@ -155,41 +131,35 @@ class _Import:
         listed = {}
         for index, (written, data) in enumerate(self._entries("keys").items()):
             with self._key_problems.collect():
-                key = _client_key(written, place := child_place("keys", index))
+                key = _CLIENT_KEY.parse(written, place := child_place("keys", index))
+                if not re.fullmatch("[!-~]+", key):
+                    refuse(place, "a client key must be printable ASCII text without spaces.")
                 if (digest := digest_client_key(self.pepper, key)) in listed:
                     refuse(place, "this key is given twice.")
-                given = read_key_entry(data, digest, place, self.report)
-                listed[digest] = _ListedKey(place, len(key), given.columns() | {"roles": sorted(set(given.role_names))})
+                listed[digest] = _ListedKey(place, len(key), read_key_entry(data, place, self.report, key))
         return listed
 
-    def _put_roles(self, writer: Writer, problems: Problems) -> None:
-        stored = {row.name: row for row in Role.objects.prefetch_related("limits")}
-        for name, data in self._entries("roles").items():
-            writer.defined_roles[name] = {}  # A faulty one must not be reported again wherever it is named.
+    def _put_all(self, writer: Writer, section: str, stored: dict[str, Any], problems: Problems) -> dict[str, Any]:
+        """Saves the models or the roles, and takes them out of `stored`. Returns each sound one as it is now."""
+        sound = {}
+        for name, data in self._entries(section).items():
+            place, old = child_place(section, name), stored.pop(name, None)
+            draft = Draft(name, old, place, self.report)
+            read = draft.model if section == "models" else draft.role
             with problems.collect():
-                self.merge.put(writer, "roles", name, data, stored.get(name))
-                writer.defined_roles[name] = data
-
-    def _put_models(self, writer: Writer, problems: Problems, prune: bool) -> dict[str, Deployment]:
-        """Returns the stored models that the file does not list."""
-        stored = {row.name: row for row in Deployment.objects.prefetch_related("upstreams", "roles")}
-        listed = self._entries("models")
-        for name in stored:  # A name may move from one model to another in a single import.
-            if prune or (name in listed and not self.merge.is_unchanged("models", name, listed[name])):
-                del writer.aliases[name]
-        for name, data in listed.items():
-            with problems.collect():
-                self.merge.put(writer, "models", name, data, stored.pop(name, None))
-        return stored
+                if new := self.merge.entry(place, data, old, read) if self.merge else read(data):
+                    writer.save(new, old, place)
+                sound[name] = new or (old and Whole.of(old))
+        return sound
 
     def _put_keys(self, writer: Writer, problems: Problems) -> dict[str, KeyFields]:
         """Returns the unlisted keys but for revoked ones, whose rows stay so that no older file can bring them back."""
-        stored, report, to_save, short = keys.read_all(), self.report, {}, []
+        stored, report, merge, to_save, short = keys.read_all(), self.report, self.merge, {}, []
         problems += self._key_problems
-        for digest, (place, length, given) in self._keys.items():
-            old, changed = stored.pop(digest, None), self.merge.changed_on_key(digest, given)
-            key, named = (old or _NEW_KEY) | changed, f"{place} (project {given['project']})"
-            if old is None and self.merge.had_key(digest):
+        for digest, (place, length, given) in self.keys.items():
+            old, named = stored.pop(digest, None), f"{place} (project {given['project']})"
+            key = (old or _NEW_KEY) | (merge.changed_in(digest, given) if merge else given)
+            if old is None and merge and digest in merge.last:
                 report.notes.append(f"{named} was deleted, and stays deleted")
                 continue
             if old is None:
@@ -209,20 +179,38 @@ class _Import:
                 report.notes.append(f"{named} was revoked by an operator, and stays revoked")
             elif length < _ADVISED_KEY_LENGTH:
                 short.append(place)
+        for digest, key in stored.items():
+            if (
+                merge and key["file_state"] == "listed" and not key["revoked"]
+            ):  # An earlier start took it from its file.
+                to_save[digest] = stored[digest] = key | {"revoked": True, "file_state": "removed"}
+                report.changes.append(Change("revoked", f"{_described(key)}, which has left the file"))
         keys.save_all(to_save)
         if short:
             advice = f"use {_ADVISED_KEY_LENGTH} random characters or more"
             report.notes.append(f"these keys are short enough to be guessed ({advice}): {', '.join(short)}")
         return {digest: key for digest, key in stored.items() if not key["revoked"]}
 
-    def _prune_roles(self, writer: Writer) -> None:
-        """A role that a model or a key still names loses only its limits, or who may call would change too."""
-        for row in (row for row in Role.objects.all() if row.name not in self._entries("roles")):
-            place = child_place("roles", row.name)
+    def _settle_unlisted(self, writer: Writer, unlisted: dict[str, dict[str, Any]], prune: bool) -> None:
+        """`unlisted` has what is stored and not in the file, for each section that the file has."""
+        if not prune:
+            for section in filter(unlisted.get, ("models", "keys")):
+                note = f"stored {section} that the file does not list stay in use: {len(unlisted[section])}"
+                self.report.notes.append(f"{note} (see --prune)")
+            return
+        for name, row in unlisted.get("models", {}).items():
+            writer.remove(row, child_place("models", name))
+        if gone := unlisted.get("keys"):
+            keys.delete_all(gone)
+            self.report.changes += [Change("removed", _described(key)) for key in gone.values()]
+        for name, row in unlisted.get("roles", {}).items():
+            place = child_place("roles", name)
             if count := keys.dependents(row).count():
                 self.report.notes.append(f"{place} stays, since it sets the limits of client keys in use: {count}")
-            elif row.deployments.exists() or row.keys.exists():
-                writer.put_role(row.name, {}, row, place)
+            elif (
+                row.deployments.exists() or row.keys.exists()
+            ):  # It loses only its limits, or who may call would change.
+                writer.put_role(name, {}, row, place)
             else:
                 writer.remove(row, place)
 
@@ -234,38 +222,23 @@ class _Import:
                 place = child_place("roles", role, "limits", model)
                 self.report.notes.append(f"{place} limits nothing, since there is no such model")
 
-    def _note_weak_models(self, installation: Installation) -> None:
+    def _note_weak_models(self, models: list[Whole]) -> None:
         unpinned, unpriced, assumed = [], [], []
-        for row in Deployment.objects.prefetch_related("upstreams"):
-            services = services_of(row, installation).values() if row.name in self._entries("models") else ()
-            prompted = [each for each in services if each.interface.node_order]  # Embeddings have no cache or output.
-            pins = {each.interface.label: _is_pinned(each.body_rules) for each in prompted}
-            if off := [label for label, is_pinned in pins.items() if not is_pinned]:
-                unpinned.append(f"{row.name} (on {' and '.join(off)})" if any(pins.values()) else row.name)
-            targets = [target for each in services for target in each.targets]
-            if not row.is_pattern and any(target.assumed_prices for target in targets):
+        for row, upstreams, _ in models:
+            prompted = [each for each in served_by(row) if each.node_order]  # Embeddings have no cache or output.
+            if off := [each.label for each in prompted if not any(row.cache_flags(each))]:
+                unpinned.append(row.name if len(off) == len(prompted) else f"{row.name} (on {' and '.join(off)})")
+            called = upstreams.values() or ([Upstream(deployment=row)] if row.uses_adapter else [])
+            quotes = [quote_for(each) for each in called]
+            if not row.is_pattern and any(quote.assumed for quote in quotes):
                 assumed.append(row.name)
-            prices = [target.prices for target in targets if not target.assumed_prices]
+            prices = [quote.prices for quote in quotes if not quote.assumed]
             if any(not each or each.prompt is None or (prompted and each.completion is None) for each in prices):
                 unpriced.append(row.name)
         for names, note in ((unpinned, _UNPINNED), (assumed, _ASSUMED), (unpriced, _UNPRICED)):
             if names:
-                self.report.notes.append(note.format(", ".join(names)))
-
-
-def _is_pinned(rules: BodyRules) -> bool:
-    return rules.cache_supported or rules.auto_caching_supported
+                self.report.notes.append(note.format(", ".join(sorted(names))))
 
 
 def _described(key: KeyFields) -> str:
     return f"client key number {key['pk']} (project {key['project']})"
-
-
-def _client_key(written: str, place: str) -> str:
-    try:
-        key = read_key(written)
-    except ValueError as error:
-        refuse(place, str(error))
-    if not re.fullmatch("[!-~]+", key):
-        refuse(place, "a client key must be printable ASCII text without spaces.")
-    return key

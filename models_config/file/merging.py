@@ -5,79 +5,59 @@ It is a three-way merge of the last file, this file and what is stored. Of the l
 
 import hmac
 import json
+from collections.abc import Callable
 from typing import Any
 
-from django.db import transaction
-
-from models_config.file.exporting import export_model, export_role
-from models_config.models import SECRET_NAMES, Deployment, Role, Secret, Upstream
+from models_config.file.exporting import document_of
+from models_config.models import SECRET_NAMES, Secret, Upstream, Whole
 from models_config.schema import hiding
-from models_config.schema.errors import ConfigError, Problem, child_place, refuse
-from models_config.schema.report import Report
+from models_config.schema.errors import ConfigError, Problem, refuse
 from models_config.writing import checks
 from models_config.writing.keys import KeyFields
-from models_config.writing.service import Writer
 
 _ABSENT = object()
 _ADVICE = "Undo that edit, or run `warmgate import_config` to take the file's version."
 
 
 class Merge:
-    """Without a `last` record, as for `import_config`, everything counts as changed."""
+    """`last` is the `record` of the last such start. Both have an entry for each place in the file, and each key."""
 
-    def __init__(self, pepper: bytes, last: dict[str, Any] | None = None) -> None:
-        self._pepper = pepper
-        self._last = last or {"models": {}, "roles": {}, "keys": {}}
-        self.record: dict[str, Any] = {"models": {}, "roles": {}, "keys": {}}
+    def __init__(self, pepper: bytes, last: dict[str, Any]) -> None:
+        self._pepper, self.last = pepper, last
+        self.record: dict[str, Any] = {}
 
     def fingerprint(self, value: Any) -> str:
         content = b"imported file\0" + json.dumps(value, sort_keys=True, default=str).encode()
         return hmac.digest(self._pepper, content, "sha256").hex()
 
-    def is_unchanged(self, section: str, name: str, data: object) -> bool:
-        return name in self._last[section] and self._last[section][name]["text"] == self.fingerprint(data)
+    def entry(self, place: str, data: object, stored: Any, read: Callable[[object], Whole]) -> Whole | None:
+        """The rows to save for one of the file's models or roles. None if the file has not changed it."""
+        last, text = self.last.get(place), self.fingerprint(data)
+        if last and last["text"] == text:
+            self.record[place] = last
+            return None
+        theirs = _state(meant := read(data))
+        self.record[place] = {"text": text, "fields": self._tree(theirs)}
+        if not (stored and last) or self._tree(ours := _state(old := Whole.of(stored))) == last["fields"]:
+            return meant
+        merged = self._merged(last["fields"], theirs, ours)
+        if "upstreams" in merged:
+            merged["upstreams"] = list(merged["upstreams"].values())
+        try:
+            new = read(merged)
+        except ConfigError as error:
+            conflict = Problem(place, f"the file's change does not fit an edit that was made since. {_ADVICE}")
+            raise ConfigError(conflict, *error.problems) from None
+        hosts_before, hosts_meant = _hosts_of_secrets(old), _hosts_of_secrets(meant)
+        for secret, hosts in _hosts_of_secrets(new).items():
+            if secret not in hosts_before and hosts - hosts_meant.get(secret, set()):
+                refuse(place, f"the file's new secret would go to a host that an edit has set. {_ADVICE}")
+        return new
 
-    def put(self, writer: Writer, section: str, name: str, data: object, stored: Any) -> None:
-        """Saves one of the file's models or roles."""
-        place, last = child_place(section, name), self._last[section].get(name)
-        put: Any = Writer.put_model if section == "models" else Writer.put_role
-        if self.is_unchanged(section, name, data):
-            self.record[section][name] = last
-            return
-        if not (stored and last) or self._tree(ours := _state(stored)) == last["fields"]:
-            theirs = _state(put(writer, name, data, stored, place))
-        else:
-            with transaction.atomic():  # Saving the file's version gives it the spelling and the ids of the stored one.
-                trial = Writer(writer.installation, None, Report())
-                trial.aliases = dict(writer.aliases)
-                row = put(trial, name, data, type(stored).objects.get(pk=stored.pk), place)
-                theirs, hosts_meant = _state(row), _hosts_of_secrets(row)
-                transaction.set_rollback(True)
-            hosts_before, merged = _hosts_of_secrets(stored), self._merged(last["fields"], theirs, ours)
-            if "upstreams" in merged:
-                merged["upstreams"] = list(merged["upstreams"].values())
-            try:
-                row = put(writer, name, merged, stored, place)
-            except ConfigError as error:
-                conflict = Problem(place, f"the file's change does not fit an edit that was made since. {_ADVICE}")
-                raise ConfigError(conflict, *error.problems) from None
-            for secret, hosts in _hosts_of_secrets(row).items():
-                if secret not in hosts_before and hosts - hosts_meant.get(secret, set()):
-                    refuse(place, f"the file's new secret would go to a host that an edit has set. {_ADVICE}")
-        self.record[section][name] = {"text": self.fingerprint(data), "fields": self._tree(theirs)}
-
-    def changed_on_key(self, digest: str, given: KeyFields) -> KeyFields:
-        """A key's fields are no secret, so they are kept as text."""
-        last, texts = self._last["keys"].get(digest, {}), {name: str(value) for name, value in given.items()}
-        self.record["keys"][digest] = texts
-        return {name: value for name, value in given.items() if texts[name] != last.get(name)}
-
-    def had_key(self, digest: str) -> bool:
-        return digest in self._last["keys"]
-
-    def has_new_statuses(self, statuses: list[int] | None) -> bool:
-        self.record["statuses"] = statuses
-        return statuses not in (None, self._last.get("statuses"))
+    def changed_in(self, name: str, given: KeyFields) -> KeyFields:
+        """What the file has changed of a key's fields or of the settings. They are no secret, and are kept as text."""
+        last, self.record[name] = self.last.get(name, {}), {field: str(value) for field, value in given.items()}
+        return {field: value for field, value in given.items() if str(value) != last.get(field)}
 
     def _tree(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -97,27 +77,22 @@ class Merge:
         return {name: value for name, value in parts.items() if value is not _ABSENT}
 
 
-def _state(row: Deployment | Role) -> dict[str, Any]:
-    """An export with all secrets, and with its upstreams by id."""
-    if isinstance(row, Role):
-        return export_role(row)
-    model, rows = _unhidden(export_model(row), row), {each.name: each for each in row.upstreams.all()}
-    model["upstreams"] = {each["id"]: _unhidden(each, rows[each["id"]]) for each in model["upstreams"]}
-    for name, upstream in model["upstreams"].items():
-        secrets = rows[name].get_secrets()
+def _state(whole: Whole) -> Any:
+    """An export with all secrets, and with a model's upstreams by id."""
+    state = document_of(whole, hides=False)
+    if "upstreams" in state:
+        state["upstreams"] = {each["id"]: each for each in state["upstreams"]}
+    for name, upstream in state.get("upstreams", {}).items():
+        secrets = whole.parts[name].get_secrets()
         for interface, fields in ((None, upstream), *upstream.get("interfaces", {}).items()):
             fields |= {secret: secrets.get(Secret(secret, interface), "") for secret in SECRET_NAMES}
-    return model
+    return state
 
 
-def _unhidden(fields: dict[str, Any], row: Deployment | Upstream) -> dict[str, Any]:
-    whole = {name: getattr(row, column) for column, name in hiding.COLUMNS.items() if name in fields}
-    return fields | dict(json.loads(json.dumps(whole)))
-
-
-def _hosts_of_secrets(row: Deployment | Role) -> dict[tuple[str, str], set[Any]]:
+def _hosts_of_secrets(whole: Whole) -> dict[tuple[str, str], set[Any]]:
     return {
-        (upstream.name, secret): checks.origins_of([upstream])
-        for upstream in (row.upstreams.all() if isinstance(row, Deployment) else ())
+        (name, secret): checks.origins_of([upstream])
+        for name, upstream in whole.parts.items()
+        if isinstance(upstream, Upstream)
         for secret in (*upstream.get_secrets().values(), *hiding.credentials_in(upstream.headers))
     }

@@ -21,9 +21,8 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<
 
 
 class Members(dict[str, Any]):
-    """An object that remembers its place, and a name that it had twice."""
+    """An object that remembers a name that it had twice."""
 
-    place = ""
     repeated: str | None = None
 
     def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
@@ -64,8 +63,15 @@ def _describe(error: yaml.MarkedYAMLError) -> str:
     return (f"line {mark.line + 1}, column {mark.column + 1}: " if mark else "") + f"not valid YAML: {problem}"
 
 
-class _Loader(yaml.BaseLoader):
-    """YAML 1.2's scalars. Under PyYAML's own 1.1, a region `no` is false and a key 0123 is 83."""
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
+    """YAML 1.2's scalars. Under PyYAML's own 1.1, a region `no` is false and a key 0123 is 83.
+
+    libyaml parses, and Python composes: the composer in C has no limit on nesting, and would overflow the stack.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        yaml.CBaseLoader.__init__(self, data)
+        yaml.composer.Composer.__init__(self)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         pairs = []
@@ -105,7 +111,7 @@ class Variables:
         self._problems, self._values = problems, 0
 
     def fill(self, value: Any, place: str = "", depth: int = 0) -> Any:
-        """Returns a copy whose objects know their places. It also reports the names that were repeated."""
+        """Returns a copy. It also reports the names that were repeated."""
         self._values += 1
         if self._values > MAX_VALUES:
             refuse("", f"The file may hold {MAX_VALUES:,} values, counting each use of a YAML alias.")
@@ -117,9 +123,8 @@ class Variables:
             return [self.fill(each, child_place(place, index), depth + 1) for index, each in enumerate(value)]
         return self._text(value, place) if isinstance(value, str) else value
 
-    def _object(self, members: dict[str, Any], place: str, depth: int) -> Members:
-        result, within_keys = Members(()), place.startswith("keys")
-        result.place = place
+    def _object(self, members: dict[str, Any], place: str, depth: int) -> dict[str, Any]:
+        result, within_keys = dict[str, Any](), place.startswith("keys")
         for index, (written, value) in enumerate(members.items()):
             # In the keys section a name is a secret, so an entry goes by its position.
             inner = child_place(place, written)

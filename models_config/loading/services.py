@@ -13,7 +13,7 @@ from models_config.loading.targets import Targets, encoded
 from models_config.models import Deployment, Installation, Upstream
 from models_config.prices import parse_prices
 from models_config.providers import PROVIDERS, catalog
-from models_config.providers.endpoints import adapter_for, lists, main_interface
+from models_config.providers.endpoints import adapter_for, main_interface, served_by
 from models_config.snapshot import (
     MAX_MATCHED_LENGTH,
     BodyRules,
@@ -96,8 +96,7 @@ class _Model:
         # An adapter that is given no upstreams finds its own.
         upstreams = list(upstreams) or ([Upstream(deployment=row, name="adapter")] if row.uses_adapter else [])
         self._targets = [Targets(each, installation.pepper) for each in upstreams]
-        served = [each for each in Interface if (adapter_for(row, each) if row.uses_adapter else lists(row, each))]
-        self.own = self.services(row.name, served)
+        self.own = self.services(row.name, served_by(row))
 
     def services(self, name: str, interfaces: list[Interface]) -> dict[Interface, Service]:
         """An interface that none of its upstreams can serve is left out."""
@@ -148,7 +147,7 @@ def _body_rules(
 ) -> BodyRules:
     direct = not deployment.uses_adapter
     options = (deployment.interfaces or {}).get(interface, {})
-    features = options.get("features", {})
+    at_markers, at_any_prefix = deployment.cache_flags(interface)
     defaults = {main_interface(deployment): deployment.defaults, Interface.RESPONSES: deployment.responses_defaults}
     # A body is parsed by its pattern's rules, and at a cloud the name decides which interface is spoken.
     becomes_messages = any(
@@ -160,8 +159,8 @@ def _body_rules(
         defaults=options.get("defaults") or defaults.get(interface, {}),
         request_stream_usage=direct and interface is Interface.CHAT and deployment.request_stream_usage,
         node_order=deployment.resolve_fields_hashing_order(interface),
-        cache_supported=features.get("cacheSupported", deployment.cache_supported),
-        auto_caching_supported=features.get("autoCachingSupported", deployment.auto_caching_supported),
+        cache_supported=at_markers,
+        auto_caching_supported=at_any_prefix,
         auto_markers=deployment.cache_markers == "auto" if interface is Interface.MESSAGES else becomes_messages,
         cache_ttl=deployment.cache_ttl,
         is_direct=direct,

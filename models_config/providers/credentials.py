@@ -10,8 +10,7 @@ from models_config.snapshot import AuthType
 
 GOVERNMENT_SCOPE = "https://cognitiveservices.azure.us/.default"
 ENTRA_SCOPES = ("https://cognitiveservices.azure.com/.default", "https://ai.azure.com/.default", GOVERNMENT_SCOPE)
-
-_KEY_FILE_NAME = re.compile(r"\w[\w.@-]*(/\w[\w.@-]*)*", re.ASCII)
+KEY_FILE_NAME = re.compile(r"\w[\w.@-]*(/\w[\w.@-]*)*", re.ASCII)
 
 
 def may_get_machine_identity(auth_type: AuthType, url: str) -> bool:
@@ -21,15 +20,11 @@ def may_get_machine_identity(auth_type: AuthType, url: str) -> bool:
     return plain is not None and any(each.has_host(plain[1].lower()) for each in own)
 
 
-def is_key_file_name(name: str) -> bool:
-    return _KEY_FILE_NAME.fullmatch(name) is not None
-
-
 def key_file(name: str) -> Path:
     """The file that `auth.name` means. Raises ValueError, also if a link would lead out of the folder."""
     if not settings.KEY_DIR:
         raise ValueError("WARMGATE_KEY_DIR is not set")
     folder = Path(settings.KEY_DIR).resolve()
-    if not is_key_file_name(name) or not (path := (folder / name).resolve()).is_relative_to(folder):
+    if not KEY_FILE_NAME.fullmatch(name) or not (path := (folder / name).resolve()).is_relative_to(folder):
         raise ValueError("the key file is outside WARMGATE_KEY_DIR")
     return path

@@ -20,6 +20,12 @@ def lists(deployment: Deployment, interface: Interface) -> bool:
     return interface in (Interface.conversational() if deployment.interfaces is None else deployment.interfaces)
 
 
+def served_by(deployment: Deployment) -> list[Interface]:
+    """Those in which clients may call it, if it has an upstream that can answer."""
+    has_adapter = deployment.uses_adapter
+    return [each for each in Interface if (adapter_for(deployment, each) if has_adapter else lists(deployment, each))]
+
+
 def main_interface(deployment: Deployment) -> Interface:
     """The one that the model's `endpoint` and `defaults` are for. An embedding model is one that lists nothing else."""
     return Interface.EMBEDDINGS if deployment.only_embeds and _interface_at(deployment.endpoint) is not CHAT else CHAT

@@ -1,6 +1,6 @@
 """What is wrong with a piece of configuration, and where."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
@@ -33,9 +33,6 @@ class Problems(list[Problem]):
             yield
         except ConfigError as error:
             self.extend(error.problems)
-
-    def add_within(self, place: str, found: Iterable[Problem]) -> None:
-        self.extend(Problem(".".join(filter(None, [place, inner])), message) for inner, message in found)
 
     def raise_any(self) -> None:
         if self:

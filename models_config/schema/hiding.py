@@ -10,22 +10,16 @@ from urllib.parse import unquote
 
 from django.db.models import Model
 
-from models_config.schema.errors import child_place, refuse
+from models_config.schema.errors import Problems, child_place, refuse
+from models_config.schema.values import camel_case
 from models_config.validators import map_values, parsed_json
 
 MARK = "<hidden>"
 MIN_MASKED_LENGTH = 4  # Masking a shorter text, such as the 1 of `?code=1`, would only garble an error.
-COLUMNS = {
-    "base_url": "baseUrl",
-    "endpoint": "endpoint",
-    "responses_endpoint": "responsesEndpoint",
-    "interfaces": "interfaces",
-    "headers": "headers",
-    "default_headers": "defaultHeaders",
-    "defaults": "defaults",
-    "responses_defaults": "responsesDefaults",
-    "extra_data": "extraData",
-}
+COLUMNS = (
+    *("base_url", "endpoint", "responses_endpoint", "interfaces", "headers", "default_headers"),
+    *("defaults", "responses_defaults", "extra_data"),
+)
 
 _SECRET_NAME = re.compile(r"auth(?!or$)|key|token(?!s|iz)|secret|passw|credential|cookie|signature|^(sig|code)$", re.I)
 _SECRET_TEXT = re.compile(r"(Bearer |Basic |sk-)\S+$")
@@ -58,14 +52,15 @@ def credentials_in(value: Any) -> set[str]:
     return {form for form in forms if len(form) >= MIN_MASKED_LENGTH}
 
 
-def restore(row: Model, stored: Model | None, place: str) -> list[str]:
+def restore(row: Model, stored: Model | None, place: str, problems: Problems) -> list[str]:
     """Puts the stored values where the row has the mark, and returns the places of those fields."""
     restored = []
-    for column, field in COLUMNS.items():
-        value, inner = getattr(row, column, None), child_place(place, field)
-        if value and MARK in str(value):
-            setattr(row, column, _restored(value, getattr(stored, column, None), "", inner))
-            restored += [inner] if getattr(row, column) != value else []
+    for column in COLUMNS:
+        if (value := getattr(row, column, None)) and MARK in str(value):
+            with problems.collect():
+                inner = child_place(place, camel_case(column))
+                setattr(row, column, _restored(value, getattr(stored, column, None), "", inner))
+                restored += [inner] if getattr(row, column) != value else []
     return restored
 
 

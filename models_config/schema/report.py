@@ -27,7 +27,7 @@ class Report:
     def lines(self, limit: int | None = 10) -> list[str]:
         """Up to `limit` lines each of changes, skipped things and notes, and then a summary."""
         skipped = [f"skipped {_listed(places, 1 if limit else len(places))}" for places in self.skipped.values()]
-        notes = [f"note: {note}" for note in self.notes]
+        notes = [f"note: {note}" for note in dict.fromkeys(self.notes)]
         groups = ([str(change) for change in self.changes], skipped, notes)
         return [*(line for group in groups for line in _shortened(group, limit)), self._summary()]
 

@@ -1,257 +1,236 @@
-"""Every field of the configuration. The file's names are the camelCase of these, unless a field has an alias."""
+"""Every object of the configuration. Most fields are a column of a table, under its name in camelCase."""
 
-from typing import Annotated, Any, NoReturn
+import json
+import re
+from collections.abc import Collection
+from typing import Any, NoReturn
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from django.db.models import Model
 
-from models_config import validators
+from models_config import prices, validators
 from models_config.interfaces import Interface, Operation
-from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Secret, Upstream
-from models_config.providers import PROVIDERS, provider_at
-from models_config.providers.endpoints import VERTEX_ROOT
-from models_config.schema import dial_fields
-from models_config.schema.base import Section, named
-from models_config.schema.pricing import Pricing
-from models_config.schema.values import (
-    CostLimit,
-    CountLimit,
-    ExtraData,
-    Flag,
-    Headers,
-    Integer,
-    JsonObject,
-    Key,
-    Lifetime,
-    Seconds,
-    Text,
-    Time,
-    TokenCount,
-    Url,
-    checked_by,
-    one_of,
-)
-from models_config.snapshot import AuthType, CachePolicy, Format
+from models_config.models import SECRET_NAMES, ClientKey, Deployment, Installation, Role, RoleLimit, Secret, Upstream
+from models_config.schema import dial_fields, values
+from models_config.schema.errors import child_place
+from models_config.schema.kinds import INTEGER, TEXT, Column, Context, Each, Kind, Section, checked, one_of
 
+MAX_TREE_DEPTH = 32
+
+_MAX_PLACES = 40
+_OPERATORS = ("==", "!=", *prices.ORDERINGS)
+_ANSWER_PATH = re.compile(r"\$\.(service_tier|usage(\.\w+)+)")
+# Without these, the rules between fields would report faults that are not there.
 _ADDRESSES = ("baseUrl", "endpoint", "responsesEndpoint", "interfaces")
-_BY_INTERFACE = named(Interface)
-# A file that has been through a YAML 1.1 tool has false where `off` stood.
-_OffOrAuto = Annotated[str, one_of("off", "auto"), BeforeValidator(lambda value: "off" if value is False else value)]
 
 
-def _refuse_null(value: object) -> object:
-    if value is None:
-        raise ValueError("expected an object, not an empty value.")
-    return value
+def split_secrets(upstream: dict[str, Any]) -> dict[Secret, str]:
+    """Takes those that were given out of an upstream that has been read. An empty one clears what is stored."""
+    holders = {None: upstream} | {Interface(name): each for name, each in upstream.get("interfaces", {}).items()}
+    return {Secret(name, at): each.pop(name) for at, each in holders.items() for name in SECRET_NAMES if name in each}
 
 
-def _check_spoken(interfaces: list[str]) -> list[str]:
+def _columns(model: type[Model], but: Collection[str], **kinds: Kind) -> dict[str, Kind]:
+    """All of a table's own columns but some. `kinds` says how to read those whose type does not."""
+    names = (column.name for column in model._meta.fields if not (column.is_relation or column.primary_key))
+    return {values.camel_case(name): Column(model, name, kinds.get(name)) for name in names if name not in but}
+
+
+def _named(model: type[Model], **columns: str) -> dict[str, Kind]:
+    return {name: Column(model, column) for name, column in columns.items()}
+
+
+def _stored(fields: dict[str, Kind], **options: Any) -> Kind:
+    """An object inside a JSON column. It is stored without its empty fields, but an empty secret means something."""
+
+    def without_empty(given: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: given[name]
+            for name in fields
+            if name in given and (given[name] not in ("", {}) or name in SECRET_NAMES)
+        }
+
+    return Kind(Section(fields, **options), without_empty)
+
+
+def _header_texts(headers: object) -> dict[str, Any]:
+    given = {name: each for name, each in values.read_object(headers).items() if each is not None}
+    return {name: json.dumps(each) if isinstance(each, bool) else each for name, each in given.items()}
+
+
+def _spoken(interfaces: list[str]) -> list[str]:
     if "" in interfaces:
         raise ValueError(f"expected {' or '.join(Interface)}, not an empty name.")
     return list(dict.fromkeys(interfaces))
 
 
-def _refuse_addresses(_: object) -> NoReturn:
+def _no_addresses(_: object) -> NoReturn:
     raise ValueError("Warmgate does not check addresses. Remove this, and use a firewall.")
 
 
-class Features(Section):
-    table, skipped = Deployment, dial_fields.SKIPPED_FEATURES
+class _Rate(Kind):
+    """A price, which is stored as plain decimal text, or a tree of prices."""
 
-    cache_supported: Flag | None = None
-    auto_caching_supported: Flag | None = None
+    def __init__(self, levels: int) -> None:
+        super().__init__(anyOf=[{"type": "string"}, {"type": "number"}, {"type": "object"}])
+        branches = dict.fromkeys(("ifTrue", "ifFalse"), _Rate(levels - 1)) if levels else {}
+        self._tree = _stored({"test": _RATE_TEST, **branches}, required=["test"]) if levels else None
 
-
-class Timeouts(Section):
-    table = Deployment
-
-    connect_timeout: Seconds | None = Field(default=None, alias="connect")
-    header_timeout: Seconds | None = Field(default=None, alias="headers")
-    idle_timeout: Seconds | None = Field(default=None, alias="idle")
-    first_output_timeout: Seconds | None = Field(default=None, alias="firstOutput")
-
-
-class CacheRules(Section):
-    seconds: Lifetime | None = None
-    long_seconds: Lifetime | None = None
-    minimum_tokens: TokenCount | None = None
-
-
-class ModelInterface(Section):
-    refused = dial_fields.REFUSED_ON_INTERFACE
-
-    base_url: Url | None = None
-    features: Features | None = None
-    defaults: JsonObject | None = None
-    default_headers: Annotated[Headers, checked_by(validators.validate_headers)] | None = None
-    override_paths: Annotated[dict[str, Text], named(Operation)] | None = None
-    mode: Annotated[str, one_of("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH)] = Field("", exclude=True)
+    def _converted(self, value: Any, place: str, context: Context) -> Any:
+        if isinstance(value, dict):
+            if self._tree is None:
+                raise ValueError(f"a price tree may be {MAX_TREE_DEPTH} levels deep.")
+            tree = self._tree.read(value, place, context)
+            if tree["test"]["operator"] in prices.ORDERINGS:
+                Kind(values.read_number).read(tree["test"]["value"], child_place(place, "test", "value"), context)
+            return tree
+        if not 0 <= (rate := values.read_number(value)) <= prices.MAX_RATE:
+            raise ValueError(f"{rate} is not between 0 and {prices.MAX_RATE} USD per token.")
+        text = f"{rate:f}" if rate.adjusted() > -_MAX_PLACES else str(rate)
+        return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
 
 
-class Secrets(Section):
-    """They are written and never shown. An omitted one keeps its stored value, and an empty one clears it."""
-
-    key: Annotated[Key, checked_by(validators.validate_header_value)] | None = Field(default=None, exclude=True)
-    secret_extra_data: ExtraData | None = Field(default=None, exclude=True)
-
-    def own_secrets(self, interface: Interface | None = None) -> dict[Secret, str]:
-        values = {"key": self.key, "secretExtraData": self.secret_extra_data}
-        return {Secret(name, interface): value for name, value in values.items() if value is not None}
+def _fact(name: str) -> str:
+    if name not in prices.FACT_NAMES and not _ANSWER_PATH.fullmatch(name):
+        raise ValueError(f"{name!r} is none of {', '.join(prices.FACT_NAMES)}, $.service_tier or $.usage.NAME.")
+    return name
 
 
-class UpstreamInterface(Secrets):
-    endpoint: Url | None = None
-    extra_data: ExtraData | None = None
+def _operator(sign: str) -> str:
+    if sign not in _OPERATORS:
+        raise ValueError(f"{sign!r} is none of {' '.join(_OPERATORS)}.")
+    return sign
 
 
-class AuthSection(Section):
-    table = Upstream
-
-    auth_type: Annotated[str, one_of(*AuthType)] | None = Field(default=None, alias="type")
-    auth_name: Text | None = Field(default=None, alias="name")
-    auth_region: Text | None = Field(default=None, alias="region")
-    auth_access_key_id: Text | None = Field(default=None, alias="accessKeyId")
-    auth_tenant_id: Text | None = Field(default=None, alias="tenantId")
-    auth_client_id: Text | None = Field(default=None, alias="clientId")
-    auth_scope: Text | None = Field(default=None, alias="scope")
+def _compared(value: object) -> str:
+    if isinstance(value, dict | list):
+        raise ValueError("expected text or a number.")
+    return prices.as_text(value)
 
 
-class UpstreamSection(Secrets):
-    table, skipped = Upstream, dial_fields.SKIPPED_ON_UPSTREAM
-    deciding = (*_ADDRESSES, "id", "provider", "format", "auth", "key", "secretExtraData")
-
-    name: Annotated[Text | None, AfterValidator(lambda text: text or None)] = Field(default=None, alias="id")
-    provider: Annotated[str, one_of(*PROVIDERS)] | None = None
-    speaks: Annotated[list[Annotated[str, one_of(*Interface)]], AfterValidator(_check_spoken)] | None = None
-    base_url: Text | None = None
-    endpoint: Text | None = None
-    responses_endpoint: Text | None = None
-    format: Annotated[str, one_of(*Format)] | None = None
-    auth: AuthSection = Field(default_factory=AuthSection)
-    auth_header: Text | None = None
-    override_name: Text | None = None
-    headers: Headers | None = None
-    pricing: Pricing | None = None
-    cache_rules: CacheRules | None = None
-    extra_data: ExtraData | None = None
-    weight: Integer | None = None
-    tier: Integer | None = None
-    draining: Flag | None = None
-    account: Text | None = None
-    interfaces: Annotated[dict[str, UpstreamInterface], _BY_INTERFACE] = {}
-
-    def columns(self) -> dict[str, Any]:
-        """A base URL that ends at one of Vertex's locations serves nothing in another format."""
-        url = self.base_url or ""
-        is_vertex = (self.provider or provider_at(url)) == "vertex" and VERTEX_ROOT.search(url)
-        return ({"format": Format.VERTEX.value} if is_vertex else {}) | super().columns()
-
-    def secrets(self) -> dict[Secret, str]:
-        """All that were given, for the upstream and for its interfaces."""
-        found = self.own_secrets()
-        for name, options in self.interfaces.items():
-            found |= options.own_secrets(Interface(name))
-        return found
+def _with_unit(pricing: dict[str, Any]) -> dict[str, Any]:
+    """The unit `none` means free, whatever the rates."""
+    if pricing.pop("unit", "token") == "none":
+        return {"unit": "none"}
+    return {"unit": "token"} | pricing if pricing else {}
 
 
-class ModelSection(Section):
-    table, skipped, refused = Deployment, dial_fields.SKIPPED_ON_MODEL, dial_fields.REFUSED_ON_MODEL
-    deciding = (*_ADDRESSES, "type", "upstreams")
+_NAMES, _STATUSES = Each(TEXT), Each(INTEGER)
+_URL = checked(TEXT, validators.validate_url)
+_OBJECT = checked(Kind(values.read_object, values.read_json, type="object"), validators.validate_object)
+_HEADERS = Kind(_header_texts, Each(TEXT, by_name=True))
+_EXTRA_DATA = Kind(values.read_extra_data, anyOf=[{"type": "string"}, {"type": "object"}])
+_SECRET_DATA = Kind(_EXTRA_DATA, writeOnly=True)
+_KEY = checked(Kind(values.read_provider_key, type="string", writeOnly=True), validators.validate_header_value)
+_LIFETIME, _TOKENS = Kind(values.read_lifetime, type="number"), Kind(values.read_token_count, type="integer")
+_CACHE_RULES = _stored({"seconds": _LIFETIME, "longSeconds": _LIFETIME, "minimumTokens": _TOKENS})
 
-    type: Annotated[str, one_of("chat", "completion", "embedding", otherwise="expected chat or embedding, not {}.")] = (
-        "chat"
-    )
-    aliases: list[Text] | None = None
-    fallbacks: list[Text] | None = None
-    override_name: Text | None = None
-    base_url: Text | None = None
-    endpoint: Text | None = None
-    responses_endpoint: Text | None = None
-    interfaces: Annotated[dict[str, ModelInterface], _BY_INTERFACE] | None = None
-    user_roles: list[Text] | None = None
-    features: Features = Field(default_factory=Features)
-    fields_hashing_order: list[Text] | None = None
-    pin_seconds: Integer | None = None
-    cache_policy: Annotated[str, one_of(*CachePolicy)] | None = None
-    max_wait_seconds: Seconds | None = None
-    cache_markers: _OffOrAuto | None = None
-    cache_ttl: Annotated[str, one_of("5m", "1h")] | None = None
-    keep_warm: _OffOrAuto | None = None
-    cache_rules: CacheRules | None = None
-    pricing: Pricing | None = None
-    defaults: JsonObject | None = None
-    responses_defaults: JsonObject | None = None
-    default_headers: Headers | None = None
-    request_stream_usage: Flag | None = None
-    max_retry_attempts: Integer | None = None
-    retriable_error_codes: list[Integer] | None = None
-    timeouts: Timeouts = Field(default_factory=Timeouts)
-    upstreams: list[Annotated[UpstreamSection, BeforeValidator(_refuse_null)]] | None = None
+_TEST_FIELDS = {"field": Kind(TEXT, _fact), "operator": Kind(TEXT, _operator), "value": Kind(_compared)}
+_RATE_TEST = Section(_TEST_FIELDS, required=_TEST_FIELDS)
+_UNIT = one_of("token", "none", otherwise="Warmgate prices by token, not by {}. Use token or none.")
+PRICING = Kind(_stored({"unit": _UNIT} | dict.fromkeys(prices.RATE_NAMES, _Rate(MAX_TREE_DEPTH))), _with_unit)
 
-    def columns(self) -> dict[str, Any]:
-        """The type has no column of its own: an embedding model is stored as one that lists that interface."""
-        found = super().columns()
-        if self.type == "embedding":
-            found["interfaces"] = {Interface.EMBEDDINGS.value: {}} | found.get("interfaces", {})
-        return found
+_AUTH_COLUMNS = [column.name for column in Upstream._meta.fields if re.match("auth_(?!header)", column.name)]
+_UPSTREAM_OPTIONS = _stored({"endpoint": _URL, "extraData": _EXTRA_DATA, "key": _KEY, "secretExtraData": _SECRET_DATA})
+UPSTREAM = Section(
+    {
+        "id": Column(Upstream, "name", Kind(TEXT, lambda name: name or None)),
+        **_columns(
+            Upstream,
+            but=("name", "interface_secrets", *_AUTH_COLUMNS),
+            speaks=Kind(Each(one_of(*Interface)), _spoken),
+            key=_KEY,
+            pricing=PRICING,
+            cache_rules=_CACHE_RULES,
+            headers=_HEADERS,
+            extra_data=_EXTRA_DATA,
+            secret_extra_data=_SECRET_DATA,
+            interfaces=Section({each.value: _UPSTREAM_OPTIONS for each in Interface}),
+        ),
+        "auth": Section(_named(Upstream, **{values.camel_case(each[len("auth_") :]): each for each in _AUTH_COLUMNS})),
+    },
+    skipped=dial_fields.SKIPPED_ON_UPSTREAM,
+    deciding=(*_ADDRESSES, "id", "provider", "format", "auth", *SECRET_NAMES),
+)
 
+FEATURES = Section(
+    _named(Deployment, cacheSupported="cache_supported", autoCachingSupported="auto_caching_supported"),
+    skipped=dial_fields.SKIPPED_FEATURES,
+)
+_TIMEOUTS = Section(
+    _named(Deployment, connect="connect_timeout", headers="header_timeout", idle="idle_timeout")
+    | _named(Deployment, firstOutput="first_output_timeout")
+)
+_MODEL_OPTIONS = _stored(
+    {
+        "baseUrl": _URL,
+        "features": FEATURES,
+        "defaults": _OBJECT,
+        "defaultHeaders": checked(_HEADERS, validators.validate_headers),
+        "overridePaths": Section({each.value: TEXT for each in Operation}),
+        "mode": Kind(one_of("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH), lambda _: ""),
+    },
+    refused=dial_fields.REFUSED_ON_INTERFACE,
+)
+MODEL = Section(
+    {
+        "type": one_of("chat", "completion", "embedding", otherwise="expected chat or embedding, not {}."),
+        **_columns(
+            Deployment,
+            but=("name", "restricted", *FEATURES.paths, *_TIMEOUTS.paths),
+            aliases=_NAMES,
+            fallbacks=_NAMES,
+            interfaces=Section({each.value: _MODEL_OPTIONS for each in Interface}),
+            fields_hashing_order=_NAMES,
+            cache_rules=_CACHE_RULES,
+            pricing=PRICING,
+            defaults=_OBJECT,
+            responses_defaults=_OBJECT,
+            default_headers=_HEADERS,
+            retriable_error_codes=_STATUSES,
+        ),
+        "userRoles": _NAMES,
+        "features": FEATURES,
+        "timeouts": _TIMEOUTS,
+        "upstreams": Each(UPSTREAM),
+    },
+    skipped=dial_fields.SKIPPED_ON_MODEL,
+    refused=dial_fields.REFUSED_ON_MODEL,
+    deciding=(*_ADDRESSES, "type", "upstreams"),
+)
 
-class LimitSection(Section):
-    table = RoleLimit
+_PERIODS = ("minute", "day", "week", "month")
+LIMIT = Section(
+    _named(RoleLimit, **{period: f"tokens_{period}" for period in _PERIODS})
+    | _named(RoleLimit, requestHour="requests_hour", requestDay="requests_day")
+)
+ROLE = Section(
+    {
+        "per": Column(Role, "per"),
+        "limits": Each(Kind(lambda entry: {} if entry is None else entry, LIMIT), by_name=True),
+        "costLimit": Section(_named(Role, **{period: f"cost_{period}" for period in _PERIODS})),
+    },
+    skipped=dial_fields.SKIPPED_ON_ROLE,
+)
+KEY = Section(
+    _named(ClientKey, project="project", label="label", expiresAt="expires_at")
+    | {"role": TEXT, "roles": _NAMES, "allowedIpAddressRanges": Kind(_no_addresses)}
+    | {"key": TEXT},  # DIAL's files may repeat the entry's name here.
+    skipped=dial_fields.SKIPPED_ON_KEY,
+)
 
-    tokens_minute: CountLimit = Field(default=None, alias="minute")
-    tokens_day: CountLimit = Field(default=None, alias="day")
-    tokens_week: CountLimit = Field(default=None, alias="week")
-    tokens_month: CountLimit = Field(default=None, alias="month")
-    requests_hour: CountLimit = Field(default=None, alias="requestHour")
-    requests_day: CountLimit = Field(default=None, alias="requestDay")
+_SCHEDULE = {"timezone": "UTC", "weekStartDay": "Mon", "resetTime": "00:00"}
+# The entries of its three large sections are read one by one, so that no place holds a client key.
+FILE = Section(
+    {
+        **dict.fromkeys(("models", "roles", "keys"), Kind(values.read_object)),
+        "retriableErrorCodes": Column(Installation, "retriable_error_codes", _STATUSES),
+        "rateLimitSchedule": Section(
+            {name: one_of(only, otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE) for name, only in _SCHEDULE.items()}
+        ),
+    },
+    skipped=dial_fields.SKIPPED_SECTIONS,
+    refused=dial_fields.REFUSED_SECTIONS,
+)
 
-
-class Budget(Section):
-    table = Role
-
-    cost_minute: CostLimit = Field(default=None, alias="minute")
-    cost_day: CostLimit = Field(default=None, alias="day")
-    cost_week: CostLimit = Field(default=None, alias="week")
-    cost_month: CostLimit = Field(default=None, alias="month")
-
-
-class RoleSection(Section):
-    table, skipped = Role, dial_fields.SKIPPED_ON_ROLE
-
-    per: Annotated[str, one_of("project", "key", "user")] | None = None
-    limits: dict[str, LimitSection] = {}
-    cost_limit: Budget = Field(default_factory=Budget)
-
-
-class KeySection(Section):
-    table, skipped = ClientKey, dial_fields.SKIPPED_ON_KEY
-
-    project: Text | None = None
-    role: Text = ""
-    roles: list[Text] = []
-    label: Text | None = None
-    expires_at: Time = None
-    key: Text | None = Field(default=None, exclude=True)  # DIAL's files may repeat the entry's name here.
-    allowed_ip_address_ranges: Annotated[None, BeforeValidator(_refuse_addresses)] = Field(default=None, exclude=True)
-
-    @property
-    def role_names(self) -> list[str]:
-        return [*self.roles, self.role] if self.role else self.roles
-
-
-class Schedule(Section):
-    timezone: Annotated[str, one_of("UTC", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
-    week_start_day: Annotated[str, one_of("Mon", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
-    reset_time: Annotated[str, one_of("00:00", otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE)] = ""
-
-
-class FileSection(Section):
-    """Models, roles and keys are parsed one by one, so that no path holds a client key."""
-
-    table, skipped, refused = Installation, dial_fields.SKIPPED_SECTIONS, dial_fields.REFUSED_SECTIONS
-
-    models: dict[Any, Any] | None = None
-    roles: dict[Any, Any] | None = None
-    keys: dict[Any, Any] | None = None
-    retriable_error_codes: list[Integer] | None = None
-    rate_limit_schedule: Schedule | None = None
+NAME = Column(Role, "name", Kind())  # Models and roles have the same rules for a name.
+OF_TABLE: dict[type, Section] = {Deployment: MODEL, Upstream: UPSTREAM, Role: ROLE, RoleLimit: LIMIT, ClientKey: KEY}

@@ -12,12 +12,11 @@ from django.utils.text import capfirst
 
 from models_config.encryption import EncryptedTextField
 from models_config.interfaces import Interface
-from models_config.models import Deployment, Role
+from models_config.models import Deployment, Role, Whole
 from models_config.prices import RATE_LABELS, is_free, per_million
 
 Row = TypeVar("Row", bound=models.Model)
 
-BOOKKEEPING = ("revision", "imported_digest")
 _PLAIN_TEXTS = (
     *("name", "override_name", "project", "label", "aliases", "fallbacks", "speaks", "cache_rules"),
     *("auth_name", "auth_region", "retriable_error_codes"),
@@ -35,8 +34,11 @@ def owned_links(row: models.Model) -> list[Any]:
 
 
 def changed_columns(before: models.Model, after: models.Model) -> list[Any]:
-    columns = [column for column in after._meta.fields if not column.is_relation and column.name not in BOOKKEEPING]
-    return [column for column in columns if _comparable(before, column) != _comparable(after, column)]
+    return [
+        each
+        for each in after._meta.fields
+        if not each.is_relation and _comparable(before, each) != _comparable(after, each)
+    ]
 
 
 def record(user: Any, row: models.Model, action: int, message: str = "") -> None:
@@ -51,17 +53,16 @@ def record(user: Any, row: models.Model, action: int, message: str = "") -> None
             LogEntry.objects.log_actions(user.pk, holders, CHANGE, f"Lost the role “{row}”, which was deleted.{way}")
 
 
-def describe_change(before: Row | None, saved: Row) -> str:
-    """`before` comes from `as_stored`, called before the edit was saved."""
-    after = as_stored(saved) or saved
-    sentences = ["; ".join(_edits(before, after)) if before else "Added"]
-    for link in owned_links(after):
-        kind = link.related_model._meta.verbose_name
-        old, new = ({row.pk: row for row in getattr(each, link.name).all()} if each else {} for each in (before, after))
-        sentences += [f"Added {kind} “{row}”" for pk, row in new.items() if pk not in old]
-        edited = ((row, "; ".join(_edits(old[pk], row))) for pk, row in new.items() if pk in old)
-        sentences += [f"{kind} “{row}”: {edits}" for row, edits in edited if edits]
-        sentences += [f"Removed {kind} “{row}”" for pk, row in old.items() if pk not in new]
+def describe_change(old: Whole, new: Whole) -> str:
+    """`old` has no row if the edit added one."""
+    roles = [_from_to("Roles", old.roles, new.roles)] if old.roles != new.roles else []
+    sentences = ["; ".join([*_edits(old.row, new.row), *roles]) if old.row else "Added"]
+    for name, part in (new.parts | old.parts).items():
+        named = f"{part._meta.verbose_name} “{new.parts.get(name, part)}”"
+        if name not in old.parts or name not in new.parts:
+            sentences.append(f"{'Added' if name in new.parts else 'Removed'} {named}")
+        elif edits := "; ".join(_edits(part, new.parts[name])):
+            sentences.append(f"{named}: {edits}")
     return " ".join(f"{capfirst(each)}." for each in sentences if each) or "Nothing changed."
 
 
@@ -79,9 +80,6 @@ def _edits(before: models.Model, after: models.Model) -> Iterator[str]:
             yield _from_to(label, old, new)
         else:
             yield f"{label} changed"
-    for link in after._meta.many_to_many:
-        if (old := list(getattr(before, link.name).all())) != (new := list(getattr(after, link.name).all())):
-            yield _from_to(capfirst(link.name), old, new)
 
 
 def _price_edits(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

@@ -54,6 +54,13 @@ def save_all(keys: Mapping[str, KeyFields]) -> None:
     revision.bump()
 
 
+def mark_as_listed(digests: list[str]) -> None:
+    """These are in the file of `serve --config`, so a later start revokes each that has left it."""
+    unmarked = ClientKey.objects.filter(file_state="", revoked=False)
+    for start in range(0, len(digests), BATCH_SIZE):
+        unmarked.filter(digest__in=digests[start : start + BATCH_SIZE]).update(file_state="listed")
+
+
 def delete_all(digests: Collection[str]) -> None:
     with connection.cursor() as cursor:
         for statement in (_UNLINK, f"DELETE FROM {_KEYS} WHERE digest = %s"):

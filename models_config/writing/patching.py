@@ -6,10 +6,12 @@ As in a file, a secret that is left out stays, and an empty one is cleared.
 
 from typing import Any
 
-from models_config.file.exporting import export_key, export_model, export_role, export_upstream
+from django.db.models import Model
+
+from models_config.file.exporting import export
 from models_config.models import ClientKey, Deployment, Role, Upstream
-from models_config.schema.base import fold
 from models_config.schema.errors import ConfigError, Problem, refuse
+from models_config.schema.kinds import fold
 from models_config.schema.values import kind_of
 from models_config.writing.service import Writer
 
@@ -17,47 +19,43 @@ _HOLD_DATA = ("limits", "defaults", "responsesdefaults", "extradata")  # The nam
 _HOLD_HEADERS = ("headers", "defaultheaders")
 
 
-def patch_model(writer: Writer, row: Deployment, patch: object) -> Deployment:
-    stored = export_model(row)
-    model = _patched(stored, patch)
-    if isinstance(given := model.get("upstreams"), list) and given is not stored["upstreams"]:
-        model["upstreams"] = _merged_upstreams(stored["upstreams"], given)
-    return writer.put_model(row.name, {"upstreams": stored["upstreams"]} | model, row)
+def patch(writer: Writer, row: Deployment | Upstream | Role | ClientKey, data: object) -> Model:
+    stored = export(row)
+    patched = _patched(stored, data)
+    match row:
+        case Deployment():
+            given = patched.setdefault("upstreams", stored["upstreams"])
+            if isinstance(given, list) and given is not stored["upstreams"]:
+                patched["upstreams"] = _merged_upstreams(stored["upstreams"], given)
+            return writer.put_model(row.name, patched, row)
+        case Upstream():
+            return put_upstream(writer, row.deployment, row.name, patched)
+        case Role():
+            return writer.put_role(row.name, patched, row)
+    if "role" in patched and patched.get("roles") is stored["roles"]:  # The file's way to give one role.
+        del patched["roles"]
+    return replace_key(writer, row, patched)
 
 
-def patch_role(writer: Writer, row: Role, patch: object) -> Role:
-    return writer.put_role(row.name, _patched(export_role(row), patch), row)
-
-
-def patch_key(writer: Writer, row: ClientKey, patch: object) -> ClientKey:
-    stored = export_key(row)
-    if isinstance(patch, dict) and "role" in patch:  # The file's way to give one role.
-        del stored["roles"]
-    return replace_key(writer, row, _patched(stored, patch))
-
-
-def replace_key(writer: Writer, row: ClientKey, data: dict[str, Any]) -> ClientKey:
+def replace_key(writer: Writer, row: ClientKey, data: dict[str, Any]) -> Model:
     """Unlike a file, this clears a label or an expiry that is not given."""
     given = {name: value for name, value in data.items() if value is not None}
     return writer.put_key(_patched({"label": "", "expiresAt": ""}, given), row)
 
 
-def patch_upstream(writer: Writer, row: Upstream, patch: object) -> Upstream:
-    return put_upstream(writer, row.deployment, row.name, _patched(export_upstream(row), patch))
-
-
-def put_upstream(writer: Writer, deployment: Deployment, upstream_id: str, data: object) -> Upstream:
+def put_upstream(writer: Writer, deployment: Deployment, upstream_id: str, data: object) -> Model:
     """Adds or replaces one upstream, and numbers one without an id. The paths of its problems start at it."""
-    model, upstream = export_model(deployment), _patched({"id": upstream_id}, data)
+    model, upstream = export(deployment), _patched({"id": upstream_id}, data)
     if upstream.get("id") != upstream_id:
         refuse("id", "an upstream's id cannot be changed.")
     others = {each["id"]: each for each in model["upstreams"] if each["id"] != upstream_id}
     model["upstreams"] = [upstream, *others.values()]
     try:
-        return writer.put_model(deployment.name, model, deployment).upstreams.exclude(name__in=others).get()
+        writer.put_model(deployment.name, model, deployment)
     except ConfigError as error:
         own = (Problem(place.removeprefix("upstreams[0]").lstrip("."), message) for place, message in error.problems)
         raise ConfigError(*own) from None
+    return deployment.upstreams.exclude(name__in=others).get()
 
 
 def _patched(current: dict[str, Any], patch: object) -> dict[str, Any]:

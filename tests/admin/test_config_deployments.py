@@ -5,10 +5,10 @@ from django.forms import model_to_dict
 
 from models_config import revision
 from models_config.file import import_document, import_file
-from models_config.file.exporting import export_model
+from models_config.file.exporting import export
 from models_config.interfaces import Interface, Node
 from models_config.models import Deployment, Role, Upstream
-from models_config.schema.sections import ModelSection, UpstreamSection
+from models_config.schema.sections import MODEL, UPSTREAM
 from tests.admin.config_pages import ROOT, Visitor, errors_in, fields_in, history, page_of
 from tests.models_config.documents import ADAPTER, EXAMPLES, PROVIDER, PROVIDER_KEY, service, upstream, with_model
 
@@ -153,7 +153,7 @@ def test_a_pattern_with_all_the_settings_of_caching_and_failing_over_equals_the_
     rules = {"cacheRules": {"seconds": 0.5, "minimumTokens": 10}, "keepWarm": "auto", "cacheMarkers": "auto"}
     own = {"id": "a", "provider": "openai", "key": "k", "speaks": ["openaiResponses"], "cacheRules": {"longSeconds": 9}}
     import_document({"models": {"gpt-*": rules | {"fallbacks": ["m"], "upstreams": [own]}} | with_model()["models"]})
-    expected = export_model(Deployment.objects.get(name="gpt-*"))
+    expected = export(Deployment.objects.get(name="gpt-*"))
     Deployment.objects.filter(name="gpt-*").delete()
     typed = {"name": "a", "provider": "openai", "key": "k", "speaks": "openaiResponses", "cache_long_seconds": "9"}
     typed = {f"upstreams-0-{name}": value for name, value in typed.items()}
@@ -161,7 +161,7 @@ def test_a_pattern_with_all_the_settings_of_caching_and_failing_over_equals_the_
     assert "for example gpt-" in operator.submit(ADD, typed | {"_prices": ""}).text
     operator.save(ADD, typed)
     row = Deployment.objects.get(name="gpt-*")
-    assert export_model(row) == expected
+    assert export(row) == expected
     operator.save(page_of(row), {"cache_seconds": "", "fallbacks": ""})
     assert (
         history()[-1] == "Fallbacks from m to none; Cache rules from minimumTokens 10, seconds 0.5 to minimumTokens 10."
@@ -192,16 +192,16 @@ def test_an_azure_upstream_whose_url_is_corrected_later_gets_its_header(operator
 def test_every_setting_of_the_file_has_a_field(operator):
     context = operator.get(ADD).context
     forms = {
-        ModelSection: context["adminform"].form,
-        UpstreamSection: context["inline_admin_formsets"][0].formset.forms[0],
+        MODEL: context["adminform"].form,
+        UPSTREAM: context["inline_admin_formsets"][0].formset.forms[0],
     }
     spread_over_others = {"pricing", "cache_rules"}
-    assert set(ModelSection.paths()) - set(forms[ModelSection].fields) == {
+    assert set(MODEL.paths) - set(forms[MODEL].fields) == {
         *spread_over_others,
         "interfaces",
         "fields_hashing_order",
     }
-    assert set(UpstreamSection.paths()) - set(forms[UpstreamSection].fields) == spread_over_others
+    assert set(UPSTREAM.paths) - set(forms[UPSTREAM].fields) == spread_over_others
 
 
 def test_a_new_deployment_adds_markers_and_an_imported_one_keeps_its_choice(operator):

@@ -28,7 +28,7 @@ def east():
 def test_only_what_is_named_changes_and_null_restores_a_default():
     expected = export_document()
     apply(
-        patching.patch_model,
+        patching.patch,
         Deployment.objects.get(),
         {"pin_seconds": None, "timeouts": {"idle": 2}, "defaults": {"topP": 0}},
     )
@@ -40,7 +40,7 @@ def test_only_what_is_named_changes_and_null_restores_a_default():
 
 def test_one_upstreams_key_is_replaced():
     before = export_document()
-    apply(patching.patch_upstream, east(), {"key": "rotated"})
+    apply(patching.patch, east(), {"key": "rotated"})
     assert [target.key for target in service().targets] == ["rotated", PROVIDER_KEY]
     assert export_document() == before
 
@@ -57,7 +57,7 @@ def test_one_upstreams_key_is_replaced():
 def test_a_bad_patch_names_its_fields_and_changes_nothing(patch, places):
     before = export_document()
     with pytest.raises(ConfigError) as caught:
-        apply(patching.patch_upstream, east(), patch)
+        apply(patching.patch, east(), patch)
     assert [problem.place for problem in caught.value.problems] == places
     assert export_document() == before
 
@@ -69,7 +69,7 @@ def test_an_upstream_is_added_and_another_removed():
 
 
 def test_a_role_and_a_key_keep_what_is_not_named():
-    apply(patching.patch_role, Role.objects.get(), {"limits": {"m": {"day": None}}})
-    apply(patching.patch_key, ClientKey.objects.get(), {"expiresAt": None})
+    apply(patching.patch, Role.objects.get(), {"limits": {"m": {"day": None}}})
+    apply(patching.patch, ClientKey.objects.get(), {"expiresAt": None})
     assert export_document()["roles"] == {"eng": {"limits": {"m": {"week": 2}}}}
     assert (caller().key_label, caller().roles, caller().expires_at) == ("CI", {"eng"}, None)

@@ -4,7 +4,7 @@ import pytest
 
 from models_config.prices import parse_prices
 from models_config.schema.errors import ConfigError
-from models_config.schema.pricing import MAX_TREE_DEPTH, Pricing
+from models_config.schema.sections import MAX_TREE_DEPTH, PRICING
 
 
 def tree(field="ttl", operator="==", value="1h", if_true="0.2", if_false="0.1"):
@@ -54,7 +54,7 @@ def test_a_tree_compares_a_fact(operator, value, fact, expected):
 )
 def test_a_bad_price_is_named_by_its_place(pricing, place):
     with pytest.raises(ConfigError) as caught:
-        Pricing.parse(pricing)
+        PRICING.parse(pricing)
     assert [problem.place for problem in caught.value.problems] == [place]
 
 
@@ -62,14 +62,14 @@ def test_a_tree_may_not_be_too_deep():
     rate = "1"
     for _ in range(MAX_TREE_DEPTH):
         rate = tree(if_true=rate)
-    assert Pricing.parse({"prompt": rate})
+    assert PRICING.parse({"prompt": rate})
     with pytest.raises(ConfigError, match="levels deep"):
-        Pricing.parse({"prompt": tree(if_true=rate)})
+        PRICING.parse({"prompt": tree(if_true=rate)})
 
 
 def test_prices_are_stored_in_one_spelling():
     pricing = {"prompt": 3e-07, "completion": "10", "cacheRead": None, "cacheWrite": tree(value=5, if_false="0.10")}
-    assert Pricing.parse(pricing).stored() == {
+    assert PRICING.parse(pricing) == {
         "unit": "token",
         "prompt": "0.0000003",
         "completion": "10",

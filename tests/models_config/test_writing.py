@@ -1,8 +1,5 @@
 """The write service, as a caller other than the import uses it."""
 
-import subprocess
-import sys
-
 import pytest
 from django.contrib.auth.models import User
 from hypothesis import given, settings
@@ -12,7 +9,7 @@ from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, HistoryEntry, Installation, Role
 from models_config.schema.errors import ConfigError
 from models_config.writing.service import writing
-from tests.models_config.documents import ADAPTER, EXAMPLES, upstream
+from tests.models_config.documents import ADAPTER, upstream
 
 pytestmark = pytest.mark.django_db
 
@@ -121,12 +118,6 @@ def test_a_users_writes_go_into_the_history_without_secrets():
         (1, "Added."),
         (3, ""),
     ]
-
-
-def test_the_models_the_snapshot_and_the_admin_do_without_pydantic(tmp_path):
-    code = "import sys, models_config.admin, models_config.loading; assert 'pydantic' not in sys.modules"
-    command = [sys.executable, EXAMPLES.parent / "manage.py", "shell", "--no-imports", "-c", code]
-    subprocess.run(command, env={"WARMGATE_DATA_DIR": str(tmp_path)}, check=True)
 
 
 NAMES = st.sampled_from(["baseUrl", "features", "defaults", "defaultHeaders", "cacheSupported", "extraData", "a"])

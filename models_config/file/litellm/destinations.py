@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from models_config.file.litellm.fields import Fields
@@ -20,10 +20,7 @@ class NotServedError(Exception):
     """Warmgate cannot call this entry, which is then skipped. The text says what it is."""
 
 
-class Destination(NamedTuple):
-    interfaces: tuple[Interface, ...]  # Those that it speaks.
-    fields: dict[str, Any]
-
+Destination = tuple[tuple[Interface, ...], dict[str, Any]]  # The interfaces that it speaks, and an upstream's fields.
 
 # LiteLLM's prefixes are the names in PROVIDERS, but for these. Each is for any server with these interfaces.
 _SERVERS = {"custom_openai": (CHAT, RESPONSES), "litellm_proxy": (CHAT, RESPONSES), "openai_like": (CHAT,)}
@@ -71,10 +68,8 @@ def _split(model: str, provider: str) -> tuple[str, str]:
 
 def _compatible(params: Fields, prefix: str, model: str, mode: str) -> Destination:
     variable, usual = _VARIABLES.get(prefix, prefix.upper()), PROVIDERS.get(prefix, PROVIDERS[CUSTOM]).url
-    root = (params.text("api_base", f"{variable}_BASE_URL", f"{variable}_API_BASE") or usual).rstrip("/")
-    if not root:
-        params.fail("api_base", f"{prefix} needs this.")
-    root = root.removesuffix("/chat/completions")
+    root = params.required("api_base", prefix, f"{variable}_BASE_URL", f"{variable}_API_BASE", otherwise=usual)
+    root = root.rstrip("/").removesuffix("/chat/completions")
     if prefix == "ollama":
         root = root.removesuffix("/v1") + "/v1"
     elif prefix == "gemini" and re.search(r"aiplatform\.|/publishers/", root):
@@ -93,7 +88,7 @@ def _compatible(params: Fields, prefix: str, model: str, mode: str) -> Destinati
     only = {"embedding": EMBEDDINGS, "responses": RESPONSES}.get(mode, only)
     interfaces = (only,) if only else tuple(each for each in Interface if each in spoken)
     fields = {"provider": provider, "overrideName": model, "key": key} | _base_url(provider, root, "/chat/completions")
-    return Destination(interfaces, fields | ({"speaks": [*interfaces]} if only or provider == CUSTOM else {}))
+    return interfaces, fields | ({"speaks": [*interfaces]} if only or provider == CUSTOM else {})
 
 
 def _provider(prefix: str, root: str, model: str) -> str:
@@ -115,9 +110,7 @@ def _base_url(provider: str, root: str, route: str) -> dict[str, Any]:
 
 def _azure(params: Fields, model: str, base_model: str, mode: str) -> Destination:
     model = re.sub("^(o_series|gpt5_series)/", "", model)
-    base = params.text("api_base", "AZURE_API_BASE")
-    if not base:
-        params.fail("api_base", "azure needs this.")
+    base = params.required("api_base", "azure", "AZURE_API_BASE")
     root = re.sub(r"(/openai(/(v1|deployments|responses)\b.*)?)?/*$", "", base.partition("?")[0], count=1) + "/openai"
     if named := re.search(r"/openai/deployments/([^/?]+)", base):
         model = named[1]
@@ -126,24 +119,23 @@ def _azure(params: Fields, model: str, base_model: str, mode: str) -> Destinatio
     fields = {"provider": "azure", "overrideName": model}
     fields |= _azure_credentials(params, "AZURE_API_KEY", "AZURE_OPENAI_API_KEY")
     if "*" in model:  # The dated API has the deployment's name in its path.
-        return Destination((CHAT, RESPONSES, EMBEDDINGS), fields | {"baseUrl": f"{root}/v1"})
+        return (CHAT, RESPONSES, EMBEDDINGS), fields | {"baseUrl": f"{root}/v1"}
     route = "embeddings" if mode == "embedding" else "chat/completions"
     dated = f"{root}/deployments/{quote(model, safe='')}/{route}?api-version={version}"
     endpoint = {"endpoint": f"{root}/v1/{route}" if version in ("v1", "preview", "latest") else dated}
     if mode == "embedding":
-        return Destination((EMBEDDINGS,), fields | endpoint)
+        return (EMBEDDINGS,), fields | endpoint
     fields["responsesEndpoint"] = f"{root}/v1/responses"
     if mode == "responses" or CHAT not in PROVIDERS["azure"].speaks(base_model or model, ""):
-        return Destination((RESPONSES,), fields)
-    return Destination((CHAT, RESPONSES), fields | endpoint)
+        return (RESPONSES,), fields
+    return (CHAT, RESPONSES), fields | endpoint
 
 
 def _foundry(params: Fields, model: str) -> Destination:
-    if not (base := params.text("api_base", "AZURE_AI_API_BASE", "AZURE_API_BASE")):
-        params.fail("api_base", "Claude on Azure needs this.")
+    base = params.required("api_base", "Claude on Azure", "AZURE_AI_API_BASE", "AZURE_API_BASE")
     endpoint = re.sub(r"(/anthropic(/.*)?)?/*$", "", base, count=1) + "/anthropic/v1/messages"
     credentials = _azure_credentials(params, "AZURE_AI_API_KEY", "AZURE_API_KEY")
-    return Destination((MESSAGES,), {"provider": "azure", "overrideName": model, "endpoint": endpoint} | credentials)
+    return (MESSAGES,), {"provider": "azure", "overrideName": model, "endpoint": endpoint} | credentials
 
 
 def _azure_credentials(params: Fields, *variables: str) -> dict[str, Any]:
@@ -162,7 +154,7 @@ def _anthropic(params: Fields, model: str) -> Destination:
     root = base.rstrip("/").removesuffix("/messages").removesuffix("/v1") + "/v1"
     provider, key = _provider("anthropic", root, model), params.text("api_key", "ANTHROPIC_API_KEY")
     fields = {"provider": provider, "overrideName": model, "key": key} | _base_url(provider, root, "")
-    return Destination((MESSAGES,), fields | ({} if provider == "anthropic" else {"speaks": [MESSAGES]}))
+    return (MESSAGES,), fields | ({} if provider == "anthropic" else {"speaks": [MESSAGES]})
 
 
 def _bedrock(params: Fields, model: str) -> Destination:
@@ -175,9 +167,9 @@ def _bedrock(params: Fields, model: str) -> Destination:
     model = params.text("model_id") or model
     in_arn = re.match(r"arn:[\w-]+:bedrock:([\w-]+):", model)
     region = params.text("aws_region_name") or (in_arn[1] if in_arn else region)
-    region = region or params.text("aws_region_name", "AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
-    if not region:
-        params.fail("aws_region_name", "bedrock needs this.")
+    region = region or params.required(
+        "aws_region_name", "bedrock", "AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION"
+    )
     fields: dict[str, Any] = {"provider": "bedrock", "overrideName": model}
     base, variable = params.text("api_base"), "AWS_BEARER_TOKEN_BEDROCK"
     if route == "claude_platform":
@@ -194,16 +186,15 @@ def _bedrock(params: Fields, model: str) -> Destination:
         base, fields["format"] = base or f"https://bedrock-runtime.{region}.amazonaws.com", "bedrock-invoke"
     fields["baseUrl"] = base
     if key := params.text("api_key", variable):
-        return Destination((MESSAGES,), fields | {"key": key})
+        return (MESSAGES,), fields | {"key": key}
     auth = {"type": "aws", "region": region, "accessKeyId": params.text("aws_access_key_id")}
-    return Destination((MESSAGES,), fields | {"auth": auth, "key": params.text("aws_secret_access_key")})
+    return (MESSAGES,), fields | {"auth": auth, "key": params.text("aws_secret_access_key")}
 
 
 def _vertex(params: Fields, model: str) -> Destination:
     key = _google_credentials(params)
-    project = params.text("vertex_project", "VERTEXAI_PROJECT") or (parsed_json(key) or {}).get("project_id")
-    if not project:
-        params.fail("vertex_project", "vertex_ai needs this.")
+    own_project = (parsed_json(key) or {}).get("project_id", "")
+    project = params.required("vertex_project", "vertex_ai", "VERTEXAI_PROJECT", otherwise=own_project)
     location = params.text("vertex_location", "VERTEXAI_LOCATION") or "us-central1"
     hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
     host = f"https://{hosts.get(location, f'{location}-aiplatform')}.googleapis.com"
@@ -211,11 +202,11 @@ def _vertex(params: Fields, model: str) -> Destination:
     root = f"{base}/v1/projects/{project}/locations/{location}"
     fields = {"provider": "vertex", "auth": {"type": "google"}, "key": key}
     if "claude" in model:
-        return Destination((MESSAGES,), fields | {"format": "vertex", "baseUrl": root, "overrideName": model})
+        return (MESSAGES,), fields | {"format": "vertex", "baseUrl": root, "overrideName": model}
     if "/" not in model and not model.startswith(("gemini", "*")):
         raise NotServedError(_NO_INTERFACE)
     fields["overrideName"] = model if "/" in model else f"google/{model}"
-    return Destination((CHAT,), fields | {"endpoint": f"{root}/endpoints/openapi/chat/completions"})
+    return (CHAT,), fields | {"endpoint": f"{root}/endpoints/openapi/chat/completions"}
 
 
 def _google_credentials(params: Fields) -> str:

@@ -95,6 +95,11 @@ class Fields:
                 return str(value).strip()
         return ""
 
+    def required(self, name: str, by: str, *variables: str, otherwise: str = "") -> str:
+        if not (value := self.text(name, *variables) or otherwise):
+            self.fail(name, f"{by} needs this.")
+        return value
+
     def is_unset(self, name: str) -> bool:
         """Whether the field names an environment variable that is not there."""
         written = str(self.raw.get(name))

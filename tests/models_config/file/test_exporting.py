@@ -3,7 +3,7 @@ import json
 import pytest
 
 from models_config.file import export_document, import_document, import_file
-from models_config.file.exporting import export_model, export_role
+from models_config.file.exporting import export
 from models_config.models import Deployment, Role, Upstream
 from tests.models_config.documents import ADAPTER, EXAMPLES, PROVIDER, refusal, service, upstream, with_key
 
@@ -104,8 +104,8 @@ def test_export_then_import_changes_nothing_even_with_prune(example):
 @pytest.mark.parametrize("example", ["dial.json", "anthropic.yaml"])
 def test_a_form_with_every_default_written_out_means_the_same(example):
     import_file(EXAMPLES / example)
-    models = {row.name: export_model(row, with_defaults=True) for row in Deployment.objects.all()}
-    roles = {row.name: export_role(row, with_defaults=True) for row in Role.objects.all()}
+    models = {row.name: export(row, with_defaults=True) for row in Deployment.objects.all()}
+    roles = {row.name: export(row, with_defaults=True) for row in Role.objects.all()}
     assert models["sonnet"]["upstreams"][0]["tier"] == 0
     assert import_document({"models": models, "roles": roles}).changes == []
 

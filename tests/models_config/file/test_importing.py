@@ -138,7 +138,7 @@ def test_without_prune_what_is_unlisted_stays_and_is_noted():
 
 def test_a_pruned_role_that_is_in_use_loses_its_limits_and_not_its_access():
     import_document(with_model(userRoles=["eng"]) | with_key(role="eng") | {"roles": {"eng": {"limits": {"m": {}}}}})
-    assert changes({"roles": {}}, prune=True) == ["changed roles.eng: limits.m"]
+    assert changes({"roles": {}}, prune=True) == ["removed roles.eng.limits.m"]
     assert load_snapshot().may_call(caller(), "m")
 
 
