@@ -29,18 +29,7 @@ from gateway.ledger.limits import COST, Amount, Amounts, Applicant, Gauge, Payer
 from gateway.ledger.money import plain
 from gateway.ledger.pricing import ZERO, enter_charges, token_cost
 from gateway.ledger.reservations import DATABASE_LAG_SECONDS, RECHECK_SECONDS, RecentOutputs, Reservations
-from gateway.ledger.rows import (
-    MODEL_RUNS,
-    REFRESH,
-    Charge,
-    Estimate,
-    Outcome,
-    Result,
-    Row,
-    Waited,
-    guessed_usage,
-    user_name,
-)
+from gateway.ledger.rows import MODEL_RUNS, REFRESH, Charge, Estimate, Outcome, Row, Waited, guessed_usage, user_name
 from gateway.ledger.savings import enter_savings
 from gateway.ledger.storing import BUCKETS, ESTIMATES, ROWS, claim_unsettled, load_buckets
 from models_config.interfaces import Interface
@@ -84,7 +73,6 @@ class Accounts:
         self._fresh_estimates: set[str] = set()  # Their digests, while they may still be in the journal.
         self._keep_warm = Estimator()
         self._inquiry = asyncio.Lock()
-        self._open: dict[str, Account] = {}
 
     def usual_output(self, project: str, deployment: str) -> int:
         return self.outputs[project, deployment].longest
@@ -149,34 +137,6 @@ class Accounts:
                 self.tally.absorb(buckets)
                 self._read_since = asked_at - DATABASE_LAG_SECONDS
 
-    # BEGIN OLD
-    def excess(self, caller: Caller, user: str, deployment: str) -> ProxyError | None:
-        return Account(self, Row("", 0, caller.project, "", user=user), caller).refusal(deployment)
-
-    def budget_headers(self, caller: Caller, user: str, deployment: str) -> list[tuple[bytes, bytes]]:
-        return Account(self, Row("", 0, caller.project, "", user=user), caller).budget_headers(deployment)
-
-    async def admit(self, request_id: str, caller: Caller, user: str, forecast: Forecast) -> ProxyError | None:
-        account = Account(self, Row(request_id, 0, caller.project, "", user=user), caller)
-        await self._open.setdefault(request_id, account).admit(forecast)
-        return None
-
-    async def tally_for(self, payers: Sequence[Payer]) -> Tally:
-        return await self.whole_tally(payers, None)  # type: ignore[arg-type]
-
-    def close(self, result: Result, client_headers: Mapping[bytes, bytes] = {}) -> None:
-        fields, caller = msgspec.structs.asdict(result), result.caller
-        del fields["caller"], fields["charges"], fields["attempts"]
-        row = Row(project=caller.project, attempt_log=list(result.attempts), **fields)
-        account = self._open.pop(row.request_id, None) or Account(self, row, caller)
-        row.key_id, row.key_label = caller.key_id, caller.key_label
-        account.row, account.charges = row, list(result.charges)
-        account.close(client_headers)
-
-    def enter_gathered(self) -> None:
-        self.record()
-
-    # END OLD
     def _complete(self, account: "Account") -> None:
         row = account.row
         if estimate := account.unsettled:

@@ -11,11 +11,10 @@ from typing import Any, Protocol
 
 from django.db.models import ExpressionWrapper, F, JSONField, TextField
 
-from gateway.ledger.models import Request
+from gateway.ledger.models import MONEY_COLUMNS, Request
 from gateway.ledger.money import MoneyField, plain
-from gateway.ledger.reports import Line, Selection
+from gateway.ledger.reports import Report, Selection
 from gateway.ledger.rows import Row
-from gateway.ledger.totals import MONEY_COLUMNS
 
 ROWS_PER_QUERY = 2000
 ROW_COLUMNS = Row.__struct_fields__
@@ -45,8 +44,8 @@ def row_pages(selection: Selection, *, for_csv: bool) -> Iterator[Page]:
         rows = selection.within(since=time).rows().exclude(time=time, request_id__lte=request_id)
 
 
-def page_of(columns: Sequence[str], lines: Iterable[Line]) -> Page:
-    return [[line[name] for name in columns] for line in lines]
+def report_pages(report: Report) -> list[Page]:
+    return [[[line[name] for name in report.columns] for line in report.lines]]
 
 
 def write_json(out: Output, columns: Sequence[str], pages: Iterable[Page]) -> None:

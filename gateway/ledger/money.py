@@ -31,20 +31,21 @@ class MoneySum(models.Aggregate):
     function = "SUM"
     name = "MoneySum"
 
+    def convert_value(self, value: str | Decimal | None, *_: object) -> Decimal:
+        return Decimal(value or 0)
+
     def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper, **extra: Any) -> Any:
         return self.as_sql(compiler, connection, function="money_sum", **extra)
 
 
 class _SqliteSum:
-    def __init__(self) -> None:
-        self._total: Decimal | None = None
+    total = Decimal(0)
 
     def step(self, amount: str | None) -> None:
-        if amount is not None:
-            self._total = Decimal(amount) + (self._total or 0)
+        self.total += Decimal(amount or 0)
 
-    def finalize(self) -> str | None:
-        return None if self._total is None else plain(self._total)
+    def finalize(self) -> str:
+        return plain(self.total)
 
 
 @receiver(connection_created)

@@ -1,20 +1,20 @@
 """Selects and sums the ledger, for the command, the admin, the home page and the API alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Any, Self
 
 from django.conf import settings
-from django.db.models import BigIntegerField, DateField, F, Max, Q, QuerySet
-from django.db.models.functions import Coalesce, Trunc
+from django.db.models import BigIntegerField, F, Max, Q, QuerySet, TextField
+from django.db.models.functions import Cast, Coalesce, Left
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from cachecore.routing.causes import Cause
-from gateway.ledger.models import HourlyTotal, Request
+from gateway.ledger.models import SUM_COLUMNS, HourlyTotal, Request
 from gateway.ledger.rows import REFRESH
-from gateway.ledger.totals import IS_REQUEST, IS_TOTALLED, MONEY_COLUMNS, SUM_COLUMNS, sum_of_rows, sum_of_totals
+from gateway.ledger.totals import IS_REQUEST, IS_TOTALLED, sum_of_rows, sum_of_totals
 from models_config.models import ClientKey
 
 HOUR = timedelta(hours=1)
@@ -23,12 +23,18 @@ DAILY = "day,project,deployment"
 CAUSES = [*(cause.value for cause in Cause), REFRESH]
 ANY_MISS = "miss"
 MISSES = [cause for cause in Cause if cause not in (Cause.HIT, Cause.UNKNOWN)]
+# A time's text begins with these units. Truncating the time itself would call Python for each of SQLite's rows.
+_LENGTH_OF_UNIT = {"month": 7, "day": 10, "hour": 13, "minute": 16, "second": 19}
 
 Line = dict[str, Any]
 
 
 def round_down(moment: datetime, step: timedelta = HOUR) -> datetime:
     return moment - (moment - datetime.fromtimestamp(0, UTC)) % step
+
+
+def round_up(moment: datetime) -> datetime:
+    return round_down(moment - timedelta.resolution) + HOUR
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,8 @@ class Selection:
         return self.user is not None or self.interface is not None
 
     def within(self, since: datetime | None = None, until: datetime | None = None) -> Self:
-        since, until = (
-            narrowest(filter(None, moments), default=None)
-            for narrowest, moments in ((max, (self.since, since)), (min, (self.until, until)))
-        )
-        return replace(self, since=since, until=until)
+        since = max(filter(None, (self.since, since)), default=None)
+        return replace(self, since=since, until=min(filter(None, (self.until, until)), default=None))
 
     def horizon(self, most: int, order: str = "-time") -> datetime | None:
         """The time of the last of its first rows in this order, or None if it has no more than that many."""
@@ -77,92 +80,104 @@ class Selection:
         return Q(**{lookups.get(name, name): value for name, value in wanted.items()})
 
 
-def groups_in(text: str) -> list[str]:
-    """Raises ValueError."""
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    if unknown := [name for name in names if name not in GROUPS]:
-        raise ValueError(f"{unknown[0]!r} is none of {', '.join(GROUPS)}.")
-    if "upstream" in names and "deployment" not in names:  # An upstream's id means something only in its deployment.
-        names.insert(names.index("upstream"), "deployment")
-    return list(dict.fromkeys(names))
+class OffTheHourError(ValueError):
+    def __init__(self, bound: str) -> None:
+        super().__init__("Totals are kept by the UTC hour, so this must be on the hour.")
+        self.bound = bound
+
+
+class Report:
+    """A line of totals for each combination of the groups, in their order. A cost of which nothing is known is None."""
+
+    def __init__(self, selection: Selection, by: str, limit: int | None = None) -> None:
+        """Raises ValueError for a group that does not exist, and OffTheHourError."""
+        names = [name.strip() for name in by.split(",") if name.strip()]
+        if unknown := [name for name in names if name not in GROUPS]:
+            raise ValueError(f"{unknown[0]!r} is none of {', '.join(GROUPS)}.")
+        if (
+            "upstream" in names and "deployment" not in names
+        ):  # An upstream's id means something only in its deployment.
+            names.insert(names.index("upstream"), "deployment")
+        self.groups = list(dict.fromkeys(names))
+        self.columns, from_rows = total_columns(self.groups), selection.needs_rows or "user" in names
+        for bound, moment in (("since", selection.since), ("until", selection.until)):
+            if moment and moment.timestamp() % 3600 and not from_rows:
+                raise OffTheHourError(bound)
+        lines = _summed(selection, self.groups, SUM_COLUMNS, from_rows, limit)
+        self.lines = [
+            line | {"cost": None} if line["unpriced_requests"] and not line["cost"] else line for line in lines
+        ]
+        self.total = added_up(_summed(selection, [], SUM_COLUMNS, from_rows) if len(lines) == limit else lines)
+        self.notes, days = [], settings.LEDGER_RETENTION_DAYS  # They say what the totals leave out.
+        older = replace(selection, user=None).within(until=timezone.now() - timedelta(days=days))
+        if from_rows and older.hours().exists():
+            self.notes.append(
+                f"Only single requests name a user, and they are kept for {days} days. Older use is left out."
+            )
+        if count := self.total["unpriced_requests"]:
+            self.notes.append(
+                f"The cost leaves out {count:,} request{pluralize(count)} whose price or usage is unknown."
+            )
 
 
 def total_columns(groups: Sequence[str]) -> list[str]:
-    return [
-        *(name for group in groups for name in (("key_id", "key_label") if group == "key" else [group])),
-        *SUM_COLUMNS,
-    ]
+    names = (name for group in groups for name in (("key_id", "key_label") if group == "key" else [group]))
+    return [*names, *SUM_COLUMNS]
 
 
-def bounds_off_the_hour(selection: Selection, groups: Sequence[str]) -> list[str]:
-    """The names of the bounds that `totals` cannot honour."""
-    bounds = {} if _is_from_rows(selection, groups) else {"since": selection.since, "until": selection.until}
-    return [name for name, moment in bounds.items() if moment and moment.timestamp() % 3600]
+def added_up(lines: Sequence[Line], columns: Sequence[str] = SUM_COLUMNS) -> Line:
+    return {name: sum(line[name] for line in lines) for name in columns}
 
 
-def totals(selection: Selection, groups: Sequence[str], limit: int | None = None) -> list[Line]:
-    """A line for each combination of the groups, in their order. A cost of which nothing is known is None."""
-    lines = _summed(selection, groups, SUM_COLUMNS, _is_from_rows(selection, groups), limit)
-    return [line | {"cost": None} if line["unpriced_requests"] and not line["cost"] else line for line in lines]
-
-
-def exact_parts(selection: Selection, groups: Sequence[str], columns: Sequence[str] = SUM_COLUMNS) -> Iterator[Line]:
+def exact_parts(selection: Selection, groups: Sequence[str], columns: Sequence[str]) -> list[Line]:
     """Lines that add up to a selection with any bounds. Its whole hours come from the totals, the rest from rows."""
     since, until = selection.since, selection.until
-    first = since and round_down(since - timedelta.resolution) + HOUR
-    last = until and round_down(until)
+    first, last = since and round_up(since), until and round_down(until)
     if selection.needs_rows or (first and last and first >= last):
-        yield from _summed(selection, groups, columns, from_rows=True)
-        return
-    yield from _summed(selection.within(first, last), groups, columns, from_rows=False)
+        return _summed(selection, groups, columns, from_rows=True)
+    lines = _summed(selection.within(first, last), groups, columns, from_rows=False)
     for begins, ends in ((since, first), (last, until)):
         if begins != ends:
-            yield from _summed(selection.within(begins, ends), groups, columns, from_rows=True)
-
-
-def notes_on(selection: Selection, groups: Sequence[str], lines: Sequence[Line]) -> list[str]:
-    """What these totals leave out."""
-    notes, days = [], settings.LEDGER_RETENTION_DAYS
-    older = replace(selection, user=None).within(until=timezone.now() - timedelta(days=days))
-    if _is_from_rows(selection, groups) and older.hours().exists():
-        notes.append(f"Only single requests name a user, and they are kept for {days} days. Older use is left out.")
-    if unpriced := sum(line["unpriced_requests"] for line in lines):
-        notes.append(f"The cost leaves out {unpriced:,} request{'s' * (unpriced > 1)} whose price or usage is unknown.")
-    return notes
-
-
-def _is_from_rows(selection: Selection, groups: Sequence[str]) -> bool:
-    return selection.needs_rows or "user" in groups
+            lines += _summed(selection.within(begins, ends), groups, columns, from_rows=True)
+    return lines
 
 
 def _summed(
     selection: Selection, groups: Sequence[str], columns: Sequence[str], from_rows: bool, limit: int | None = None
 ) -> list[Line]:
     source: QuerySet[Any] = selection.rows().filter(IS_TOTALLED) if from_rows else selection.hours()
-    sums = {f"sum_{name}": (sum_of_rows if from_rows else sum_of_totals)(name) for name in columns}
-    if not groups:
-        return [_as_line(source.aggregate(**sums), groups, columns, {})]
-    by = {f"by_{group}": _expression(group, "time" if from_rows else "hour") for group in groups}
-    found, labels = source.values(**by).annotate(**sums), {}
-    if "key" in groups:
-        found, labels = found.annotate(label=Max("key_label")), dict(ClientKey.objects.values_list("pk", "label"))
-    return [_as_line(each, groups, columns, labels) for each in found.order_by(*by)[:limit]]
+    # Django gives no annotation the name of a field, so each has an underscore before it.
+    by = {f"_{group}": _expression(group, "time" if from_rows else "hour") for group in groups}
+    sums = {f"_{name}": (sum_of_rows if from_rows else sum_of_totals)(name) for name in columns}
+    sums |= {"_key_label": Max("key_label")} if "key" in groups else {}
+    found = source.values(**by).annotate(**sums).order_by(*by)[:limit] if by else [source.aggregate(**sums)]
+    lines = [{name[1:]: value for name, value in each.items()} for each in found]
+    if "key" in groups:  # A key that still exists goes by its present label.
+        labels = dict(ClientKey.objects.values_list("pk", "label"))
+        for line in lines:
+            line |= {"key_label": labels.get(line["key"], line["key_label"]), "key_id": line.pop("key") or None}
+    return lines
 
 
 def _expression(group: str, time_column: str) -> Any:
-    if group in ("month", "day"):
-        return Trunc(time_column, group, output_field=DateField())
+    if group in _LENGTH_OF_UNIT:
+        return Left(Cast(time_column, TextField()), _LENGTH_OF_UNIT[group])
     return Coalesce("key_id", 0, output_field=BigIntegerField()) if group == "key" else F(group)
 
 
-def _as_line(
-    found: Mapping[str, Any], groups: Sequence[str], columns: Sequence[str], labels: Mapping[int, str]
-) -> Line:
-    line: Line = {}
-    for group in groups:
-        value = found[f"by_{group}"]
-        if group == "key":  # A key that still exists goes by its present label.
-            line |= {"key_id": value or None, "key_label": labels.get(value, found["label"])}
-        else:
-            line[group] = f"{value:%Y-%m}" if group == "month" else value
-    return line | {name: (Decimal if name in MONEY_COLUMNS else int)(found[f"sum_{name}"] or 0) for name in columns}
+# BEGIN OLD
+def groups_in(text: str) -> list[str]:
+    return Report(Selection(project=""), text).groups
+
+
+def bounds_off_the_hour(selection: Selection, groups: Sequence[str]) -> list[str]:
+    bounds = {} if selection.needs_rows or "user" in groups else {"since": selection.since, "until": selection.until}
+    return [name for name, moment in bounds.items() if moment and moment.timestamp() % 3600]
+
+
+def totals(selection: Selection, groups: Sequence[str], limit: int | None = None) -> list[Line]:
+    return Report(selection, ",".join(groups), limit).lines
+
+
+def notes_on(selection: Selection, groups: Sequence[str], lines: Sequence[Line]) -> list[str]:
+    return Report(selection, ",".join(groups)).notes

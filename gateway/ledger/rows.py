@@ -13,7 +13,7 @@ from cachecore.routing.causes import CacheUse, Cause
 from cachecore.routing.counterfactual import Draw
 from gateway.interfaces.usage import Usage
 from models_config.interfaces import Interface, Operation
-from models_config.snapshot import Caller, Service, Target
+from models_config.snapshot import Service, Target
 
 CLIENT_LEFT = 499  # nginx's status for a client that left before any answer.
 MAX_ESTIMATED_INPUT = 250_000  # A larger body is mostly images or files, which take few tokens for their bytes.
@@ -209,40 +209,3 @@ def guessed_usage(known: Usage | None, prompt_tokens: float, cache_use: CacheUse
             usage, input=tokens, cache_read=read, cache_write=written, cache_write_long=long_written, steps=()
         )
     return usage if (usage.output or 0) >= output_tokens else replace(usage, output=output_tokens, steps=())
-
-
-class Result(msgspec.Struct, frozen=True):
-    """How a request ended."""
-
-    request_id: str
-    time: float
-    caller: Caller
-    interface: Interface
-    operation: str
-    status: int
-    outcome: Outcome
-    error: str
-    duration_ms: int
-    deployment: str = ""
-    upstream: str = ""  # The one whose answer was relayed, or else the last that was tried.
-    request_bytes: int = 0
-    attempts: tuple[Attempt, ...] = ()
-    route: str = ""
-    first_byte_ms: int | None = None
-    charges: tuple[Charge, ...] = ()  # In the order of the attempts.
-    cause: Cause = Cause.UNKNOWN
-    changed_node: str = ""
-    matched_path: str = ""
-    entry: str = ""
-    session_key: str = ""
-    conversation: str = ""
-    user: str = ""
-    waits: tuple[Waited, ...] = ()
-    markers: tuple[str, ...] = ()
-    model: str = ""  # The name that was sent to the upstream.
-    fallback_from: str = ""
-    dropped: tuple[str, ...] = ()  # The hints that translation left out.
-
-    @property
-    def charge(self) -> Charge | None:
-        return self.charges[-1] if self.charges else None

@@ -94,8 +94,8 @@ def limits_in_effect(key: ClientKey) -> list[LimitInEffect]:
 def stored_tally(payers: Collection[Payer], deployments: Iterable[str] = ()) -> Tally:
     """What the payers have spent, and used on these deployments."""
     projects, holders = {payer.project for payer in payers}, {payer.holder for payer in payers}
-    wanted = Q(deployment__in={ALL_DEPLOYMENTS, *deployments}) if deployments is not None else Q()
-    return Tally(buckets=buckets_where(wanted, project__in=projects, holder__in=holders))
+    deployments = {ALL_DEPLOYMENTS, *deployments}
+    return Tally(buckets=buckets_where(project__in=projects, holder__in=holders, deployment__in=deployments))
 
 
 def _distinct_limits(allowances: Mapping[str, Iterable[Allowance]]) -> list[tuple[str, Limit]]:

@@ -34,7 +34,7 @@ _ADDED = (*SUM_COLUMNS, "failed_attempts")
 def sum_of_totals(name: str) -> Aggregate:
     # Most amounts are zero or null, and on SQLite each of the others is a call into Python.
     is_not_zero = Q(**{f"{name}__lt": 0}) | Q(**{f"{name}__gt": 0})
-    return MoneySum(name, filter=is_not_zero) if name in MONEY_COLUMNS else Sum(name)
+    return MoneySum(name, filter=is_not_zero) if name in MONEY_COLUMNS else Sum(name, default=0)
 
 
 def sum_of_rows(name: str) -> Aggregate:

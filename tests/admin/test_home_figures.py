@@ -1,9 +1,11 @@
 """The home page's sums and permissions, from ledger rows written as the proxy writes them."""
 
+import re
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import Group, Permission, User
@@ -17,7 +19,7 @@ from gateway.ledger.models import Request
 from gateway.ledger.rows import Row
 from gateway.ledger.storing import store_rows
 from gateway.site.home import traffic
-from gateway.site.home.periods import PERIODS
+from gateway.site.home.traffic import PERIODS
 from gateway.site.templatetags.figures import percent
 from models_config.file import import_document
 from models_config.models import Deployment
@@ -79,7 +81,12 @@ def publish(settings, redis_server):
 
 
 def rows_of(page, deployment="big"):
-    return {row.name: row for each, rows in page.context["tables"] if each.name == deployment for row in rows}
+    return {
+        row["name"]: SimpleNamespace(**row)
+        for each, rows in page.context["tables"]
+        if each.name == deployment
+        for row in rows
+    }
 
 
 @pytest.mark.parametrize("period", PERIODS)
@@ -95,8 +102,8 @@ def test_only_answered_requests_with_counts_make_the_hit_rate(home, period):
     page = home(period=period)
 
     total = page.context["total"]
-    assert (total.hit_rate, total.cached_share, total.requests) == (0.75, 0.6, 120)
-    assert [(miss.cause, miss.requests) for miss in page.context["misses"]] == [("expired", 1)]
+    assert (total.hit_rate, total.cached_share, total.sums["requests"]) == (0.75, 0.6, 120)
+    assert page.context["misses"] == [("expired", 1, 1)]
     assert "60 refused, 50 failed, 4 broken, 2 without cache counts" in page.text
 
 
@@ -114,7 +121,7 @@ def test_money_is_summed_exactly_and_includes_broken_streams(home, period):
 def test_each_period_counts_its_own_time(home):
     for ago in (0, 20 * MINUTE, 5 * HOUR, 3 * DAY, 20 * DAY, 40 * DAY):
         record(ago=ago)
-    assert [home(period=period).context["total"].requests for period in PERIODS] == [1, 2, 3, 4, 5]
+    assert [home(period=period).context["total"].sums["requests"] for period in PERIODS] == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(
@@ -124,21 +131,21 @@ def test_each_period_counts_its_own_time(home):
 def test_the_default_period_suits_the_traffic(ages, period):
     for ago in ages:
         record(ago=ago)
-    assert traffic.period_that_suits(datetime.now(UTC)).name == period
+    assert traffic.period_that_suits(datetime.now(UTC)) == period
 
 
 def test_a_deployment_can_be_chosen(home):
     record(2)
     record(5, deployment="small", upstream="only")
     page = home(deployment="small")
-    assert page.context["total"].requests == 5
+    assert page.context["total"].sums["requests"] == 5
     assert [each.name for each, _ in page.context["tables"]] == ["small"]
 
 
 def test_an_unknown_deployment_or_period_falls_back_and_stays_text(home):
     record(2)
     page = home(deployment="<b>\0", period="never")
-    assert page.context["total"].requests == 2
+    assert page.context["total"].sums["requests"] == 2
     assert "no deployment named “&lt;b&gt;" in page.text
 
 
@@ -147,10 +154,10 @@ def test_a_short_period_with_too_many_rows_is_cut_and_says_so(home, monkeypatch)
     for minutes in range(1, 6):
         record(ago=minutes * MINUTE)
     page = home(period="1h")
-    assert page.context["total"].requests == 3
+    assert page.context["total"].sums["requests"] == 3
     assert datetime.now(UTC) - page.context["traffic"].since < timedelta(minutes=4)
     assert "These figures are of the latest" in page.text
-    assert home(period="24h").context["total"].requests == 5
+    assert home(period="24h").context["total"].sums["requests"] == 5
 
 
 def test_other_deployments_do_not_use_up_a_short_periods_rows(home, monkeypatch):
@@ -158,15 +165,15 @@ def test_other_deployments_do_not_use_up_a_short_periods_rows(home, monkeypatch)
     record(2, ago=30 * MINUTE, deployment="small", upstream="only")
     record(5)
     context = home(period="1h", deployment="small").context
-    assert (context["total"].requests, context["traffic"].is_cut) == (2, False)
+    assert (context["total"].sums["requests"], context["traffic"].is_cut) == (2, False)
 
 
-@pytest.mark.parametrize("period", PERIODS.values(), ids=PERIODS)
+@pytest.mark.parametrize("period", PERIODS)
 def test_a_period_is_as_long_as_its_name_says(home, period):
-    length = (period.step * period.steps).total_seconds()
+    length = (PERIODS[period].step * PERIODS[period].steps).total_seconds()
     record(1, ago=length + 1)
     record(2, ago=length - 20)
-    assert home(period=period.name).context["total"].requests == 2
+    assert home(period=period).context["total"].sums["requests"] == 2
 
 
 def test_a_period_whose_first_rows_are_gone_takes_their_whole_hour(home, settings):
@@ -174,7 +181,7 @@ def test_a_period_whose_first_rows_are_gone_takes_their_whole_hour(home, setting
     record(ago=7 * DAY - 20)
     Request.objects.all().delete()
     context = home(period="7d").context
-    assert (context["total"].requests, context["traffic"].since.minute) == (1, 0)
+    assert (context["total"].sums["requests"], context["traffic"].since.minute) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -197,9 +204,9 @@ def test_a_loss_is_drawn_below_zero(home):
     record(ago=2 * MINUTE, routing_saved=Decimal("-0.0004"))
     record(routing_saved=Decimal("0.0001"))
     page = home(period="1h")
-    loss, gain = page.context["saved_chart"].columns
-    assert loss.is_negative
-    assert loss.y == pytest.approx(gain.y + gain.height)
+    loss, gain = page.context["saved_chart"]["columns"]
+    assert page.text.count('<rect class="negative"') == 1
+    assert loss["y"] == pytest.approx(gain["y"] + gain["height"])
     assert "<strong>\N{MINUS SIGN}$0.0003</strong>" in page.text
 
 
@@ -232,13 +239,14 @@ def test_losses_come_by_size_with_the_settings_that_are_off_and_would_have_helpe
     record(1, deployment="small", cause="expired", lost=Decimal(4), **estimates)
     record(4, deployment="gone", cause="new", unread_writes=Decimal(2))
     record(1, deployment="gone", unread_writes=Decimal(-2))
-    losses = home().context["losses"]
-    assert [(each.deployment, each.lost_to, each.amount, each.requests, each.remedies) for each in losses] == [
+    page = home()
+    losses = zip(page.context["losses"], re.findall(r"</strong> to (.*), in", page.text), strict=True)
+    assert [(each["deployment"], to, each["amount"], each["requests"], each["remedies"]) for each, to in losses] == [
         ("big", "expiry", 10, 2, [(4, "keepWarm: auto"), (1, "cacheTtl: 1h")]),
         ("gone", "writes that nobody has read", 6, 4, []),
         ("small", "expiry", 4, 1, [(2, "keepWarm: auto")]),
     ]
-    assert home(deployment="gone").context["total"].requests == 5
+    assert home(deployment="gone").context["total"].sums["requests"] == 5
 
 
 def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
@@ -255,14 +263,15 @@ def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
     record(1)
     record(3, upstream="west")
 
-    rows = rows_of(home())
+    rows = rows_of(page := home())
 
-    assert {name: (row.share, round(row.load, 2), row.input_share, row.role) for name, row in rows.items()} == {
-        "east": (0.75, 0.4, 0.25, ""),
-        "west": (0.25, 0.6, 0.75, ""),
-        "spare": (0, 0, 0, "spare"),
-        "off": (0, 0, 0, "disabled"),
+    assert {name: (row.share, round(row.load, 2), row.input_share) for name, row in rows.items()} == {
+        "east": (0.75, 0.4, 0.25),
+        "west": (0.25, 0.6, 0.75),
+        "spare": (0, 0, 0),
+        "off": (0, 0, 0),
     }
+    assert dict(re.findall(r'(\w+) <span class="role">(\w+)', page.text)) == {"spare": "spare", "off": "disabled"}
     assert rows["east"].state.text == "Healthy"
     assert rows["west"].state.text.startswith("Ejected for")
     assert rows["spare"].state.text.startswith("Rate limited for")
@@ -275,7 +284,7 @@ def test_without_redis_health_is_unknown_and_the_ledger_still_shows(home):
     page = home()
     assert "Redis is not answering" in page.text
     assert {row.state.text for row in rows_of(page).values()} == {"Unknown"}
-    assert page.context["total"].hits == 2
+    assert page.context["total"].causes["hit"] == 2
 
 
 @pytest.mark.parametrize(
@@ -295,3 +304,16 @@ def test_each_user_sees_only_what_their_permissions_allow(home, user, sections):
     assert ("7,777" in text) == ("hit-rate" in sections)
     assert ('"small"' in text) == bool(sections)
     assert "127.0.0.1:9" not in text
+
+
+@pytest.mark.parametrize("period", PERIODS)
+def test_a_charts_columns_hold_each_request_once_in_the_slice_of_its_time(home, period):
+    step, steps = PERIODS[period].step.total_seconds(), PERIODS[period].steps
+    for count, ago in ((1, 0), (2, 3 * step), (4, steps * step - 30)):
+        record(count, ago)
+    context = home(period=period).context
+    columns = context["hit_chart"]["columns"]
+    assert [each["figures"].judged for each in columns] == [4, 2, 1]
+    rows = Request.objects.order_by("time")
+    for each, row in zip(columns, [rows[0], rows[4], rows[6]], strict=True):
+        assert 0 <= (row.time - each["time"]).total_seconds() < step

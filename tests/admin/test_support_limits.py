@@ -1,7 +1,9 @@
 """What a browser shows badly: the bounds on a page's work, guards and edge cases."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from urllib.parse import unquote
 
 import pytest
 from django.contrib.auth.models import Permission
@@ -9,10 +11,10 @@ from django.test import Client
 
 from cachecore.routing.causes import Cause
 from cachecore.routing.request import RouteKind
-from gateway.ledger.admin import search, story
+from gateway.ledger import search
 from gateway.ledger.models import Request
 from gateway.ledger.reports import Selection
-from gateway.ledger.rows import Row
+from gateway.ledger.rows import Attempt, Row
 from gateway.ledger.storing import store_rows
 from gateway.site.templatetags.figures import exact_dollars
 from tests.admin.support_desk import ENTRIES, PREVIEW, REQUESTS
@@ -54,9 +56,10 @@ def test_pages_of_requests_lose_none_of_one_instant_and_count_nothing(staff_with
     client, seen, query = staff_with("view_request"), [], {}
     with django_assert_max_num_queries(60) as captured:
         while query.get("cursor", True):
-            context = client.get(REQUESTS, query).context
-            seen += [row.pk for row in context["rows"]]
-            query = {"cursor": context["older"]}
+            page = client.get(REQUESTS, query)
+            seen += [row.pk for row in page.context["rows"]]
+            older = re.search(r'href="\?cursor=([^"]*)">Older', page.text)
+            query = {"cursor": older and unquote(older[1])}
     assert sorted(seen) == [f"{n:032x}" for n in range(130)]
     assert not [each for each in captured if "ledger_request" in each["sql"] and "COUNT(" in each["sql"]]
 
@@ -69,7 +72,7 @@ def test_a_rare_filter_searches_one_stretch_at_a_time(monkeypatch):
     by_ann, horizon = Selection(user="ann"), NOON - timedelta(seconds=19)
     assert search.page(by_ann, None) == ([], horizon, None)
     assert search.page(by_ann, horizon)[:2] == ([Request(f"{25:032x}")], None)
-    assert (search.totals(by_ann).sums["requests"], search.totals(by_ann).back_to) == (0, horizon)
+    assert (search.totals(by_ann)["requests"], search.totals(by_ann)["back_to"]) == (0, horizon)
 
 
 @pytest.mark.django_db
@@ -85,16 +88,32 @@ def test_a_cause_is_found_behind_any_number_of_newer_requests(monkeypatch, secon
         pages.append(search.page(expired, pages[-1].older))
     assert [row.time.timestamp() for page in pages for row in page.rows] == times
     assert [page.newer for page in pages] == [None, None, pages[0].older]
-    assert (search.totals(expired).sums["requests"], search.totals(expired).back_to) == (120, None)
+    assert (search.totals(expired)["requests"], search.totals(expired)["back_to"]) == (120, None)
 
 
-def test_every_cause_and_route_has_its_own_words():
-    rows = [Request(outcome="answered", operation="chat", cause=cause, changed_node="tools") for cause in Cause]
-    told = {row.cause: story.findings(row)[0] for row in rows}
-    assert len(set(told.values())) == len(Cause)
-    assert [cause for cause, verdict in told.items() if not verdict.advice] == [Cause.HIT]
-    assert told[Cause.CHANGED].headline == "Not cached: “tools” changed"
-    assert all("“{east}”" in story.route_story(Request(route=kind, upstream="{east}")) for kind in RouteKind)
+@pytest.fixture
+def story(staff_with):
+    """Gives a request's page, and the headline and paragraphs of each of its findings."""
+    client = staff_with("view_request")
+
+    def tell(**fields):
+        fields = {"interface": "", "operation": "chat", "outcome": "answered"} | fields
+        store_rows([row := Row(f"{Request.objects.count():032x}", NOON.timestamp(), "", **fields)])
+        page = client.get(f"{REQUESTS}{row.request_id}/change/").text
+        findings = re.findall(r'<div class="verdict">(.*?)</div>', page, re.DOTALL)
+        return page, [re.findall(r"<(?:h2|p)>(.*?)</(?:h2|p)>", each, re.DOTALL) for each in findings]
+
+    return tell
+
+
+def test_every_cause_and_route_has_its_own_words(story):
+    told = {cause: story(cause=cause, changed_node="<tools>")[1][0] for cause in Cause}
+    for part in (0, 1, -1):
+        assert len({texts[part] for texts in told.values()} - {"", "<strong>What to do:</strong> "}) == len(Cause)
+    assert [cause for cause, texts in told.items() if "What to do" not in texts[-1]] == [Cause.HIT]
+    assert told[Cause.CHANGED][0] == "Not cached: “&lt;tools&gt;” changed"
+    for kind in RouteKind:
+        assert re.search(r"It went to “\{east\}”\. \w", story(route=kind, attempt_log=[Attempt("{east}")])[0])
 
 
 @pytest.mark.parametrize(
@@ -102,12 +121,13 @@ def test_every_cause_and_route_has_its_own_words():
     [
         ("answered", "count_tokens", "unknown", ["Nothing to cache"]),
         ("failed", "chat", "unknown", ["Failed"]),
+        ("failed", "refresh", "refresh", ["A refresh"]),
         ("abandoned", "create_message", "hit", ["Abandoned", "Cached"]),
     ],
 )
-def test_a_request_without_a_full_answer_says_so_first(outcome, operation, cause, headlines):
-    told = story.findings(Request(outcome=outcome, operation=operation, cause=cause, status=502))
-    assert [verdict.headline for verdict in told] == headlines
+def test_a_request_without_a_full_answer_says_so_first(story, outcome, operation, cause, headlines):
+    told = story(outcome=outcome, operation=operation, cause=cause, status=502)[1]
+    assert [texts[0] for texts in told] == headlines
 
 
 @pytest.mark.parametrize(("amount", "text"), [("0E-7", "$0.00"), ("1E+1", "$10.00"), ("-2.5E-7", "-$0.00000025")])
@@ -115,19 +135,16 @@ def test_money_is_shown_exactly(amount, text):
     assert exact_dollars(Decimal(amount)) == text
 
 
-def test_when_all_fail_the_page_explains_the_answer_that_the_client_got():
-    log = [
-        {"upstream": "A", "status": 429, "verdict": "throttled"},
-        {"upstream": "B", "status": 402, "verdict": "account"},
-    ]
-    row = Request(outcome="failed", status=429, route="failover", upstream="A", attempt_log=log)
-    assert "over their rate limits" in story.findings(row)[0].advice
-    assert story.route_story(row) == "It went to “A” first, which failed, and ended on “B”."
+def test_when_all_fail_the_page_explains_the_answer_that_the_client_got(story):
+    log = [Attempt("A", 429, verdict="throttled"), Attempt("B", 402, verdict="account")]
+    page, told = story(outcome="failed", status=429, route="failover", upstream="A", attempt_log=log)
+    assert "over their rate limits" in told[0][-1]
+    assert "It went to “A” first, which failed, and ended on “B”." in page
 
 
-def test_an_embedding_has_no_miss_to_explain():
-    row = Request(outcome="answered", interface="openaiEmbeddings", operation="embeddings", cause="unknown")
-    assert [finding.why for finding in story.findings(row)] == ["Providers keep no prompt cache for embeddings."]
+def test_an_embedding_has_no_miss_to_explain(story):
+    told = story(interface="openaiEmbeddings", operation="embeddings")[1]
+    assert told == [["Nothing to cache", "Providers keep no prompt cache for embeddings."]]
 
 
 def test_an_estimate_says_why_and_stands_beside_the_totals(staff_with):

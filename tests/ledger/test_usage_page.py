@@ -8,7 +8,7 @@ import pytest
 from django.contrib.auth.models import Group
 
 from gateway.db.spool import store
-from gateway.ledger.admin import usage
+from gateway.ledger import admin
 from gateway.ledger.storing import ROWS
 from tests.ledger.test_storage import row
 
@@ -28,7 +28,7 @@ def staff(client, django_user_model):
 
 
 def test_the_total_covers_the_chosen_days_even_where_the_page_is_cut(client, staff, monkeypatch):
-    monkeypatch.setattr(usage, "MAX_LINES_SHOWN", 1)
+    monkeypatch.setattr(admin, "MAX_LINES_SHOWN", 1)
     page = client.get(PAGE, {"first": "2027-01-05", "last": "2027-01-31"})
     assert [names for names, _ in page.context["lines"]] == [[("month", "2027-01"), ("project", "billing")]]
     assert "$3.50" in page.text

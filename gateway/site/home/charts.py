@@ -1,73 +1,51 @@
-"""The geometry of the charts over time; templates/site/chart.html draws it. Pure."""
+"""The geometry of the charts over time, for templates/site/chart.html. Pure."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
 
-WIDTH, HEIGHT = 480, 170
+from gateway.site.home.traffic import Figures
+
 LEFT, RIGHT, TOP, BOTTOM = 54, 472, 10, 146
 COLUMN_SHARE = 0.78
 MAX_GRID_STEPS = 4
 MAX_TIME_LABELS = 4
 
 
-class Point(NamedTuple):
-    time: str
-    value: float | None
-    description: str
+def charts_of(slices: Mapping[datetime, Figures]) -> dict[str, Any]:
+    savings = [float(each.saving) if each.sums["cost"] or each.saving else None for each in slices.values()]
+    return {
+        "hit_chart": _chart(slices, [each.hit_rate for each in slices.values()], [0, 0.25, 0.5, 0.75, 1]),
+        "saved_chart": _chart(slices, savings, _round_levels([saving or 0 for saving in savings])),
+    }
 
 
-class Column(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
-    is_negative: bool
-    description: str
-
-
-class Tick(NamedTuple):
-    at: float
-    label: str
-
-
-@dataclass(frozen=True)
-class Chart:
-    columns: list[Column]
-    grid: list[Tick]
-    times: list[Tick]
-    width: int = WIDTH
-    height: int = HEIGHT
-    left: int = LEFT
-    right: int = RIGHT
-
-
-def column_chart(points: Sequence[Point], levels: Sequence[float], spell: Callable[[float], str]) -> Chart:
-    """`levels` are the grid's values, in ascending order. A point without a value leaves a gap."""
-    slot = (RIGHT - LEFT) / len(points)
+def _chart(slices: Mapping[datetime, Figures], values: Sequence[float | None], levels: Sequence[float]) -> object:
+    """`levels` are the grid's values, in ascending order. A slice without a value leaves a gap."""
+    slot, stride, columns = (RIGHT - LEFT) / len(slices), math.ceil(len(slices) / MAX_TIME_LABELS), []
 
     def y(value: float) -> float:
-        return round(BOTTOM - (value - levels[0]) / (levels[-1] - levels[0]) * (BOTTOM - TOP), 1)
+        return BOTTOM - (value - levels[0]) / (levels[-1] - levels[0]) * (BOTTOM - TOP)
 
-    def x(slots: float) -> float:
-        return round(LEFT + slot * slots, 1)
+    for index, ((time, figures), value) in enumerate(zip(slices.items(), values, strict=True)):
+        if value is not None:
+            height = max(abs(y(value) - y(0)), 1)  # A zero is drawn thin, so that it differs from a gap.
+            x, top = LEFT + slot * (index + (1 - COLUMN_SHARE) / 2), y(0) if value < 0 else y(0) - height
+            columns.append({"x": x, "y": top, "height": height, "value": value, "time": time, "figures": figures})
+    times = [(LEFT + slot * (index + 0.5), time) for index, time in enumerate(slices)]
+    grid, times = [(y(level), level) for level in levels], times[: len(times) - stride // 3 : stride]
+    return {
+        "left": LEFT,
+        "right": RIGHT,
+        "width": slot * COLUMN_SHARE,
+        "columns": columns,
+        "grid": grid,
+        "times": times,
+    }
 
-    def column(index: int, time: str, value: float, description: str) -> Column:
-        width = round(slot * COLUMN_SHARE, 1)
-        height = round(max(abs(y(value) - y(0)), 1), 1)  # A zero is drawn thin, so that it differs from a gap.
-        top = y(0) if value < 0 else round(y(0) - height, 1)
-        return Column(x(index + (1 - COLUMN_SHARE) / 2), top, width, height, value < 0, f"{time}: {description}")
 
-    stride = math.ceil(len(points) / MAX_TIME_LABELS)
-    return Chart(
-        [column(index, time, value, text) for index, (time, value, text) in enumerate(points) if value is not None],
-        [Tick(y(level), spell(level)) for level in levels],
-        [Tick(x(index + 0.5), points[index].time) for index in range(0, len(points) - stride // 3, stride)],
-    )
-
-
-def round_levels(values: Sequence[float]) -> list[float]:
+def _round_levels(values: Sequence[float]) -> list[float]:
     """Multiples of 1, 2 or 5 times a power of ten that span zero and all the values."""
     low, high = min(0, *values), max(0, *values)
     if low == high:

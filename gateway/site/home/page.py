@@ -1,63 +1,45 @@
 """What the home page shows to one user."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import Any
 
 from django.contrib import messages
 from django.db.models import Prefetch
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.http import urlencode
 
 from cachecore.routing.causes import Cause
-from gateway.ledger.admin.filters import ONLY_REQUESTS
 from gateway.ledger.models import HourlyTotal
 from gateway.ledger.reports import MISSES
 from gateway.ledger.rows import Outcome
-from gateway.ledger.wording import CAUSES
-from gateway.site.home.charts import Chart, Point, column_chart, round_levels
-from gateway.site.home.losses import largest_losses
-from gateway.site.home.periods import PERIODS, Period
-from gateway.site.home.traffic import (
-    MAX_ROWS,
-    Figures,
-    Traffic,
-    UpstreamName,
-    period_that_suits,
-    read_latest,
-    read_traffic,
-)
+from gateway.site.home.charts import charts_of
+from gateway.site.home.traffic import MAX_ROWS, PERIODS, Traffic, period_that_suits
 from gateway.site.home.upstreams import read_fleet, upstream_rows
-from gateway.site.templatetags.figures import dollars, percent
 from models_config.models import ClientKey, Deployment, Upstream
 
-
-class Miss(NamedTuple):
-    cause: Cause
-    meaning: str
-    requests: int
-    share: float
-
-
-class FirstSteps(NamedTuple):
-    has_deployment: bool
-    has_key: bool
-    has_answer: bool
+MAX_LOSSES = 4
+TELLING_SHARE = Decimal("0.01")  # A setting that would save less of a loss is not worth a mention.
+# Each has the cause that it helps, the setting, the deployment's field and value, and the total that it would save.
+REMEDIES = (
+    (Cause.EXPIRED, "keepWarm", "keep_warm", "auto", "keep_warm_would_save"),
+    (Cause.EXPIRED, "cacheTtl", "cache_ttl", "1h", "long_ttl_would_save"),
+    (Cause.UNMARKED, "cacheMarkers", "cache_markers", "auto", "markers_would_save"),
+)
 
 
 def home_context(request: HttpRequest) -> dict[str, Any]:
-    may = request.user.has_perm
+    may, now, traffic = request.user.has_perm, timezone.now(), None
     sees_traffic = may("ledger.view_request")
     sees_upstreams = may("models_config.view_deployment") or may("models_config.change_deployment")
-    context: dict[str, Any] = {
-        "steps": _steps_left() if may("models_config.add_deployment") else None,
-        "gateway_url": request.build_absolute_uri("/").rstrip("/"),
-    }
+    context: dict[str, Any] = {"gateway_url": request.build_absolute_uri("/").rstrip("/")}
+    if may("models_config.add_deployment"):
+        answers = HourlyTotal.objects.filter(outcome=Outcome.ANSWERED)
+        done = {"deployment": Upstream.objects.exists(), "key": ClientKey.objects.exists(), "answer": answers.exists()}
+        context["steps"] = None if all(done.values()) else done
     if not (sees_traffic or sees_upstreams):
         return context
 
-    now = timezone.now()
     names = list(Deployment.objects.values_list("name", flat=True))
     if sees_traffic:  # A deleted deployment can be chosen for as long as a period has its requests.
         used = HourlyTotal.objects.filter(hour__gte=PERIODS["30d"].start(now)).exclude(deployment="")
@@ -68,88 +50,53 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
         deployment = None
     context |= {"deployment_names": names, "deployment": deployment}
 
-    figures: dict[UpstreamName, Figures] = {}
     if sees_traffic:
-        period = PERIODS.get(request.GET.get("period", "")) or period_that_suits(now)
-        traffic = read_traffic(period, deployment, now)
-        figures = traffic.upstreams
-        context |= _traffic_context(traffic, period, deployment)
+        name = asked if (asked := request.GET.get("period", "")) in PERIODS else period_that_suits(now)
+        traffic = Traffic(PERIODS[name], deployment, now)
+        context |= {"periods": PERIODS, "period_name": name, "period": traffic.period} | _traffic_context(traffic)
     if sees_upstreams and names:
-        context |= _upstreams_context(figures, deployment, now)
+        without_secrets = Upstream.objects.only("deployment", "name", "weight", "tier", "draining")
+        deployments = Deployment.objects.only("name").prefetch_related(Prefetch("upstreams", without_secrets))
+        fleet, latest = read_fleet(now.timestamp()), Traffic(PERIODS["5m"], deployment, now, "requests")
+        chosen = deployments.filter(name=deployment) if deployment else deployments
+        tables = [(each, upstream_rows(each, fleet, traffic or latest, latest, now.timestamp())) for each in chosen]
+        context |= {"tables": tables, "redis_is_down": not fleet}
     return context
 
 
-def _steps_left() -> FirstSteps | None:
-    """Returns None once every step is done."""
-    steps = FirstSteps(
-        Upstream.objects.exists(),
-        ClientKey.objects.exists(),
-        HourlyTotal.objects.filter(outcome=Outcome.ANSWERED).exists(),
-    )
-    return None if all(steps) else steps
-
-
-def _misses_in(figures: Figures) -> list[Miss]:
-    """Returns the causes of misses, the most frequent first."""
-    total = figures.judged - figures.hits
-    counts = sorted(((cause, figures.causes[cause]) for cause in MISSES), key=lambda each: -each[1])
-    return [Miss(cause, CAUSES[cause].why, count, count / total) for cause, count in counts if count]
-
-
-def _traffic_context(traffic: Traffic, period: Period, deployment: str | None) -> dict[str, Any]:
-    times = {"since": traffic.since, "before": traffic.until}
+def _traffic_context(traffic: Traffic) -> dict[str, Any]:
+    total, times = traffic.total, {"since": traffic.since, "before": traffic.until}
     query = {name: moment.replace(tzinfo=None).isoformat(" ") for name, moment in times.items()}
-    listing, outcomes = reverse("admin:ledger_request_changelist", query=query), traffic.total.outcomes
-    chosen = f"{listing}&{urlencode({'deployment': deployment or ''})}"
-    deployments = Deployment.objects.filter(name__in=list(traffic.deployments))
-    return {
-        "periods": PERIODS.values(),
-        "period": period,
-        "total": traffic.total,
+    misses = [(cause, count) for cause, count in total.causes.most_common() if cause in MISSES]
+    return charts_of(traffic.slices()) | {
+        "total": total,
         "traffic": traffic,
-        "period_url": listing,
-        "calls_url": chosen,
-        "requests_url": f"{chosen}&only={ONLY_REQUESTS}",
-        "losses": largest_losses(traffic, {each.name: each for each in deployments}),
+        "period_url": reverse("admin:ledger_request_changelist", query=query),
+        "losses": _largest_losses(traffic),
         "max_rows": MAX_ROWS,
-        "unanswered": [(each, outcomes[each]) for each in Outcome if each != Outcome.ANSWERED and outcomes[each]],
-        "uncounted": traffic.total.causes[Cause.UNKNOWN],
-        "misses": _misses_in(traffic.total),
-        "hit_chart": _hit_chart(traffic, period),
-        "saved_chart": _saved_chart(traffic, period),
+        "unanswered": [
+            (each, count) for each in Outcome if each != Outcome.ANSWERED and (count := total.outcomes[each])
+        ],
+        "misses": [(cause, count, count / (total.judged - total.causes[Cause.HIT])) for cause, count in misses],
     }
 
 
-def _upstreams_context(figures: dict[UpstreamName, Figures], deployment: str | None, now: datetime) -> dict[str, Any]:
-    without_secrets = Upstream.objects.only("deployment", "name", "weight", "tier", "draining")
-    deployments = Deployment.objects.only("name").prefetch_related(Prefetch("upstreams", without_secrets))
-    fleet = read_fleet(now.timestamp())
-    chosen = deployments.filter(name=deployment) if deployment else deployments
-    latest = read_latest(deployment, now)
-    tables = [(each, list(upstream_rows(each, fleet, figures, latest, now.timestamp()))) for each in chosen]
-    return {"tables": tables, "redis_is_down": not fleet}
-
-
-def _hit_chart(traffic: Traffic, period: Period) -> Chart:
-    points = [
-        Point(
-            f"{start:{period.time_format}}",
-            each.hit_rate,
-            f"{percent(each.hit_rate)}, {each.hits:,} of {each.judged:,}",
+def _largest_losses(traffic: Traffic) -> list[dict[str, Any]]:
+    """Each with what the settings that are off would have saved of it, the best first."""
+    losses = []
+    for (name, cause), figures in traffic.causes.items():
+        # New prompts make the writes, and any later request may be the one that reads them.
+        amount = traffic.deployments[name].sums["unread_writes"] if cause == Cause.NEW else figures.sums["lost"]
+        if amount > 0:
+            losses.append({"amount": amount, "deployment": name, "cause": cause, "requests": figures.sums["requests"]})
+    losses = sorted(losses, key=lambda loss: -loss["amount"])[:MAX_LOSSES]
+    for loss in losses:
+        sums = traffic.deployments[loss["deployment"]].sums
+        settings = loss["settings"] = Deployment.objects.filter(name=loss["deployment"]).first()
+        remedies = (
+            (min(sums[column], loss["amount"]), f"{setting}: {value}")
+            for cause, setting, field, value, column in REMEDIES
+            if cause == loss["cause"] and getattr(settings, field, "") != value
         )
-        for start, each in traffic.slices.items()
-    ]
-    return column_chart(points, [0, 0.25, 0.5, 0.75, 1], percent)
-
-
-def _saved_chart(traffic: Traffic, period: Period) -> Chart:
-    points = [
-        Point(
-            f"{start:{period.time_format}}",
-            float(each.saving) if each.sums["cost"] or each.saving else None,
-            f"{dollars(each.saving)} saved, {dollars(each.sums['cost'])} spent",
-        )
-        for start, each in traffic.slices.items()
-    ]
-    levels = round_levels([point.value or 0 for point in points])
-    return column_chart(points, levels, lambda level: dollars(level).removesuffix(".00"))
+        loss["remedies"] = sorted((each for each in remedies if each[0] > loss["amount"] * TELLING_SHARE), reverse=True)
+    return losses

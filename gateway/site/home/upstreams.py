@@ -1,29 +1,17 @@
 """Each upstream's load against its share, and its health and room as the workers report it."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any
 
 from cachecore.admin.wording import State, trouble_of
 from cachecore.routing.fleet import Fleet, UpstreamState
 from cachecore.routing.health import Health
 from cachecore.store.catalog import Catalog, StoreError
-from gateway.site.home.traffic import Figures, UpstreamName
-from models_config.models import Deployment, Upstream
+from gateway.ledger.rows import Outcome
+from gateway.site.home.traffic import Figures, Traffic
+from models_config.models import Deployment
 
 TROUBLING_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class UpstreamRow:
-    name: str
-    share: float  # What its weight entitles it to while the best tier is in service.
-    role: str
-    load: float | None
-    input_share: float | None
-    figures: Figures
-    state: State | None
-    room: str
-    failed_request: str | None  # The latest request that met the trouble which the state describes.
 
 
 def read_fleet(now: float) -> Fleet | None:
@@ -38,32 +26,26 @@ def read_fleet(now: float) -> Fleet | None:
 
 
 def upstream_rows(
-    deployment: Deployment,
-    fleet: Fleet | None,
-    in_period: Mapping[UpstreamName, Figures],
-    latest: Mapping[UpstreamName, Figures],
-    now: float,
-) -> Iterator[UpstreamRow]:
-    states = fleet.states(deployment.name) if fleet else None
+    deployment: Deployment, fleet: Fleet | None, in_period: Traffic, latest: Traffic, now: float
+) -> list[dict[str, Any]]:
     configured = {each.name: each for each in deployment.upstreams.all()}
-    past = {name: each for (owner, name), each in in_period.items() if owner == deployment.name and name}
     # An upstream that has been removed keeps its row, so that the others' past shares stay true.
-    figures = {name: past.get(name, Figures()) for name in (*configured, *sorted(past))}
-    shares = _entitled_shares(configured.values())
-    loads = _shares({name: states[name].load(now) for name in figures}) if states is not None else {}
-    inputs = _shares({name: own.input_tokens for name, own in figures.items()})
+    past = sorted(name for owner, name in in_period.upstreams if owner == deployment.name and name)
+    figures = {name: in_period.upstreams[deployment.name, name] for name in (*configured, *past)}
+    states = {name: fleet.states(deployment.name)[name] for name in figures} if fleet else {}
+    # A share is what an upstream's weight entitles it to while the best tier is in service.
+    best = min(((each.draining, each.tier) for each in configured.values() if each.weight > 0), default=None)
+    serving = (each for each in configured.values() if each.weight > 0 and (each.draining, each.tier) == best)
+    shares = _shares({each.name: each.weight for each in serving})
+    loads = _shares({name: state.load(now) for name, state in states.items()})
+    inputs, rows = _shares({name: own.input_tokens for name, own in figures.items()}), []
     for name, own in figures.items():
-        health, room = (None, "") if states is None else (states[name].health, _room(states[name], now))
-        recent, share = latest.get((deployment.name, name), Figures()), shares.get(name, 0)
-        state = _state(health, recent, now) if name in configured else None
-        failure = recent.last_failure if state and state.tone in ("bad", "warning") else None
-        role, failed = _role(configured.get(name), is_spare=not share), failure and failure.request_id
-        yield UpstreamRow(name, share, role, loads.get(name), inputs.get(name), own, state, room, failed)
-
-
-def _entitled_shares(upstreams: Collection[Upstream]) -> dict[str, float]:
-    best = min(((each.draining, each.tier) for each in upstreams if each.weight > 0), default=None)
-    return _shares({each.name: max(each.weight, 0) * ((each.draining, each.tier) == best) for each in upstreams})
+        recent, state = latest.upstreams[deployment.name, name], states.get(name)
+        row: dict[str, Any] = {"name": name, "upstream": configured.get(name), "figures": own, "recent": recent}
+        row |= {"share": shares.get(name, 0), "load": loads.get(name), "input_share": inputs.get(name)}
+        row["state"] = _state(state.health if state else None, recent, now) if name in configured else None
+        rows.append(row | {"room": _room(state, now) if state else ""})
+    return rows
 
 
 def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
@@ -71,30 +53,22 @@ def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
     return {upstream: amount / total for upstream, amount in amounts.items()} if total else {}
 
 
-def _role(upstream: Upstream | None, is_spare: bool) -> str:
-    if upstream is None:
-        return "removed"
-    if upstream.weight <= 0:
-        return "disabled"
-    return "draining" if upstream.draining else "spare" if is_spare else ""
-
-
 def _state(health: Health | None, latest: Figures, now: float) -> State:
     """Routing overlooks failures that it cannot blame on an upstream, so the ledger has a say too."""
     if health and (trouble := trouble_of(health, now)):
         return trouble
-    failed, calls = latest.failed_attempts, latest.failed_attempts + latest.answered
+    failed, answered = latest.failed_attempts, latest.outcomes[Outcome.ANSWERED]
     why = f": it {health.reason}" if health and health.reason else ""
     if latest.last_failure:
-        attempt = latest.last_failure.attempt
+        _, attempt = latest.last_failure
         why = f": it {attempt.problem or f'answered {attempt.status}'}"
-    if failed and failed >= TROUBLING_SHARE * calls:
-        return State("warning" if latest.answered else "bad", f"Failed {failed:,} of {calls:,} recent calls{why}")
+    if failed and failed >= TROUBLING_SHARE * (calls := failed + answered):
+        return State("warning" if answered else "bad", f"Failed {failed:,} of {calls:,} recent calls{why}")
     if health is None:
         return State("unknown", "Unknown")
     if health.failures or health.reason:
         return State("warning", f"Its last call failed{why}")
-    return State("good", "Healthy") if latest.answered else State("unknown", "No recent answers")
+    return State("good", "Healthy") if answered else State("unknown", "No recent answers")
 
 
 def _room(state: UpstreamState, now: float) -> str:

@@ -21,11 +21,6 @@ def percent(share: float | None) -> str:
 
 
 @register.filter
-def length_of_bar(share: float) -> str:
-    return f"{share:.1%}"
-
-
-@register.filter
 def dollars(amount: Decimal | float) -> str:
     """Rounds to cents, or to two significant digits if cents would hide the amount."""
     size = abs(Decimal(amount))
@@ -33,6 +28,11 @@ def dollars(amount: Decimal | float) -> str:
     whole, fraction = f"{size:,.{places}f}".split(".")
     sign = "\N{MINUS SIGN}" if amount < 0 else ""
     return f"{sign}${whole}.{fraction[:2]}{fraction[2:].rstrip('0')}"
+
+
+@register.filter
+def round_dollars(amount: float) -> str:
+    return dollars(amount).removesuffix(".00")
 
 
 @register.filter

@@ -18,13 +18,6 @@ def moment(text: str) -> datetime:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def groups(text: str) -> list[str]:
-    try:
-        return reports.groups_in(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
-
-
 def key_id(text: str) -> int:
     if not (text.isdecimal() and len(text) < 19):  # The text may be a secret key, so it is not quoted.
         raise ArgumentTypeError("give the key's id, which is the number in the column key_id")
@@ -45,26 +38,24 @@ class Command(BaseCommand):
         parser.add_argument("--deployment")
         parser.add_argument("--upstream")
         parser.add_argument("--cause", choices=reports.CAUSES)
-        totals = parser.add_mutually_exclusive_group()
-        totals.add_argument("--by", type=groups, help=f"totals by some of {','.join(reports.GROUPS)}")
-        totals.add_argument("--daily", action="store_true", help=f"short for --by {reports.DAILY}")
+        totals, daily = parser.add_mutually_exclusive_group(), reports.DAILY
+        totals.add_argument("--by", help=f"totals by some of {','.join(reports.GROUPS)}")
+        totals.add_argument("--daily", dest="by", action="store_const", const=daily, help=f"short for --by {daily}")
 
     def handle(self, **options: Any) -> None:
-        since, until = options["since"], options["until"]
-        by = groups(reports.DAILY) if options["daily"] else options["by"]
+        since, until, write = options["since"], options["until"], WRITERS[options["format"]]
         if since and until and since >= until:
             raise CommandError("--since must be earlier than --until, which is itself left out.")
         filters = {name: options[name] for name in ("project", "key_id", "user", "deployment", "upstream", "cause")}
-        selection = reports.Selection(since, until, **filters)
-        if by is not None and reports.bounds_off_the_hour(selection, by):
-            raise CommandError("Totals are kept by the UTC hour, so they need --since and --until on the hour.")
+        selection, self.stdout.ending = reports.Selection(since, until, **filters), ""
         require_current_tables()
-        self.stdout.ending = ""
-        write = WRITERS[options["format"]]
-        if by is None:
+        if options["by"] is None:
             write(self.stdout, exports.ROW_COLUMNS, exports.row_pages(selection, for_csv=write is exports.write_csv))
             return
-        columns, lines = reports.total_columns(by), reports.totals(selection, by)
-        write(self.stdout, columns, [exports.page_of(columns, lines)])
-        for note in reports.notes_on(selection, by, lines):
+        try:
+            report = reports.Report(selection, options["by"])
+        except ValueError as error:
+            raise CommandError(f"--{getattr(error, 'bound', 'by')}: {error}") from None
+        write(self.stdout, report.columns, exports.report_pages(report))
+        for note in report.notes:
             self.stderr.write(note)

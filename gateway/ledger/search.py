@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from cachecore.routing.causes import Cause
 from gateway.ledger.models import Request
-from gateway.ledger.reports import HOUR, Line, Selection, exact_parts, round_down
+from gateway.ledger.reports import HOUR, Line, Selection, added_up, exact_parts, round_down
 
 PAGE_SIZE = 50
 MAX_ROWS_SEARCHED = 100_000  # Only the time has an index, so a rare filter would read the whole table.
@@ -39,11 +39,6 @@ class Page(NamedTuple):
     newer: datetime | None  # The cursor of the previous page, unless that is the first.
 
 
-class Totals(NamedTuple):
-    sums: Line
-    back_to: datetime | None  # It is set if the period has older rows, which were not searched.
-
-
 def page(selection: Selection, cursor: datetime | None) -> Page:
     rows, end = _first(selection.within(until=cursor), "-time", PAGE_SIZE + 1)
     if len(rows) > PAGE_SIZE:
@@ -54,11 +49,11 @@ def page(selection: Selection, cursor: datetime | None) -> Page:
     return Page(rows, end, _cursor_above(selection, cursor) if cursor else None)
 
 
-def totals(selection: Selection) -> Totals:
-    """They are the sums that Usage and the home page give, as far back as there are rows."""
+def totals(selection: Selection) -> Line:
+    """The sums that Usage and the home page give, as far back as there are rows or as `back_to`, if that is set."""
     horizon = _horizon(selection, "-time") if selection.needs_rows else None
-    parts = list(exact_parts(selection.within(since=horizon or _kept_since()), [], _SUMMED))
-    return Totals({name: sum(part[name] for part in parts) for name in _SUMMED}, horizon)
+    parts = exact_parts(selection.within(since=horizon or _kept_since()), [], _SUMMED)
+    return added_up(parts, _SUMMED) | {"back_to": horizon}
 
 
 def _cursor_above(selection: Selection, cursor: datetime) -> datetime | None:
