@@ -17,7 +17,7 @@ from django.conf import settings
 
 from cachecore.keep_warm import Estimator
 from cachecore.routing.causes import CacheUse
-from cachecore.store.link import Link
+from cachecore.store.layout import Link
 from cachecore.store.reservations import ReservationStore
 from gateway import logs
 from gateway.db.journal import Journal
