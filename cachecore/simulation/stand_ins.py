@@ -1,15 +1,11 @@
 """What lets the gateway's own router run without Redis. They keep objects, since encoding would double its time."""
 
-import math
 from collections.abc import Callable, Sequence
-from itertools import islice
-from typing import Any
 
 from cachecore.routing.entries import Entry, History, Match, Session
 from cachecore.routing.request import Request
 from cachecore.simulation.provider import PromptCache
 from cachecore.store.entries import EntryStore
-from cachecore.store.link import Command
 from cachecore.store.locks import LOCK_SECONDS, Holder, Locks, Writer
 
 
@@ -54,46 +50,3 @@ class MemoryLocks(Locks):
     async def _delete(self, names: Sequence[str]) -> None:
         for name in names:
             del self._held[name]
-
-
-MAX_STORED_KEYS = 250_000
-
-
-class MemoryLink:
-    """The commands that the router sends to Redis. When it is full, it forgets the keys that were written first."""
-
-    key_prefix = ""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._values: dict[Any, tuple[Any, float]] = {}  # Each value has its expiry.
-        self._sweep_at_size = 0
-
-    async def read(self, command: Command) -> Any:
-        now, get, absent = self._clock(), self._values.get, (None, -math.inf)
-        match command:
-            case "GET", key:
-                value, expires = get(key, absent)
-                return value if expires > now else None
-            case "MGET", *keys:
-                return [value if expires > now else None for value, expires in (get(key, absent) for key in keys)]
-        raise NotImplementedError(command[0])
-
-    async def write(self, commands: list[Command]) -> bool:
-        now, all_took_effect = self._clock(), True
-        for command in commands:
-            match command:
-                case "SET", key, _, "NX", *_ if await self.read(("GET", key)) is not None:
-                    all_took_effect = False
-                case "DEL", key:
-                    self._values.pop(key, None)
-                case "SET", key, value, *_, "PX", int(milliseconds):
-                    self._values.pop(key, None)
-                    self._values[key] = value, now + milliseconds / 1000
-                case _:
-                    raise NotImplementedError(command[0])
-        if len(self._values) > self._sweep_at_size:
-            latest = islice(self._values.items(), max(len(self._values) - MAX_STORED_KEYS, 0), None)
-            self._values = {key: stored for key, stored in latest if stored[1] > now}
-            self._sweep_at_size = len(self._values) * 5 // 4 + 1000
-        return all_took_effect

@@ -15,10 +15,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, Prefix, PrefixPath
+from cachecore.keys import BYTES_PER_TOKEN, CacheKeys, Prefix
 from cachecore.shapes import Prompt
 from cachecore.simulation.provider import Arrival
-from models_config.interfaces import Interface, Node
+from models_config.interfaces import Interface
 
 MOONCAKE_BLOCK_TOKENS = 512
 START_WINDOW_SECONDS = 3600
@@ -79,7 +79,7 @@ class Branch(msgspec.Struct, eq=False):
 
 
 class TraceKeys(CacheKeys):
-    """A node of the tree is already unique, so its number serves as its hash."""
+    """As much of a prompt's keys as the router reads. A node of the tree is already unique, so it needs no hashing."""
 
     def __init__(self, prefixes: list[Prefix], hashes: list[str], sizes: "array[int]") -> None:
         self._prefixes, self.hashes, self.sizes, self.node_ends = prefixes, hashes, sizes, []
@@ -88,18 +88,11 @@ class TraceKeys(CacheKeys):
         prefixes = [*self._prefixes, Prefix(size, len(self.hashes), digest)]
         return TraceKeys(prefixes, [*self.hashes, digest], self.sizes + array("q", [size]))
 
-    def hash(self, position: int) -> str:
-        return self.hashes[position]
-
     def prefix(self, position: int) -> Prefix:
         return self._prefixes[position]
 
-    def breakpoints(self) -> list[int]:
-        """A trace shows no markers, so the client is taken to have marked its last four positions."""
-        return list(range(len(self))[-4:])
-
-    def path(self, position: int) -> PrefixPath:
-        return PrefixPath(Node.MESSAGES, position, None)
+    def path_text(self, position: int) -> str:
+        return ""
 
 
 class BlockTrace:

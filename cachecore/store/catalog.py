@@ -15,13 +15,13 @@ from cachecore.routing.fleet import Observation
 from cachecore.store import layout
 from cachecore.store.fleet import observations_in
 from cachecore.store.layout import KEY_PREFIX, decode_stored
-from cachecore.store.link import Command
 
 HASH_PATTERN = "[0-9a-f]{64}"
 PAGE_SIZE = 50
 MIN_BATCH = 20
 MAX_BATCH = 400
 FLUSHED_SECONDS = 2 * 86_400  # It outlasts the longest cache of any provider, and so any pin that is worth having.
+DOWN = "Redis is down or does not answer."
 
 StoreError = (RedisError, RedisClusterException)
 _ENTRIES, _SESSIONS, _METADATA = (
@@ -51,10 +51,6 @@ class Scope(NamedTuple):
     def is_everything(self) -> bool:
         return not any(self)
 
-    @property
-    def is_conversation(self) -> bool:
-        return bool(self.conversation)
-
     def holds(self, stored: Entry | Session) -> bool:
         pins = [stored] if isinstance(stored, Session) else stored.warm
         return (
@@ -69,11 +65,8 @@ class Scope(NamedTuple):
 class Catalog:
     """Every method may raise StoreError, which `with` turns into `trouble`.
 
-    It uses the raw client, since Django's cache API doubles a flush's time. It is also a `Link` that writes nothing,
-    over which the body check runs the proxy's own look-up.
+    It uses the raw client, since Django's cache API doubles a flush's time.
     """
-
-    key_prefix = KEY_PREFIX
 
     def __init__(self) -> None:
         self.redis: Any = get_redis_connection(layout.CACHE_ALIAS)
@@ -87,14 +80,8 @@ class Catalog:
         if isinstance(error, ResponseError):
             self.trouble = "Redis refused the command. It may be full or read-only."
         elif isinstance(error, StoreError):
-            self.trouble = "Redis is down or does not answer."
+            self.trouble = DOWN
         return isinstance(error, StoreError)
-
-    async def read(self, command: Command) -> Any:
-        return self.redis.mget(command[1:])
-
-    async def write(self, commands: list[Command]) -> bool:
-        return False
 
     def entry(self, digest: str) -> Entry | None:
         return decode_stored(_DECODERS[_ENTRIES], self.redis.get(_ENTRIES + digest.encode()))
@@ -121,7 +108,7 @@ class Walk(Catalog):
                 break
         return {key.removeprefix(_ENTRIES).decode(): entry for key, entry in found.items()}
 
-    def count(self) -> tuple[int, int, bool]:
+    def count(self) -> None:
         """It estimates if it stops early. Hashes are random, so the keys seen in time are a fair sample of the rest."""
         for keys in self._batches():
             self.entries += len(self._select(_ENTRIES, keys))
@@ -129,7 +116,6 @@ class Walk(Catalog):
         if self.cursor:
             scale = self.redis.dbsize() / max(self.keys_seen, 1)
             self.entries, self.sessions = (round(float(f"{n * scale:.2g}")) for n in (self.entries, self.sessions))
-        return self.entries, self.sessions, not self.cursor
 
     def flush(self) -> None:
         scope = self.scope

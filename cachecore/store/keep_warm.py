@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from cachecore.keep_warm import Returns
-from cachecore.store.layout import RETURNS_PREFIX, decode_stored
-from cachecore.store.link import Link
+from cachecore.store.layout import RETURNS_PREFIX, Link, decode_stored
 
 KEPT_MILLISECONDS = 30 * 86_400_000
 

@@ -24,12 +24,11 @@ class PreviewAdmin(PagesAdmin):
         return [self.route("", self.preview_view, "changelist", cacheable=True)]
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
-        initial = {name: request.GET.get(name) for name in ("interface", "project", "deployment")}
-        form = PreviewForm(request.POST or None, initial=initial)
+        form = PreviewForm(request)
         context: dict[str, Any] = {"title": "Check a request body", "form": form}
         if form.is_valid() and form.bodies:
             catalog, comparison = Catalog(), compare(*form.bodies) if len(form.bodies) == 2 else {}
-            reports = [report(body, catalog, comparison.get("parting")) for body in form.bodies]
+            reports = [report(body, form.resources.router, catalog, comparison.get("parting")) for body in form.bodies]
             context |= {"comparison": comparison, "reports": reports, "trouble": catalog.trouble, "now": time.time()}
         page = self.show(request, "preview", context)
         # The server keeps no body, so Back can return to a result only if the user's own browser may keep the page.

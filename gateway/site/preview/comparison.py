@@ -39,7 +39,7 @@ def _parting(first: CheckedBody, second: CheckedBody) -> dict[str, Any]:
     one, other = first.request.prompt.keys, second.request.prompt.keys
     # Each key stands for all before it, so keys that have parted never meet again.
     keyed_alike = bisect_left(range(min(len(one), len(other))), True, key=lambda at: one.hash(at) != other.hash(at))
-    shared = next((at for at in range(keyed_alike) if _is_reordered(first, second, at)), keyed_alike)
+    shared = next((at for at in range(keyed_alike) if _data_at(first, at) != _data_at(second, at)), keyed_alike)
     if shared == len(one) == len(other):
         return {"are_equal": True}
     if shared in (len(one), len(other)):
@@ -68,35 +68,29 @@ def _setting_in(body: CheckedBody, dotted_name: str) -> str:
     return "not given" if value is None else _visible(json.dumps(value, ensure_ascii=False)[:MAX_MARKED_CHARACTERS])
 
 
-def _is_reordered(first: CheckedBody, second: CheckedBody, position: int) -> bool:
-    """For a position whose keys agree."""
-    one, other = (_element_at(body, body.request.prompt.keys.path(position)) for body in (first, second))
-    return isinstance(one, dict) and _data_in(one) != _data_in(other)
+def _data_at(body: CheckedBody, position: int) -> list[str]:
+    """A position's schemas and arguments, in the order of keys that they came in."""
+    element = _element_at(body, body.request.prompt.keys.path(position))[0]
+    holders = (each for each in (element, dig(element, "function")) if isinstance(each, dict))
+    return [json.dumps(each[name]) for each in holders for name in _DATA_FIELDS if isinstance(each.get(name), dict)]
 
 
-def _data_in(element: object) -> list[str]:
-    if not isinstance(element, dict):
-        return []
-    data = [json.dumps(element[name]) for name in _DATA_FIELDS if isinstance(element.get(name), dict)]
-    return data + _data_in(element.get("function"))
-
-
-def _element_at(body: CheckedBody, path: PrefixPath) -> object:
+def _element_at(body: CheckedBody, path: PrefixPath) -> tuple[object, object]:
+    """With the role of its message, if it is a block of one."""
     elements = as_list(body.document.get(path.node))
     if path.element >= len(elements):
-        return "(This comes from the deployment's defaults.)"
+        return "(This comes from the deployment's defaults.)", None
     element = elements[path.element]
-    if path.block is not None and isinstance(element, dict):
-        return next(iter(as_list(element.get("content"))[path.block : path.block + 1]), None)
-    return element
+    if path.block is None or not isinstance(element, dict):
+        return element, None
+    return next(iter(as_list(element.get("content"))[path.block : path.block + 1]), None), element.get("role")
 
 
 def _text_at(body: CheckedBody, path: PrefixPath) -> str:
     """Spells a position as a provider reads it, so that a moved marker or a reordered field shows as no change."""
-    element = _element_at(body, path)
-    if path.block is not None and path.element < len(messages := as_list(body.document.get(path.node))):
-        element = {"role": dig(messages[path.element], "role"), "content": [element]}
-    value: Any = SHAPES[body.request.service.interface](body.document, b"").canonical(element)
+    element, role = _element_at(body, path)
+    shape = SHAPES[body.request.service.interface](body.document, b"")
+    value = shape.canonical({"role": role, "content": [element]} if role else element)
     return value if isinstance(value, str) else json.dumps(_sorted(value), indent=1, ensure_ascii=False)
 
 

@@ -1,6 +1,5 @@
 """The body check's form. It works out what the user left open: the interface, the project and the session."""
 
-import time
 from typing import Any, NamedTuple
 
 from asgiref.sync import async_to_sync
@@ -9,17 +8,17 @@ from django.conf import settings
 
 from cachecore.admin.forms import deployment_names, project_names
 from cachecore.routing.request import Request
-from gateway.bindings.owners import DIGESTS_PER_QUERY, load_owners
-from gateway.bindings.ownership import Owner, find_home, owners_of
+from gateway.bindings.ownership import find_home
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.parsing import ParseTask
 from gateway.ledger import models
 from gateway.providers.headers import SESSION_HEADERS
 from gateway.proxy import admission
+from gateway.proxy.dispatch import Resources
 from gateway.proxy.parser import parse
 from gateway.site.preview.pasted import Pasted, UnreadableError, read_pasted
 from models_config.interfaces import Interface
-from models_config.loading import load_snapshot
+from models_config.models import ClientKey
 from models_config.snapshot import Caller, Snapshot, resolve_alias
 
 RECENT_REQUESTS = 2000
@@ -56,16 +55,19 @@ class PreviewForm(forms.Form):
     body = BodyField(label="Request body: JSON, a curl command, a log line or a Python repr")
     second_body = BodyField(label="A later body to compare it with (optional)", required=False)
 
-    def __init__(self, data: Any, initial: dict[str, Any]) -> None:
-        super().__init__(data, initial=initial, label_suffix="")
-        self.has_projects = bool(project_names())
+    def __init__(self, request: Any) -> None:
+        initial = {name: request.GET.get(name) for name in ("interface", "project", "deployment")}
+        super().__init__(request.POST or None, initial=initial, label_suffix="")
+        if self.is_bound:  # They are those of the worker that serves this page.
+            self.resources: Resources = request.scope["state"]["worker"].resources
+        self.has_projects = ClientKey.objects.exists()
         self.max_bytes = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         self.bodies: list[CheckedBody] = []
 
     def clean(self) -> None:
         if self.errors or not self.has_projects:
             return
-        data, snapshot = self.cleaned_data, load_snapshot()
+        data, snapshot = self.cleaned_data, self.resources.config.snapshot
         pasted = {field: data[field] for field in ("body", "second_body") if data[field]}
         self.chosen_interface, self.project_name = self._sender(snapshot, list(pasted.values()))
         for field, each in pasted.items():
@@ -73,7 +75,7 @@ class PreviewForm(forms.Form):
                 self.add_error(field, "This body has no “model”. Choose its deployment below.")
                 continue
             try:
-                self.bodies.append(CheckedBody(each.document, self._admit(snapshot, each)))
+                self.bodies.append(CheckedBody(each.document, async_to_sync(self._admit)(snapshot, each)))
             except ProxyError as error:
                 self.add_error(field, f"The gateway would answer {error.status}: {error.message}")
         self.is_python = any(each.is_python for each in pasted.values())
@@ -95,21 +97,17 @@ class PreviewForm(forms.Form):
         project = data["project"] or min(project_names(), key=lambda name: (name != last_project, name not in allowed))
         return Interface(data["interface"] or max(_INTERFACES, key=fit)), project
 
-    def _admit(self, snapshot: Snapshot, pasted: Pasted) -> Request:
-        """Raises the ProxyError that the client would get. Limits are not checked."""
-        interface, project, operation = self.chosen_interface, self.project_name, self.chosen_interface.main_operation
-        named, rules = self.cleaned_data["deployment"] or pasted.deployment or None, snapshot.body_rules[interface]
-        # A heavy body goes to another process, because in this thread it would stall the worker's streams.
+    async def _admit(self, snapshot: Snapshot, pasted: Pasted) -> Request:
+        """It runs on the worker's loop, and raises the ProxyError that the client would get. Limits are not checked."""
+        interface, project, data = self.chosen_interface, self.project_name, self.cleaned_data
+        operation, rules = interface.main_operation, snapshot.body_rules[interface]
+        named = data["deployment"] or pasted.deployment or None
         task = ParseTask(operation, named, rules, snapshot.pepper, project, snapshot.aliases)
-        parsed = async_to_sync(parse)(pasted.body, task)
+        parsed = await parse(pasted.body, task)
         roles = (role for each in snapshot.callers.values() if each.project == project for role in each.roles)
         any_key = Caller(project, frozenset(roles), expires_at=None, revoked=False)
         service = admission.permitted_service(snapshot, any_key, interface, parsed.deployment)
-        # The owners come from the database alone: the proxy's own look-up would write them to Redis.
-        digests, owners = [reference.digest for reference in parsed.references], dict[str, Owner]()
-        for start in range(0, len(digests), DIGESTS_PER_QUERY):
-            owners |= load_owners(digests[start : start + DIGESTS_PER_QUERY])
-        home = find_home(snapshot, service, owners_of(parsed.references, owners, project, time.time()))
-        session = self.cleaned_data["session"] or next(filter(None, map(pasted.headers.get, SESSION_HEADERS)), "")
+        home = find_home(snapshot, service, await self.resources.owners.of(parsed.references, project))
+        session = data["session"] or next(filter(None, map(pasted.headers.get, SESSION_HEADERS)), "")
         headers = {SESSION_HEADERS[0]: session.encode()} if session else {}
         return admission.request_of(service, operation, parsed, headers, home, any_key, snapshot.pepper)

@@ -116,7 +116,7 @@ def _is_request(value: dict[Any, Any]) -> bool:
 
 def _values_in(text: str, tries: Iterator[int]) -> Iterator[tuple[object, int, int]]:
     """Yields the values that the text spells, each with its start and end."""
-    if (data := _CURL_DATA.search(text)) and "curl" in text[: data.start()].partition("{")[0]:
+    if (curl := text.partition("{")[0].find("curl")) >= 0 and (data := _CURL_DATA.search(text, curl)):
         yield re.sub(_SHELL_PIECE, _unquote_shell, data[1], flags=re.S), data.start(), data.end()
     position = 0
     while (start := _START.search(text, position)) and next(tries, None) is not None:

@@ -1,10 +1,11 @@
-"""What the proxy would make of a request body, by the proxy's own look-up and plan. It sends and writes nothing."""
+"""What the proxy would make of a request body, by the proxy's own look-up and plan. It sends and pins nothing."""
 
-import asyncio
 import time
 from collections.abc import Iterator
 from random import Random
 from typing import Any
+
+from asgiref.sync import async_to_sync
 
 from cachecore.admin.wording import trouble_of
 from cachecore.router import Router
@@ -12,11 +13,9 @@ from cachecore.routing.caching import forecast, takes_markers
 from cachecore.routing.choice import kind_of
 from cachecore.routing.entries import Match
 from cachecore.routing.fleet import Fleet
-from cachecore.routing.plan import Step
+from cachecore.routing.plan import Plan, Step
 from cachecore.routing.request import Request
-from cachecore.store.catalog import Catalog
-from cachecore.store.entries import EntryStore
-from cachecore.store.locks import Locks
+from cachecore.store.catalog import DOWN, Catalog
 from gateway.ledger.wording import ROUTES
 from gateway.site.preview.forms import CheckedBody
 from models_config.interfaces import Node
@@ -25,7 +24,7 @@ SHOWN_AT_EACH_END = 25
 MAX_MATCHES_SHOWN = 50
 
 
-def report(body: CheckedBody, catalog: Catalog, parting: int | None) -> dict[str, Any]:
+def report(body: CheckedBody, router: Router, catalog: Catalog, parting: int | None) -> dict[str, Any]:
     """The context of one body's section. It has no Service or Target, since those hold secrets."""
     request, service, prompt = body.request, body.request.service, body.request.prompt
     rules, order = service.body_rules, service.interface.node_order
@@ -39,17 +38,20 @@ def report(body: CheckedBody, catalog: Catalog, parting: int | None) -> dict[str
     }
     if not catalog.trouble:
         with catalog:
-            found |= _rehearse(request, catalog)
+            found |= _rehearse(request, router, catalog)
     return found | {"positions": list(_positions(request, found.get("matches", []), parting))}
 
 
-def _rehearse(request: Request, catalog: Catalog) -> dict[str, Any]:
+def _rehearse(request: Request, router: Router, catalog: Catalog) -> dict[str, Any]:
+    # A plan changes its fleet, so it gets one of its own, made of the workers' reports.
     now, fleet, targets = time.time(), Fleet(), request.service.targets
     fleet.absorb(catalog.observations(), now)
-    loads = [fleet.states(request.service.deployment)[target.id].load(now) for target in targets]  # Without this body.
-    # The catalog blocks, so it gets a loop of its own and not the worker's.
-    plan = asyncio.run(Router(EntryStore(catalog), Locks(catalog), fleet, Random()).route(request)).plan
-    pool, step, history = plan.pool(), plan.next(), plan.history
+    loads = [fleet.states(request.service.deployment)[target.id].load(now) for target in targets]
+    if not (history := async_to_sync(router.look_up)(request)).is_known:
+        catalog.trouble = DOWN
+        return {}
+    plan = Plan(request, history, fleet, lambda: now, Random())
+    pool, step = plan.pool(), plan.next()
     chosen_id = step.target.id if isinstance(step, Step) else step.upstream if step else plan.first.target.id
     chosen = next(target for target in targets if target.id == chosen_id)
     upstreams = [

@@ -35,7 +35,7 @@ def test_a_pasted_body_follows_its_session_and_its_stored_response(desk, page):
     expect(page.locator(".verdict")).to_contain_text("Its client session last went to this upstream.")
 
     body = {"input": "More.", "previous_response_id": stored}
-    wait_for(lambda: paste(page, body, interface=RESPONSES) or page.locator("#report-1").count())
+    paste(page, body, interface=RESPONSES)
     expect(page.locator(".verdict h2")).to_have_text("It would go to “west” (bound)")
     paste(page, body, interface=RESPONSES, project="billing")
     expect(page.locator(".errorlist")).to_contain_text("400: Previous response with id")
