@@ -1,6 +1,8 @@
 """Answers and errors, as each vendor's SDK reads their translation."""
 
+import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +42,24 @@ def test_calls_become_blocks_that_never_overlap(deltas):
     assert (message["stop_reason"], len({each.get("id") for each in message["content"]})) == ("tool_use", 3)
     indexes = [event["index"] for event in answer.events if "index" in event]
     assert indexes == sorted(indexes)
+
+
+def test_text_that_comes_in_the_middle_of_a_call_follows_it():
+    deltas = {"tool_calls": [chat_call("a", '{"n"') | {"index": 0}]}, {"content": "So."}, piece(0, ":1}")
+    content = read_by_sdk(MESSAGES, relayed(MESSAGES, CHAT, chat_stream(*deltas)))["content"]
+    assert [each.get("input") or each["text"] for each in content] == [{"n": 1}, "So."]
+
+
+def test_a_client_is_pinged_while_its_upstream_says_nothing_that_it_can_hear(monkeypatch):
+    monkeypatch.setattr("gateway.translation.client.time", SimpleNamespace(monotonic=itertools.count(1, 6).__next__))
+    answer = relayed(MESSAGES, CHAT, chat_stream({"content": "So."}, *[{}] * 3, {"content": " Yes."}))
+    assert [event["type"] for event in answer.events[2:5]] == ["content_block_delta", "ping", "content_block_delta"]
+
+
+@pytest.mark.parametrize("deltas", [[{"content": "x" * 200}] * 9, [piece(n, "") for n in range(30)]])
+def test_an_endless_answer_is_not_kept_in_memory(monkeypatch, deltas):
+    monkeypatch.setattr("gateway.translation.answer.MAX_ANSWER_CHARACTERS", 1500)
+    assert "too large to translate" in relayed(MESSAGES, CHAT, chat_stream(*deltas)).events[-1]["error"]["message"]
 
 
 def test_usage_that_follows_the_finish_counts_cached_tokens_once():
