@@ -3,6 +3,7 @@
 msgspec does the work. It refuses lone surrogates and numbers beyond Python's range, which the standard library takes.
 """
 
+import contextlib
 import gc
 import io
 import itertools
@@ -11,7 +12,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -25,10 +26,9 @@ MAX_MEMBERS = 100_000  # Each takes about 500 bytes.
 MAX_STRUCTURE_MARKS = 2_000_000  # Each stands for a name or a value, which takes up to 120 bytes once it is parsed.
 
 _BEFORE_MEMBER = re.compile(rb'\s*[{,](\s*(?P<name>"(?:[^"\\]++|\\.)*+")\s*:\s*)')
-_BEFORE_ELEMENT = re.compile(rb"\s*[\[,](\s*)")
 
 Path = tuple[str | int, ...]
-# A new value, None to remove one, edits inside one by name or index, or a function that chooses by the old value.
+# A new value, None to remove a member, edits inside one by name or index, or a function that chooses by the old value.
 Edit = bytes | None | Mapping[Any, "Edit"] | Callable[[bytes], "Edit"]
 
 
@@ -41,14 +41,14 @@ class NeedsSubprocess(Exception):
 
 
 class Span(NamedTuple):
-    key: str | int | None  # A member's name or an element's index. None: it cannot be edited.
+    name: str | None  # None: it cannot be edited.
     start: int
     value: int
     end: int
 
 
 class Body:
-    """The bytes of a valid object or array. It is searched for its parts only if one is read or edited."""
+    """The bytes of a valid object. It is searched for its members only if one is read or edited."""
 
     def __init__(self, data: bytes = b"", spans: list[Span] | None = None, *, on_event_loop: bool = False) -> None:
         self.data, self._on_event_loop = data, on_event_loop
@@ -58,18 +58,18 @@ class Body:
     @cached_property
     def spans(self) -> list[Span]:
         """Of a repeated name, only the last counts."""
-        spans = spans_in(self.data, on_event_loop=self._on_event_loop)
-        last = {span.key: span for span in spans}
-        return [span if last[span.key] is span else span._replace(key=None) for span in spans]
+        spans = spans_in(self.data, on_event_loop=self._on_event_loop) if self.data else []
+        last = {span.name: span for span in spans}
+        return [span if last[span.name] is span else span._replace(name=None) for span in spans]
 
-    def locating(self, names: Collection[str]) -> Self:
+    def locating(self, names: Collection[str]) -> "Body":
         """Searches it now, so that editing these members is quick however many others there are."""
-        runs = itertools.groupby(self.spans, lambda span: span.key if span.key in names else None)
-        spans = [(key, list(run)) for key, run in runs]
-        return type(self)(self.data, [Span(key, run[0].start, run[0].value, run[-1].end) for key, run in spans])
+        runs = itertools.groupby(self.spans, lambda span: span.name if span.name in names else None)
+        spans = [(name, list(run)) for name, run in runs]
+        return Body(self.data, [Span(name, run[0].start, run[0].value, run[-1].end) for name, run in spans])
 
-    def value(self, key: str | int) -> bytes | None:
-        return next((self.data[span.value : span.end] for span in self.spans if span.key == key), None)
+    def value(self, name: str) -> bytes | None:
+        return next((self.data[span.value : span.end] for span in self.spans if span.name == name), None)
 
     def edited(self, edits: Mapping[Any, Edit]) -> bytes:
         """A new member is added at the end."""
@@ -77,23 +77,29 @@ class Body:
             return self.data
         view, missing = memoryview(self.data), dict(edits)
         pieces: list[bytes | memoryview] = []
-        for key, start, value, end in self.spans:
-            if key not in edits:
+        for name, start, value, end in self.spans:
+            if name not in edits:
                 pieces += (b",", view[start:end])
-            elif (new := self._apply(missing.pop(key), view[value:end])) is not None:
-                pieces += (b",", view[start:value], new)
-        pieces += (each for name, new in missing.items() if type(new) is bytes for each in (b",", _member(name, new)))
-        pieces = [b"[", *pieces[1:], b"]"] if self.data.startswith(b"[") else [b"{", *pieces[1:], b"}"]
+            elif (edit := missing.pop(name)) is not None:
+                pieces += (b",", view[start:value], self._apply(edit, self.data[value:end]))
+        for name, edit in missing.items():
+            pieces += (b",", compact(name), b":", edit) if isinstance(edit, bytes) else ()
+        pieces = [b"{", *pieces[1:], b"}"]
         return b"".join(pieces) if len(self.data) <= COPY_STEP_BYTES else _joined_in_steps(pieces)
 
-    def _apply(self, edit: Edit, old: memoryview) -> bytes | None:
-        if edit is None or isinstance(edit, bytes):
-            return edit
+    def _apply(self, edit: Edit, old: bytes) -> bytes:
         if callable(edit):
-            return self._apply(edit(bytes(old)), old)
-        if bytes(old[:1]) == (b"[" if any(type(key) is int for key in edit) else b"{"):
-            return Body(bytes(old), on_event_loop=self._on_event_loop).edited(edit)
-        return self._apply(edit.get(0, bytes(old)), old)  # As for positions, what is no array is an array of one.
+            return self._apply(edit(old), old)
+        if not isinstance(edit, Mapping):
+            return edit or old
+        if not any(type(key) is int for key in edit):
+            return Body(old, on_event_loop=self._on_event_loop).edited(edit) if old.startswith(b"{") else old
+        if not old.startswith(b"["):  # As for positions, a value that is no array counts as an array of one.
+            return self._apply(edit.get(0), old)
+        listed = elements(old)
+        for index, inner in edit.items():
+            listed[index] = self._apply(inner, bytes(listed[index]))
+        return b"[%s]" % b",".join(listed)
 
 
 def edits_at(places: Iterable[tuple[Path, Edit]]) -> dict[Any, Edit]:
@@ -110,10 +116,6 @@ def compact(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _member(name: str, value: bytes) -> bytes:
-    return b"%s:%s" % (compact(name), value)
-
-
 def _joined_in_steps(pieces: list[bytes | memoryview]) -> bytes:
     """A single join would hold the GIL for the whole copy, and so stall the event loop even from a thread."""
     joined = io.BytesIO()
@@ -124,30 +126,33 @@ def _joined_in_steps(pieces: list[bytes | memoryview]) -> bytes:
 
 
 def spans_in(data: bytes, *, on_event_loop: bool = False) -> list[Span]:
-    """Of a valid object or array, in order, repeated names included."""
-
-    def values_in(text: bytes) -> Collection[msgspec.Raw]:
-        if is_array:
-            return msgspec.json.decode(text, type=list[msgspec.Raw])
-        return _members(text, msgspec.Raw, on_event_loop)[1]
-
-    is_array = data.startswith(b"[")
+    """Of a valid object, in order, repeated names included."""
     try:
-        values = values_in(data) if data else ()
-    except msgspec.DecodeError:  # Only the lengths count, so lone surrogates may become other characters.
-        values = values_in(data.replace(b"\\ud", b"\\uf").replace(b"\\uD", b"\\uf"))
-    if on_event_loop and len(values) > MAX_INLINE_VALUES:
-        raise NeedsSubprocess
+        _, values = _members(data, msgspec.Raw, on_event_loop)
+    except msgspec.DecodeError:
+        _, values = _members(_without_surrogates(data), msgspec.Raw, on_event_loop)
     spans, end = [], 0
-    for index, value in enumerate(values):
-        found = cast("re.Match[bytes]", (_BEFORE_ELEMENT if is_array else _BEFORE_MEMBER).match(data, end))
-        end = found.end() + len(value)
-        spans.append(Span(index if is_array else _name(found["name"]), found.start(1), found.end(), end))
+    for value in values:
+        found = cast("re.Match[bytes]", _BEFORE_MEMBER.match(data, end))
+        name, end = found["name"], found.end() + len(value)
+        spans.append(Span(json.loads(name) if b"\\" in name else name[1:-1].decode(), found.start(1), found.end(), end))
     return spans
 
 
-def _name(quoted: bytes) -> str:
-    return json.loads(quoted) if b"\\" in quoted else quoted[1:-1].decode()
+def elements(data: bytes) -> list[Any]:
+    """The text of each element of a valid array."""
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(data, type=list[msgspec.Raw])
+    plain, found, end = _without_surrogates(data), [], 1
+    for element in elements(plain):
+        end = (start := plain.index(element, end)) + len(element)
+        found.append(data[start:end])
+    return found
+
+
+def _without_surrogates(data: bytes) -> bytes:
+    """Other characters take their places, so every value stays where it was."""
+    return data.replace(b"\\ud", b"\\uf").replace(b"\\uD", b"\\uf")
 
 
 class _Unique:

@@ -3,14 +3,14 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from cachecore.keys import PrefixPath
 from cachecore.shapes import MessagesRequest, as_list
 from gateway.interfaces import seals
 from gateway.interfaces.base import SAMPLING, SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.errors import malformed
-from gateway.interfaces.json_text import Body, Edit, Path, edits_at, json_or_none
+from gateway.interfaces.json_text import Body, Edit, Path, edits_at, elements, json_or_none
 from gateway.interfaces.references import optional, state_in
 from gateway.interfaces.usage import anthropic_usage, closing_cache_counts, count, dig
 from models_config.interfaces import Node
@@ -123,14 +123,15 @@ def _marked(marker: bytes, block: bytes) -> Edit:
 def marking_last_block(body: Body, marker: bytes) -> dict[Any, Edit]:
     """Puts a marker where a top-level `cache_control` would land, if one of the last messages takes it."""
     listed = body.value("messages") or b""
-    spans = Body(listed).spans[-MARKED_TAIL_MESSAGES:] if listed.startswith(b"[") else []
-    shape = MessagesRequest({"messages": [json_or_none(listed[span.value : span.end]) for span in spans]}, b"")
+    messages = elements(listed) if listed.startswith(b"[") else []
+    skipped = max(len(messages) - MARKED_TAIL_MESSAGES, 0)
+    shape = MessagesRequest({"messages": [json_or_none(bytes(each)) for each in messages[skipped:]]}, b"")
     keys = shape.build_cache_keys([Node.TOOLS, Node.MESSAGES])
     last = max(set(range(len(keys))) - shape.unmarkable(), default=None)
     if last is None or keys[last].has_breakpoint:
         return {}
     node, element, block = keys.path(last)
-    return marking([PrefixPath(node, cast("int", spans[element].key), block)], marker)
+    return marking([PrefixPath(node, skipped + element, block)], marker)
 
 
 def markers_in(body: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:

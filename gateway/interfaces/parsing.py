@@ -181,8 +181,8 @@ def _parse(body: bytes, on_event_loop: bool) -> tuple[dict[str, Any], bool]:
 
 def _without_doubles(data: bytes) -> bytes:
     spans = json_text.spans_in(data)
-    last = {span.key: span for span in spans}
-    kept = [span for span in spans if (name := str(span.key).casefold()) not in _DECISIVE or last.get(name) is span]
+    last = {span.name: span for span in spans}
+    kept = [span for span in spans if (name := str(span.name).casefold()) not in _DECISIVE or last.get(name) is span]
     return data if len(kept) == len(spans) else b"{%s}" % b",".join(data[span.start : span.end] for span in kept)
 
 

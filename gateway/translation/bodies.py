@@ -1,5 +1,6 @@
 """All the work on a request's body for one upstream, as one pure function that can run in another process."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Mapping, Sequence
@@ -128,19 +129,18 @@ def _prompt_bytes(value: object) -> int:
     return 0 if value is None else len(str(value).encode(errors="replace"))
 
 
-def _decoded(data: bytes, on_event_loop: bool) -> Json:
+def _decoded(data: bytes, on_event_loop: bool) -> Any:
+    if on_event_loop:
+        document, _ = json_text.load_object(data, on_event_loop=True)
+        if json_text.count_values(document) > MAX_INLINE_VALUES:
+            raise NeedsSubprocess
+        return document
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(data)
     try:
-        document: Json = msgspec.json.decode(data)
-    except msgspec.DecodeError:
-        if on_event_loop:
-            raise NeedsSubprocess from None
-        try:
-            document = msgspec.json.decode(without_lone_surrogates(data))
-        except ValueError:
-            raise malformed("The body has a number that is too large to translate.") from None
-    if on_event_loop and json_text.count_values(document) > MAX_INLINE_VALUES:
-        raise NeedsSubprocess
-    return document
+        return msgspec.json.decode(without_lone_surrogates(data))
+    except ValueError:
+        raise malformed("The body has a number that is too large to translate.") from None
 
 
 def _apply_defaults(request: Request, task: Task) -> Json:

@@ -20,7 +20,7 @@ spaces = st.sampled_from(["", " ", "\r\n\t "])
 def test_members_keep_their_order_their_bytes_and_their_doubles(pairs, space, indent):
     spelt = [(json.dumps(name), json.dumps(value, indent=indent)) for name, value in pairs]
     data = f"{space}{{{','.join(space.join(['', name, ':', value, '']) for name, value in spelt)}{space}}}".encode()
-    found = [(span.key, data[span.value : span.end].decode()) for span in json_text.spans_in(data)]
+    found = [(span.name, data[span.value : span.end].decode()) for span in json_text.spans_in(data)]
     assert found == [(json.loads(name), value) for name, value in spelt]
     assert json.loads(Body(data).edited({"new name": b"1"})) == json.loads(data) | {"new name": 1}
     assert json_text.load_object(data)[0] == json.loads(data)
