@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -80,8 +81,8 @@ def _is_unrivalled(pool: Pool, first: Placement, home: Option) -> bool:
     if not pool.request.goes_by_price:
         return True
     if first.is_own:
-        return home.wait <= 0 and all(each.tier >= target.tier for each in pool.healthy)
-    return home.wait <= 0 and not pool.health[target.id].is_cooling(pool.now)
+        return home.wait <= 0 and target.tier <= min(map(attrgetter("tier"), [target, *pool.healthy]))
+    return home.wait <= 0 and not pool.health(target).is_cooling(pool.now)
 
 
 def _candidates(
@@ -127,7 +128,7 @@ def _untried(pool: Pool, first: Placement, failed: Sequence[Failed]) -> list[Tar
         siblings = [each for each in pool.enabled if each.account and each.account == home.account and each is not home]
         allowed = [home, *siblings] if pool.is_in_service(home) or not siblings else siblings
     else:  # If every upstream is blocked or ejected, all are tried anyway.
-        allowed = [each for each in pool.enabled if not (pool.healthy and pool.health[each.id].is_blocked(pool.now))]
+        allowed = [each for each in pool.enabled if not (pool.healthy and pool.health(each).is_blocked(pool.now))]
     spent = {each.target.id for each in failed if not (request.goes_by_price and each.failure.lacks_room)}
     silent = silent_upstreams(pool)
     allowed = [each for each in allowed if each.id not in silent] or allowed
@@ -166,7 +167,7 @@ def _cheapest(pool: Pool, first: Placement, failed: Sequence[Failed], options: l
         """In dollars."""
         target, wait, cache = ranked[rank].target, ranked[rank].wait, ranked[rank].cache
         if not (target is first.target and first.is_own):
-            wait += COOLING_SECONDS * (not wait and pool.health[target.id].is_cooling(now))
+            wait += COOLING_SECONDS * (not wait and pool.health(target).is_cooling(now))
             wait += min(pool.delay(target), MAX_DELAY_SECONDS)
         return _input_price(request, prices[target], cache) + second * (wait + RANK_SECONDS * rank)
 

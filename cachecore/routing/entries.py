@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from functools import lru_cache
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -53,11 +54,11 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def expires(self) -> float:
-        return self.warm[0].expires if len(self.warm) == 1 else max([0, *(pin.expires for pin in self.warm)])
+        return self.warm[0].expires if len(self.warm) == 1 else max([0, *map(attrgetter("expires"), self.warm)])
 
     @property
     def used_at(self) -> float:
-        return self.warm[0].used_at if len(self.warm) == 1 else max([0, *(pin.used_at for pin in self.warm)])
+        return self.warm[0].used_at if len(self.warm) == 1 else max([0, *map(attrgetter("used_at"), self.warm)])
 
     def pin_on(self, upstream: str, now: float) -> Pin | None:
         for pin in self.warm:

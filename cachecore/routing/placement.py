@@ -1,6 +1,8 @@
 """Which upstream is a request's first choice, by its prefix and the load. Pure. docs/routing.md explains the rules."""
 
 import math
+from functools import lru_cache
+from operator import attrgetter
 from random import Random
 
 from cachecore.routing.entries import History, Match
@@ -20,31 +22,38 @@ SLOW_SHARE = 0.15
 FIRST_RECOVERY_SHARE, LAST_RECOVERY_SHARE = 0.3, 1.3
 RAMP_SECONDS, RECOVERY_SECONDS = 30, 360
 
+_out_until = attrgetter("out_until")
+
+
+@lru_cache(maxsize=1024)
+def _enabled(targets: tuple[Target, ...]) -> dict[str, Target]:
+    return {target.id: target for target in targets if target.enabled}
+
 
 class Pool:
     """The enabled upstreams that a request could go to, at one moment."""
 
     def __init__(self, request: Request, history: History, states: UpstreamStates, now: float) -> None:
         self.request, self.history, self.states, self.now = request, history, states, now
-        self.health: dict[str, Health] = {}
-        self.enabled: list[Target] = []
-        self.healthy: list[Target] = []
-        for target in request.service.targets:
-            state = states[target.id]
-            health = self.health[target.id] = state.health_for(request.service, target) if state.healths else HEALTHY
-            if target.weight:
-                self.enabled.append(target)
-                if health is HEALTHY or self.is_in_service(target):
-                    self.healthy.append(target)
+        self._slow: list[Target] | None = None
+        self._able = _enabled(request.service.targets)  # Those whose pins count.
+        self.enabled = self.healthy = list(self._able.values())
+        if states and now < max(map(_out_until, states.values())):
+            self.healthy = list(filter(self.is_in_service, self.enabled))
+            self._able = {target.id: target for target in self.healthy} or self._able
+
+    def health(self, target: Target) -> Health:
+        state = self.states[target.id]
+        return state.health_for(self.request.service, target) if state.healths else HEALTHY
 
     def is_in_service(self, target: Target) -> bool:
-        health = self.health[target.id]
-        return self.now >= health.ejected_until and self.now >= health.blocked_until
+        health = self.health(target)
+        return health is HEALTHY or not (health.is_ejected(self.now) or health.is_blocked(self.now))
 
     def holders(self, match: Match) -> list[Target]:
         """Where this prefix is pinned, the upstream that last served it first."""
-        now, able = self.now, self.healthy or self.enabled
-        return [each for pin in match.entry.warm if pin.expires > now for each in able if each.id == pin.upstream]
+        now, able = self.now, self._able
+        return [able[pin.upstream] for pin in match.entry.warm if pin.expires > now and pin.upstream in able]
 
     @property
     def longest(self) -> Match | None:
@@ -52,9 +61,9 @@ class Pool:
 
     def penalty(self, target: Target) -> int:
         """It is zero for an upstream that is open to new conversations. Where prices decide, a 429 is only a cost."""
-        health, now = self.health[target.id], self.now
-        if health is HEALTHY:
+        if not self.states[target.id].healths:
             return 2 * target.draining
+        health, now = self.health(target), self.now
         is_cooling = health.is_cooling(now) and not self.request.goes_by_price
         return 4 if health.is_blocked(now) else 3 if health.is_ejected(now) else 2 if target.draining else is_cooling
 
@@ -71,24 +80,24 @@ class Pool:
         usual = min((max(each.typical, each.delay(self.now)) for each in latencies), default=math.inf)
         return delay if delay >= SLOW_RATIO * usual + SLOW_SECONDS else 0
 
+    def slow(self) -> list[Target]:
+        if self._slow is None:
+            self._slow = list(filter(self.delay, self.enabled))
+        return self._slow
+
     def best_tier(self, luck: float = math.inf) -> list[Target]:
         """A slow upstream belongs to it only with luck, which lets it show that it has recovered."""
-        best: tuple[float, ...] = (math.inf,)
-        found: list[Target] = []
-        for target in self.enabled:
-            is_slow = self.delay(target) > 0 and luck > SLOW_SHARE * self._share(target)
-            if (rank := (self.penalty(target), is_slow, *tier_of(target))) < best:
-                best, found = rank, [target]
-            elif rank == best:
-                found.append(target)
-        return found
+        unlucky = [target for target in self.slow() if luck > SLOW_SHARE * self._share(target)]
+        ranks = [(self.penalty(target), target in unlucky, tier_of(target)) for target in self.enabled]
+        best = min(ranks)
+        return [target for target, rank in zip(self.enabled, ranks, strict=True) if rank == best]
 
     def takes_newcomer(self, target: Target, luck: float) -> bool:
         """An upstream that has been avoided has the least load, and would otherwise get every new conversation."""
         state = self.states[target.id]
         if (seconds := self.now - state.avoided_at) > RECOVERY_SECONDS:
             return True
-        needs_probe = bool(self.health[target.id].failures) and not state.latency.pending
+        needs_probe = bool(self.health(target).failures) and not state.latency.pending
         share = min(FIRST_RECOVERY_SHARE + seconds / RAMP_SECONDS, LAST_RECOVERY_SHARE) * self._share(target)
         return needs_probe or luck <= share
 

@@ -179,8 +179,8 @@ class Plan:
             self._rivals[longest.hash] = rivals + 1
         first = self.request.fixed or (follow(pool, leader) if leader else None)
         self.first = first or place(pool, longest, self._rng, rivals, avoided)
-        for target in () if self.first.is_own else pool.enabled:
-            if target not in pool.healthy or pool.delay(target):
+        if not self.first.is_own:
+            for target in {*pool.enabled}.difference(pool.healthy).union(pool.slow()):
                 self.states[target.id].avoided_at = pool.now
         if history.unanswered:
             self.blame.suspects |= {each: _SILENCE for each in pool.enabled if each.id in silent_upstreams(pool)}

@@ -9,7 +9,7 @@ import httpx
 
 from cachecore.routing.verdicts import Failure, Fault
 from cachecore.silence import SilenceTimeout
-from gateway.providers.compression import CorruptDataError, Layers, answer_decompressor
+from gateway.providers.compression import CorruptDataError, Decompressor, answer_decompressor
 from gateway.providers.headers import Headers
 from gateway.providers.network import MetadataAddressError, goes_through_proxy, outbound_proxy, tls_context
 from gateway.providers.transport import Body, StaleConnectionError, Transport
@@ -116,7 +116,7 @@ class _WireResponse(UpstreamResponse):
             raise UpstreamError(Fault.DROPPED, "broke off its answer")
         return chunk
 
-    async def _read_decoded(self, decompressor: Layers) -> bytes:
+    async def _read_decoded(self, decompressor: Decompressor) -> bytes:
         try:
             while not (piece := next(self._pieces, b"")) and (chunk := await self._read_raw()):
                 self._pieces, self._has_body = filter(None, decompressor.feed(chunk)), True

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.json_text import Body, NeedsSubprocess
-from gateway.interfaces.parsing import ParsedRequest, ParseTask, parse_heavy_request, parse_request
+from gateway.interfaces.parsing import NEVER_HEAVY_BYTES, ParsedRequest, ParseTask, parse_heavy_request, parse_request
 from gateway.proxy.budget import Budget
 
 MAX_INLINE_BYTES = 1 << 20
-NEVER_HEAVY_BYTES = 16 << 10
 MAX_PROCESSES = 2
 # Parsing takes several times a body's size, so large bodies take turns, and leave the other process to smaller ones.
 MAX_PARSING_SHARE = 40 << 20

@@ -16,7 +16,6 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from gateway.interfaces import DIALECTS
 from gateway.interfaces.errors import ProxyError, quoted
 from gateway.ledger.accounts import Account
 from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row, user_name
@@ -34,7 +33,7 @@ def json_response(document: object, status: int = 200, headers: Mapping[str, str
 
 
 def error_response(error: ProxyError, interface: Interface) -> HttpResponse:
-    return json_response(DIALECTS[interface].error_body(error), error.status, error.headers)
+    return json_response(error.body(interface), error.status, error.headers)
 
 
 class ProxyView(APIView):

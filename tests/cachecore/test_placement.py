@@ -23,7 +23,7 @@ def placed(matches=(), targets=(A, B, SPARE), loads=None, health=None, session_u
     for upstream, load in (loads or {}).items():
         world.states[upstream].add_load(load, world.now)
     for upstream, state in (health or {}).items():
-        world.states[upstream].healths[f"{Interface.CHAT} "] = state
+        world.states[upstream].set_health(f"{Interface.CHAT} ", state)
     target, kind, _ = place(plan.pool(), plan.pool().longest, world.rng, rivals)
     return target.id, kind
 
@@ -120,7 +120,7 @@ def test_a_troubled_upstream_gets_few_new_conversations_and_its_share_again_grad
 
 def test_an_upstream_back_from_an_ejection_is_not_flooded():
     world = World(A, B, C)
-    world.states["A"].healths[ACCOUNT] = Health(blocks=1, failures=1, blocked_until=world.now + 120)
+    world.states["A"].set_health(ACCOUNT, Health(blocks=1, failures=1, blocked_until=world.now + 120))
     assert newcomers(world, 1199)["A"] == 0
     assert 5 < newcomers(world, 150)["A"] < 45
 

@@ -222,7 +222,9 @@ def test_load_stays_only_where_a_request_was_sent(is_sent, loads):
 
 def test_of_requests_that_were_placed_together_one_probes_a_blocked_upstream():
     world = World(A, Target("B", tier=1))
-    world.states["A"].healths[ACCOUNT] = Health().after_account_fault("is out of credit", world.now - 11, at_once=True)
+    world.states["A"].set_health(
+        ACCOUNT, Health().after_account_fault("is out of credit", world.now - 11, at_once=True)
+    )
     plans = [world.plan(5000) for _ in range(3)]
     assert [plan.next().target.id for plan in plans] == ["A", "B", "B"]
 

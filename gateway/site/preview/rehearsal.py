@@ -57,7 +57,7 @@ def _rehearse(request: Request, router: Router, catalog: Catalog) -> dict[str, A
     upstreams = [
         {name: getattr(target, name) for name in ("id", "tier", "weight", "enabled", "draining")}
         | {
-            "trouble": trouble_of(pool.health[target.id], now),
+            "trouble": trouble_of(pool.health(target), now),
             "load": load,
             "warm": next((match for match in history.matches if match.entry.pin_on(target.id, now)), None),
         }
