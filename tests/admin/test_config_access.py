@@ -13,9 +13,9 @@ from django.test import Client
 from gateway.management_api.models import TOKEN_PREFIX, Token
 from models_config import revision
 from models_config.file import import_document
-from models_config.models import ClientKey, Deployment, Installation, Role, RoleLimit, Upstream
+from models_config.models import ClientKey, Deployment, HistoryEntry, Installation, Role, RoleLimit, Upstream
 from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
-from tests.models_config.documents import caller, service, with_key, with_model
+from tests.models_config.documents import CLIENT_KEY, caller, service, with_key, with_model
 
 NEW_KEY = f"{ROOT}/clientkey/add/"
 
@@ -221,3 +221,31 @@ def test_a_reader_sees_the_pages_and_can_change_nothing(configured):
     for row, action in ((upstream, "drain"), (key, "revoke")):
         reader.press(f"{ROOT}/{row._meta.model_name}/", action=action, _selected_action=row.pk, confirmed=1)
     assert (service().targets[0].draining, caller().revoked) == (False, False)
+
+
+def test_deleting_a_deployment_needs_the_permission_to_delete_its_upstreams(configured):
+    remover = Visitor("remover", permissions=["view_deployment", "delete_deployment"])
+    assert remover.press(page_of(Deployment.objects.get(), "delete"), post="yes").status_code == 403
+    remover.press(f"{ROOT}/deployment/", action="delete_selected", _selected_action=Deployment.objects.get().pk, post=1)
+    assert Upstream.objects.exists()
+
+
+def test_a_page_that_is_not_offered_does_not_exist_even_for_a_superuser(operator, configured):
+    User.objects.update(is_superuser=True)
+    token = Token.issue("secret", user := User.objects.get(), "", user)
+    rows = [f"/admin/management_api/token/{token.pk}", f"{ROOT}/historyentry/{HistoryEntry.objects.get().pk}"]
+    pages = [f"{row}/{tail}" for row in rows for tail in ("", "change/", "delete/", "history/")]
+    pages += [f"{ROOT}/upstream/add/", page_of(Upstream.objects.get(), "delete")]
+    assert {url: operator.get(url, follow=True).status_code for url in pages} == dict.fromkeys(pages, 404)
+
+
+def test_the_api_reference_names_only_what_a_key_in_use_may_call(configured):
+    import_document({"models": {"a-closed": with_model(userRoles=["ops"])["models"]["m"]}})
+
+    def example():
+        route = Client().get("/openapi.json", headers={"api-key": CLIENT_KEY}).json()["paths"]["/openai/v1/responses"]
+        return route["post"]["requestBody"]["content"]["application/json"]["example"]["model"]
+
+    assert example() == "m"
+    ClientKey.objects.update(revoked=True)
+    assert example() == "YOUR-DEPLOYMENT"

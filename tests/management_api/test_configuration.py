@@ -148,6 +148,7 @@ def test_lists_are_paged_and_filtered(api):
     assert [api.ok("GET", f"keys/?{query}")["count"] for query in ("role=eng", "revoked=true", "")] == [1, 0, 6]
     assert api.ok("GET", f"keys/?offset={10**30}")["results"] == []
     assert [api("GET", f"keys/?{query}").status_code for query in ("projekt=ci", "project=%00")] == [400, 400]
+    assert api("GET", "roles/eng/?projekt=ci").status_code == 400
 
 
 def test_a_forgotten_body_resets_nothing(api):
