@@ -1,7 +1,5 @@
 """The routes of deployments, upstreams, roles and client keys. The file's schema reads and describes their bodies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from django.db.models import Model, QuerySet
@@ -12,7 +10,7 @@ from rest_framework.response import Response
 
 from gateway.management_api.base import ManagementView, Options
 from models_config.file.exporting import export
-from models_config.models import ClientKey, Deployment, Role, RoleLimit, Upstream
+from models_config.models import ClientKey, Deployment, Role, Upstream, Whole
 from models_config.schema import hiding
 from models_config.schema.errors import refuse
 from models_config.schema.kinds import Section, fold
@@ -136,17 +134,24 @@ class Resource(ManagementView):
     def write(self) -> Fields:
         fields = _without_answer_fields(self.body)
         with writing(self.request.user) as writer:
-            saved = self.save(writer, fields, None if self.action == "create" else self.get_object())
-            shown = self.get_serializer(self.get_queryset().get(pk=saved.pk)).data
-        skipped = [f"{kind} was skipped, since Warmgate does not use it" for kind in writer.report.skipped]
-        notes = [*skipped, *(note.strip() for note in writer.report.notes)]
-        return {**shown, **({"notes": notes} if notes else {})}
+            stored = None if self.action == "create" else self.get_object()
+            name, old_parts = self.pop_name(fields, stored), Whole.of(stored).parts if stored else {}
+            if stored and self.action == "partial_update":
+                saved = patching.patch(writer, stored, fields)
+            else:
+                saved = self.put_whole(writer, name, fields, stored)
+            saved = self.get_queryset().get(pk=saved.pk)
+            self.require_for_parts(old_parts, Whole.of(saved).parts)
+        notes = [f"{kind} was skipped, since Warmgate does not use it" for kind in writer.report.skipped]
+        notes += writer.report.notes
+        return {**self.get_serializer(saved).data, **({"notes": notes} if notes else {})}
 
-    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
-        """Adds a row if `stored` is None. Otherwise it replaces or patches it, by the request's method."""
+    def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
+        """Replaces `stored`, or adds a row if that is None."""
         raise NotImplementedError
 
     def pop_name(self, fields: Fields, stored: Any) -> str:
+        """Takes what names the row out of its fields, and checks it."""
         field = self.lookup_url_kwarg
         given = fields.pop(field, None)
         if stored:
@@ -159,15 +164,12 @@ class Resource(ManagementView):
             refuse(field, f"{given!r} exists already. Use PUT or PATCH to change it.")
         return given
 
-    @contextmanager
-    def guarding(self, owned: QuerySet[Any]) -> Iterator[None]:
+    def require_for_parts(self, old: Fields, new: Fields) -> None:
         """As in the admin, a deployment's upstreams and a role's limits have permissions of their own."""
-        before = owned.in_bulk()
-        yield
-        after = owned.in_bulk()
-        changed = any(history.changed_columns(before[pk], after[pk]) for pk in before.keys() & after.keys())
-        done = {"add": after.keys() - before.keys(), "change": changed, "delete": before.keys() - after.keys()}
-        self.require(*(f"models_config.{verb}_{owned.model._meta.model_name}" for verb in done if done[verb]))
+        for name, part in (old | new).items():
+            verb = "add" if name not in old else "change" if name in new else "delete"
+            if verb != "change" or history.changed_columns(old[name], part):
+                self.require(f"models_config.{verb}_{part._meta.model_name}")
 
 
 class Deployments(Resource):
@@ -176,12 +178,8 @@ class Deployments(Resource):
     # An adapter's URL decides where the upstreams' keys go.
     needs = _needs("deployment", "add_upstream", "change_upstream", "delete_upstream")
 
-    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
-        name = self.pop_name(fields, stored)
-        with self.guarding(Upstream.objects.filter(deployment__name=name)):
-            if self.action == "partial_update":
-                return patching.patch(writer, stored, fields)
-            return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
+    def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
+        return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
 
 
 class Upstreams(Resource):
@@ -193,10 +191,10 @@ class Upstreams(Resource):
     def get_queryset(self) -> QuerySet[Upstream]:
         return self._deployment().upstreams.all()
 
-    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
-        name = self.pop_name(fields, stored) if stored or "id" in fields else ""
-        if self.action == "partial_update":
-            return patching.patch(writer, stored, fields)
+    def pop_name(self, fields: Fields, stored: Any) -> str:
+        return super().pop_name(fields, stored) if stored or "id" in fields else ""  # It is then given a number.
+
+    def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
         return patching.put_upstream(writer, self._deployment(), name, fields)
 
     def _deployment(self) -> Deployment:
@@ -207,12 +205,8 @@ class Roles(Resource):
     queryset = Role.objects.prefetch_related("limits")
     kind, serializer_class, needs = "role", RoleSerializer, _needs("role")
 
-    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
-        name = self.pop_name(fields, stored)
-        with self.guarding(RoleLimit.objects.filter(role__name=name)):
-            if self.action == "partial_update":
-                return patching.patch(writer, stored, fields)
-            return writer.put_role(name, fields, stored)
+    def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
+        return writer.put_role(name, fields, stored)
 
 
 class KeyFilters(Options):
@@ -255,16 +249,18 @@ class Keys(Resource):
             raise exceptions.NotFound("This is no key of this gateway.")
         return self.answer_with(row)
 
-    def save(self, writer: Writer, fields: Fields, stored: Any) -> Model:
+    def pop_name(self, fields: Fields, stored: Any) -> str:
+        """A key has no name. Its id and the like may be sent back as they are."""
         shown = self.get_serializer(stored).data if stored else {}
         for name, reason in _FIXED_ON_KEY.items():
             if name in fields and fields.pop(name) != shown.get(name):
                 refuse(name, reason)
-        if self.action == "partial_update":
-            return patching.patch(writer, stored, fields)
+        return ""
+
+    def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
         if stored:
-            if all(value is None for name, value in fields.items() if fold(name) in ("role", "roles")):
-                fields["roles"] = shown["roles"]  # Forgetting them must not lift the key's limits.
+            if all(value is None for field, value in fields.items() if fold(field) in ("role", "roles")):
+                fields["roles"] = Whole.of(stored).roles  # Forgetting them must not lift the key's limits.
             return patching.replace_key(writer, stored, fields)
         row = ClientKey()
         self.new_key = row.generate()

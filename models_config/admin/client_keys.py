@@ -11,9 +11,9 @@ from models_config.admin.editing import EditingAdmin, PageForm
 from models_config.admin.examples import best_of, callable_by, examples_among
 from models_config.admin.fields import ExpiryField
 from models_config.admin.issuing import IssuingAdmin, IssuingForm
-from models_config.interfaces import Interface
 from models_config.models import KEY_PREFIX, ClientKey, Installation
-from models_config.providers.endpoints import lists
+from models_config.providers import CHAT, MESSAGES, RESPONSES
+from models_config.providers.endpoints import served_by
 from models_config.schema import sections
 from models_config.writing import keys
 from models_config.writing.service import writing
@@ -74,17 +74,14 @@ class ClientKeyAdmin(IssuingAdmin[ClientKey], EditingAdmin[ClientKey]):
 
     def advice_on(self, row: ClientKey) -> dict[str, Any]:
         found = examples_among(deployments := callable_by(row))
-        chat, responses, messages = (found[each] for each in (Interface.CHAT, Interface.RESPONSES, Interface.MESSAGES))
         return {
             "original": row,
             "deployments": deployments,
-            "curl": best_of(chat, messages, responses),
-            "openai": best_of(chat, responses),
-            "anthropic": messages,
-            "codex": responses,
-            "serves_all_of_claude": any(
-                each.name == "claude-*" and lists(each, Interface.MESSAGES) for each in deployments
-            ),
+            "curl": best_of(found[CHAT], found[MESSAGES], found[RESPONSES]),
+            "openai": best_of(found[CHAT], found[RESPONSES]),
+            "anthropic": found[MESSAGES],
+            "codex": found[RESPONSES],
+            "serves_claude": any(MESSAGES in served_by(each) for each in deployments if each.name == "claude-*"),
         }
 
     def consequences_of_deleting(self, row: ClientKey) -> list[str]:

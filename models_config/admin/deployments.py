@@ -11,8 +11,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
-from django.urls import reverse
-from django.utils.html import format_html
 
 from models_config.admin import quotes
 from models_config.admin.base import fieldset, sole_writer
@@ -127,7 +125,7 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
             return self._prices_as_typed(request, object_id)
         is_draining = not request.POST.keys().isdisjoint({DRAIN, RESUME})
         if is_draining:
-            self._drain(request, object_id)
+            self._drain(request)
         response = super().changeform_view(request, object_id, *args, **kwargs)
         if not isinstance(response, TemplateResponse) or not (context := response.context_data):
             return response
@@ -159,16 +157,14 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
         lines = quotes.price_lines(deployment, upstreams) if deployment.name and upstreams else []
         return render(request, "admin/models_config/deployment/prices.html", {"price_lines": lines})
 
-    def _drain(self, request: HttpRequest, object_id: str | None) -> None:
+    def _drain(self, request: HttpRequest) -> None:
         """Drains or resumes at once, whatever is wrong with the form."""
-        draining, pk = DRAIN in request.POST, request.POST.get(DRAIN) or request.POST.get(RESUME)
+        if not self.has_change_permission(request):
+            raise PermissionDenied
+        pk = request.POST.get(DRAIN) or request.POST.get(RESUME, "")
         with sole_writer(request):
-            deployment = self.get_object(request, unquote(object_id or ""))
-            if not self.has_change_permission(request, deployment):
-                raise PermissionDenied
-            rows = deployment.upstreams.all() if deployment else ()
-            if row := next((each for each in rows if str(each.pk) == pk), None):
-                set_draining(request, row, draining)
+            if row := self.admin_site.get_model_admin(Upstream).get_object(request, pk):
+                set_draining(request, row, DRAIN in request.POST)
             else:
                 self.message_user(request, "That upstream no longer exists.", messages.ERROR)
 
@@ -178,11 +174,8 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
 
     def response_add(self, request: HttpRequest, obj: Deployment, *args: Any, **kwargs: Any) -> HttpResponse:
         response = super().response_add(request, obj, *args, **kwargs)
-        step = format_html('Next, <a href="{}">test its upstreams</a>', reverse("admin:test_upstreams", args=[obj.pk]))
-        if not ClientKey.objects.exists():
-            add_key = reverse("admin:models_config_clientkey_add")
-            step = format_html('{} and <a href="{}">create a client key</a>', step, add_key)
-        self.message_user(request, format_html("{}.", step))
+        context = {"deployment": obj, "has_keys": ClientKey.objects.exists()}
+        self.message_user(request, render_to_string("admin/models_config/deployment/next_steps.html", context))
         return response
 
     def consequences_of_deleting(self, row: Deployment) -> list[str]:

@@ -18,8 +18,6 @@ from models_config.schema.report import Report
 from models_config.writing import history
 from models_config.writing.service import Writer, writing
 
-Places = dict[str, tuple["SectionForm[Any]", str | None]]  # The form and the field for each path in the document.
-
 _URLS = {"base_url", "endpoint", "responses_endpoint", "interfaces", "interface_options"}
 
 
@@ -56,10 +54,6 @@ class SectionForm(forms.ModelForm[Row]):
         paths = {"name": ("name",)} | self.section.paths
         return self.other_places | {".".join(path): name for name, path in paths.items() if name in self.fields}
 
-    def places(self, own: str) -> Places:
-        inner = {f"{own}.{place}".lstrip("."): (self, name) for place, name in self.fields_by_place().items()}
-        return {own: (self, None), **inner}
-
 
 class RowsFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
     identity: str  # The field that names a row, and that cannot be changed later.
@@ -68,10 +62,14 @@ class RowsFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
         super().__init__(*args, **kwargs)
         self.instance.formset = self  # The admin gives a form and its formset nothing else in common.
         self.extra = 0 if self.get_queryset() else 1
+        for row in self.get_queryset():
+            setattr(row, self.fk.name, self.instance)  # Each row would read it again.
 
     def add_fields(self, form: Any, index: int | None) -> None:
         super().add_fields(form, index)
         form.fields[self.identity].disabled = bool(form.instance.pk)
+        # Django's own field looks each row up once more.
+        form.fields["id"] = forms.IntegerField(required=False, initial=form.instance.pk, widget=forms.HiddenInput)
 
     def kept_forms(self) -> list[Any]:
         """Those that are neither deleted nor left empty."""
@@ -128,9 +126,10 @@ class PageForm(SectionForm[Row]):
 
     def _show(self, problems: tuple[Problem, ...]) -> bool:
         """Puts each beside its field, and says whether any is new. Those that follow from an earlier one are not."""
-        places = self.places("")
-        for own, form in self.row_forms():
-            places |= form.places(own)
+        places: dict[str, tuple[Any, str | None]] = {}  # The form and the field for each path in the document.
+        for own, form in [("", self), *self.row_forms()]:
+            places[own] = form, None
+            places |= {f"{own}.{place}".lstrip("."): (form, name) for place, name in form.fields_by_place().items()}
         faulty = {(form, name) for form, name in places.values() if (name or "__all__") in form.errors}
         lacks_a_url = any(name in _URLS for _, name in faulty)
         is_new = False
@@ -177,7 +176,7 @@ class EditingAdmin(ConfigAdmin[Row]):
         for note in form.write().notes:
             for place, each in form.row_forms():
                 note = note.replace(place, f"“{each.value(form.formset.identity)}”")
-            self.message_user(request, f"{capfirst(note.strip())}.", messages.WARNING)
+            self.message_user(request, f"{capfirst(note)}.", messages.WARNING)
 
     def delete_model(self, request: HttpRequest, obj: Row) -> None:
         self.delete_queryset(request, self.model._default_manager.filter(pk=obj.pk))

@@ -13,7 +13,7 @@ from models_config.admin.quotes import newest_first
 from models_config.interfaces import Interface
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation
-from models_config.providers.endpoints import adapter_for, lists
+from models_config.providers.endpoints import served_by
 from models_config.snapshot import Service
 
 MAX_CANDIDATES = 20  # For each interface. Finding out how a deployment serves one takes some milliseconds.
@@ -48,7 +48,7 @@ def examples_among(rows: list[Deployment]) -> dict[Interface, Example]:
     served = cache(lambda row: services_of(row, Installation()))
     found = {}
     for interface in Interface:
-        listing = islice((row for row in rows if lists(row, interface) or adapter_for(row, interface)), MAX_CANDIDATES)
+        listing = islice((row for row in rows if interface in served_by(row)), MAX_CANDIDATES)
         examples = [_example(each[interface], len(each)) for each in map(served, listing) if interface in each]
         found[interface] = best_of(*examples, Example(interface))
     return found

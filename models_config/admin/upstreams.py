@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
@@ -19,7 +19,6 @@ from models_config.interfaces import Interface
 from models_config.loading import services_of
 from models_config.models import Deployment, Installation, Upstream
 from models_config.providers.endpoints import provider_url
-from models_config.snapshot import AuthType
 from models_config.writing.keys import candidates_in
 from models_config.writing.service import writing
 
@@ -50,12 +49,6 @@ class Summary(NamedTuple):
     def hosts(self) -> str:
         urls = (provider_url(self.row, interface, through_adapter=True) for interface in Interface)
         return ", ".join(dict.fromkeys(urlsplit(url).netloc for url in urls if url))
-
-    @property
-    def credential(self) -> str:
-        if self.row.auth_type == AuthType.FILE:
-            return "In a file"
-        return "Stored" if self.row.has_key else "None" if self.row.auth_type == AuthType.KEY else "Machine's identity"
 
 
 def warn_of_oddities(request: HttpRequest, deployment: Deployment) -> None:
@@ -113,8 +106,9 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         """The stock page would show its secrets."""
         if not self.has_view_permission(request):
             raise PermissionDenied
-        row = self.get_object(request, object_id)
-        return redirect("admin:models_config_deployment_change", row.deployment_id) if row else redirect("../../")
+        if (row := self.get_object(request, object_id)) is None:
+            raise Http404
+        return redirect("admin:models_config_deployment_change", row.deployment_id)
 
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:

@@ -204,7 +204,8 @@ def test_others_can_neither_open_nor_post_to_any_page(configured, group):
         *(page_of(row, tail) for row in (deployment, key, role) for tail in ("change", "history", "delete")),
         *(page_of(deployment, "test"), page_of(upstream), page_of(key, "revoke"), page_of(Installation.objects.get())),
     ]
-    assert {url: visitor.get(url).status_code for url in pages} == dict.fromkeys(pages, 403)
+    assert {url: visitor.get(url, follow=True).status_code for url in pages} == dict.fromkeys(pages, 403)
+    pages.remove(f"{ROOT}/installation/")  # It only leads to the one page of settings.
     assert {url: visitor.press(url, confirmed=1).status_code for url in pages} == dict.fromkeys(pages, 403)
     assert visitor.press(f"{ROOT}/upstream/", action="drain", _selected_action=upstream.pk).status_code == 403
     assert revision.current() == before

@@ -1,8 +1,9 @@
 """The parts of a body that Warmgate reads or writes. The provider defines the rest."""
 
-from typing import Any
+from typing import Any, get_args
 
 from models_config.interfaces import Interface
+from models_config.snapshot import Measure, Per
 
 Schema = dict[str, Any]
 
@@ -41,6 +42,19 @@ _CHAT_MARKERS = {
     "prompt_cache_breakpoint": _BREAKPOINT,
 }
 _BLOCK = _object(cache_control=_BREAKPOINT)
+_LIMIT = _object(
+    role=_TEXT,
+    per=_TEXT | {"enum": list(get_args(Per))},
+    deployment=_TEXT_OR_NULL | {"description": "Null for a budget, which covers all deployments."},
+    measure=_TEXT | {"enum": list(get_args(Measure))},
+    period=_TEXT,
+    limit=_NUMBER,
+    used=_NUMBER,
+    resets_at=_TEXT | {"format": "date-time"},
+)
+_SPEND = _object("day", "month", day=_NUMBER, month=_NUMBER) | {"description": "USD, by the calendar in UTC."}
+_OWN_KEY = {"project": _TEXT, "label": _TEXT, "spend": _SPEND, "limits": _list(_LIMIT)}
+_PAGING = {"has_more": {"type": "boolean"}, "first_id": _TEXT_OR_NULL, "last_id": _TEXT_OR_NULL}
 
 SCHEMAS: dict[str, Schema] = {
     "ChatRequest": _object(
@@ -77,27 +91,7 @@ SCHEMAS: dict[str, Schema] = {
     "AnthropicError": _object(
         "type", "error", type=_TEXT | {"enum": ["error"]}, error=_object("type", "message", type=_TEXT, message=_TEXT)
     ),
-    "OwnKey": _object(
-        "project",
-        "label",
-        "spend",
-        "limits",
-        project=_TEXT,
-        label=_TEXT,
-        spend=_object("day", "month", day=_NUMBER, month=_NUMBER) | {"description": "USD, by the calendar in UTC."},
-        limits=_list(
-            _object(
-                role=_TEXT,
-                per=_TEXT | {"enum": ["project", "key", "user"]},
-                deployment=_TEXT_OR_NULL | {"description": "Null for a budget, which covers all deployments."},
-                measure=_TEXT | {"enum": ["cost", "tokens", "requests"]},
-                period=_TEXT,
-                limit=_NUMBER,
-                used=_NUMBER,
-                resets_at=_TEXT | {"format": "date-time"},
-            )
-        ),
-    ),
+    "OwnKey": _object(*_OWN_KEY, **_OWN_KEY),
     "OpenAIModel": _object("id", id=_MODEL, object=_TEXT, created={"type": "integer"}, owned_by=_TEXT),
     "OpenAIModelList": _object("data", object=_TEXT, data=_list(reference("OpenAIModel"))),
     "DIALModel": _object(
@@ -105,13 +99,7 @@ SCHEMAS: dict[str, Schema] = {
     ),
     "DIALModelList": _object("data", object=_TEXT, data=_list(reference("DIALModel"))),
     "AnthropicModel": _object("id", id=_MODEL, type=_TEXT, display_name=_TEXT, created_at=_TEXT),
-    "AnthropicModelList": _object(
-        "data",
-        data=_list(reference("AnthropicModel")),
-        has_more={"type": "boolean"},
-        first_id=_TEXT_OR_NULL,
-        last_id=_TEXT_OR_NULL,
-    ),
+    "AnthropicModelList": _object("data", data=_list(reference("AnthropicModel")), **_PAGING),
 }
 
 _HELLO = [{"role": "user", "content": "Hello."}]
