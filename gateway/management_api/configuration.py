@@ -37,6 +37,9 @@ class SectionSerializer(serializers.Serializer[Any]):
     section: ClassVar[Section]
     own_fields: ClassVar[Fields] = {"name": _TEXT}  # JSON schemas of the fields that a file does not have.
 
+    def to_representation(self, row: Any) -> Fields:
+        return {"name": row.name} | export(row, with_defaults=True)
+
     def for_this_user(self, fields: Fields) -> Fields:
         """As in the admin, only one who may edit upstreams sees URLs, headers and extra data."""
         if self.context["request"].user.has_perm("models_config.change_upstream"):
@@ -55,17 +58,14 @@ class DeploymentSerializer(SectionSerializer):
     section = MODEL
 
     def to_representation(self, row: Deployment) -> Fields:
-        model = export(row, with_defaults=True)
+        model = super().to_representation(row)
         pairs = zip(model["upstreams"], row.upstreams.all(), strict=True)
         upstreams = [self.for_this_user(fields) | {"hasKey": each.has_key} for fields, each in pairs]
-        return {"name": row.name, **self.for_this_user(model), "upstreams": upstreams}
+        return self.for_this_user(model) | {"upstreams": upstreams}
 
 
 class RoleSerializer(SectionSerializer):
     section = ROLE
-
-    def to_representation(self, row: Role) -> Fields:
-        return {"name": row.name} | export(row, with_defaults=True)
 
 
 class KeySerializer(SectionSerializer):

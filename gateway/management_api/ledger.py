@@ -14,9 +14,9 @@ from cachecore.admin.flushing import flush
 from cachecore.admin.forms import INTERFACES, ScopeForm
 from cachecore.admin.pages import FLUSH_ENTRIES, VIEW_ENTRIES
 from gateway.ledger import exports, models, reports
+from gateway.ledger.models import MONEY_COLUMNS, SUM_COLUMNS
 from gateway.ledger.money import MoneyField, plain
 from gateway.ledger.rows import Outcome
-from gateway.ledger.totals import MONEY_COLUMNS, SUM_COLUMNS
 from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, Options, Unavailable
 from models_config.schema.errors import refuse
 
@@ -24,8 +24,8 @@ VIEW_REQUESTS = "ledger.view_request"
 MAX_TOTALS = 100_000
 
 
-def _text(help_text: str = "") -> Any:
-    return serializers.CharField(required=False, help_text=help_text)
+def _text(help_text: str = "", **options: Any) -> Any:
+    return serializers.CharField(required=False, help_text=help_text, **options)
 
 
 @extend_schema_field({"type": "string", "format": "decimal", "description": "US dollars, exactly."})
@@ -60,7 +60,7 @@ class SelectionFilters(Options):
     until = serializers.DateTimeField(required=False, default_timezone=UTC, help_text="This moment itself is left out.")
     project = _text()
     key_id = serializers.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
-    user = serializers.CharField(required=False, trim_whitespace=False)
+    user = _text(trim_whitespace=False)
     deployment = _text()
     upstream = _text()
     cause = serializers.ChoiceField(reports.CAUSES, required=False)
@@ -68,15 +68,7 @@ class SelectionFilters(Options):
 
 
 class UsageFilters(SelectionFilters):
-    by = serializers.CharField(
-        default=reports.DAILY, allow_blank=True, help_text=f"Some of {','.join(reports.GROUPS)}."
-    )
-
-    def validate_by(self, text: str) -> list[str]:
-        try:
-            return reports.groups_in(text)
-        except ValueError as error:
-            raise exceptions.ValidationError(str(error)) from None
+    by = _text(f"Some of {','.join(reports.GROUPS)}.", default=reports.DAILY, allow_blank=True)
 
 
 class NewestFirst(pagination.CursorPagination):
@@ -116,14 +108,16 @@ class Usage(ManagementView):
 
         Totals are kept by the hour and for good. Those by user come from the requests, and last only as long.
         """
-        groups, selection = self.chosen.pop("by"), reports.Selection(**self.chosen)
-        for name in reports.bounds_off_the_hour(selection, groups):
-            refuse(name, "Totals are kept by the UTC hour, so this must be on the hour.")
-        if len(lines := reports.totals(selection, groups, MAX_TOTALS + 1)) > MAX_TOTALS:
+        by = self.chosen.pop("by")
+        try:
+            report = reports.Report(reports.Selection(**self.chosen), by, MAX_TOTALS + 1)
+        except ValueError as error:
+            refuse(error.bound if isinstance(error, reports.OffTheHourError) else "by", str(error))
+        if len(report.lines) > MAX_TOTALS:
             refuse("by", f"This makes over {MAX_TOTALS:,} totals. Ask for a shorter time.")
-        response = self.page_of(lines)
-        if notes := reports.notes_on(selection, groups, lines):
-            response.data["notes"] = notes
+        response = self.page_of(report.lines)
+        if report.notes:
+            response.data["notes"] = report.notes
         return response
 
 

@@ -20,7 +20,7 @@ from gateway.site.templatetags.figures import dollars
 from models_config.admin.client_keys import ClientKeyAdmin
 from models_config.admin.deployment_form import TEST, TEST_FOR_REAL, DeploymentForm
 from models_config.admin.deployments import DeploymentAdmin
-from models_config.admin.upstreams import ShowsTroubles, Troubles, UpstreamAdmin
+from models_config.admin.upstreams import Troubles, UpstreamAdmin
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
 from models_config.snapshot import Limit
@@ -30,21 +30,22 @@ admin.site.register(User, UserAdmin)
 admin.site.register(Group, GroupAdmin)
 
 
-class ReadsHealth(ShowsTroubles):
-    def read_troubles(self) -> Troubles:
-        now = time.time()
-        if (fleet := read_fleet(now)) is None:
-            return lambda deployment, upstream: ("unknown", "Health unknown: Redis does not answer")
-        return lambda deployment, upstream: trouble_of(fleet.states(deployment)[upstream].health, now)
+def _read_troubles() -> Troubles:
+    now = time.time()
+    if (fleet := read_fleet(now)) is None:
+        return lambda deployment, upstream: ("unknown", "Health unknown: Redis does not answer")
+    return lambda deployment, upstream: trouble_of(fleet.states(deployment)[upstream].health, now)
 
 
 @admin.register(Upstream)
-class UpstreamPage(ReadsHealth, UpstreamAdmin):
-    pass
+class UpstreamPage(UpstreamAdmin):
+    read_troubles = staticmethod(_read_troubles)
 
 
 @admin.register(Deployment)
-class DeploymentPage(ReadsHealth, DeploymentAdmin):
+class DeploymentPage(DeploymentAdmin):
+    read_troubles = staticmethod(_read_troubles)
+
     def get_urls(self) -> list[URLPattern]:
         test = path("<int:pk>/test/", self.admin_site.admin_view(connection_test), name="test_upstreams")
         return [test, *super().get_urls()]
@@ -89,9 +90,8 @@ class ClientKeyPage(ClientKeyAdmin):
         return str(row.spent[1])
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if context["original"]:  # After an error, the form's own row holds the edit that was not saved.
-            stored = ClientKey.objects.get(pk=context["original"].pk)
-            context["limits"] = [_in_words(*each) for each in limits_in_effect(stored)]
+        if context["original"]:
+            context["limits"] = [_in_words(*each) for each in limits_in_effect(context["original"])]
         return super().render_change_form(request, context, *args, **kwargs)
 
 

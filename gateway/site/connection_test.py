@@ -230,20 +230,17 @@ def _subject(provider: Provider) -> str:
 
 def _judge(kind: Kind, status: int, answer: Any, provider: Provider) -> Verdict:
     who, model, credential = _subject(provider), provider.model, _CREDENTIALS[provider.target.auth.type]
-    if status < 400:
-        return Verdict("fails", f"{who} redirects ({status}), which Warmgate never follows. Enter the final URL.")
-    if status == 401:
-        return Verdict("fails", _refused_credential(provider))
-    if status in (402, 429):
-        return Verdict("fails", f"The account is rate-limited or out of credit ({status}).")
-    if status == 403:
-        advice = f"Check the {credential}, what it may do, and the provider's IP rules."
-        return Verdict("fails", f"Access was denied (403). {advice}")
-    if status in (404, 405):
-        advice = f"Check the URL, and that the provider has this interface and the model “{model}”."
-        return Verdict("fails", f"{who} has nothing at this address ({status}). {advice}")
-    if status >= 500:
-        return Verdict("fails", f"{who} was reached, but failed ({status}). Try again later.")
+    advice = f"Check the URL, and that the provider has this interface and the model “{model}”."
+    by_status = {
+        range(300, 400): f"{who} redirects ({status}), which Warmgate never follows. Enter the final URL.",
+        (401,): _refused_credential(provider),
+        (402, 429): f"The account is rate-limited or out of credit ({status}).",
+        (403,): f"Access was denied (403). Check the {credential}, what it may do, and the provider's IP rules.",
+        (404, 405): f"{who} has nothing at this address ({status}). {advice}",
+        range(500, 1000): f"{who} was reached, but failed ({status}). Try again later.",
+    }
+    if text := next((text for statuses, text in by_status.items() if status in statuses), None):
+        return Verdict("fails", text)
     if (failure := verdicts.judge(status, {}, answer, 0)).verdict is verdicts.Verdict.ACCOUNT:
         return Verdict("fails", f"The upstream {failure.reason} ({status}).")
     if kind is Kind.REAL:

@@ -85,11 +85,8 @@ class ConfigAdmin(LockingAdmin[Row]):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """In place of Django's list, which names every row of the link tables."""
-        lines = [line for row in objs for line in (self.full_name(row), self.consequences_of_deleting(row)) if line]
+        lines = [line for row in objs for line in (str(row), self.consequences_of_deleting(row)) if line]
         return lines, {self.opts.verbose_name_plural: len(objs)}, set(), []
-
-    def full_name(self, row: Row) -> str:
-        return str(row)
 
     def consequences_of_deleting(self, row: Row) -> list[str]:
         return []

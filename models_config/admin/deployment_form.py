@@ -40,11 +40,7 @@ PRICE_FIELDS = {
 RATE_FIELDS = PRICE_FIELDS | {"price_web_search": "webSearch"}
 CACHE_FIELDS = {"cache_seconds": "seconds", "cache_long_seconds": "longSeconds", "cache_minimum": "minimumTokens"}
 
-_TREE = {
-    "test": {"field": "promptTokens", "operator": ">", "value": 200000},
-    "ifTrue": "0.000006",
-    "ifFalse": "0.000003",
-}
+_IS_LONG = {"field": "promptTokens", "operator": ">", "value": 200000}
 _SECRETS_EXAMPLE = '{"anthropicMessages": {"key": "…"}}'
 
 
@@ -60,7 +56,7 @@ class PricedForm(SectionForm[Any]):
     free = forms.BooleanField(label="Free", required=False, help_text="Its calls cost nothing, as on your own server.")
     price_rules = ObjectField(
         "Price trees",
-        {"prompt": _TREE},
+        {"prompt": {"test": _IS_LONG, "ifTrue": "0.000006", "ifFalse": "0.000003"}},
         "For prices that depend on the request. As in the configuration file, these are per <b>single</b> token.",
     )
     cache_seconds = Seconds(label="Lifetime, seconds", required=False)

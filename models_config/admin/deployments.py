@@ -1,5 +1,6 @@
 """A deployment and its upstreams, on one page."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -25,7 +26,7 @@ from models_config.admin.deployment_form import (
 )
 from models_config.admin.editing import EditingAdmin
 from models_config.admin.fields import NUMBER_FIELDS
-from models_config.admin.upstreams import ShowsTroubles, Summary, set_draining, warn_of_oddities
+from models_config.admin.upstreams import Summary, Troubles, set_draining, warn_of_oddities
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
 from models_config.providers import PROVIDERS
@@ -62,7 +63,8 @@ class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     ]
 
 
-class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
+class DeploymentAdmin(EditingAdmin[Deployment]):
+    read_troubles: Callable[..., Troubles]  # Only the running gateway can supply it.
     form = DeploymentForm
     search_fields = ["name", "override_name", "upstreams__name"]
     # The template puts the upstreams after the first of these.
@@ -130,16 +132,14 @@ class DeploymentAdmin(ShowsTroubles, EditingAdmin[Deployment]):
         if not isinstance(response, TemplateResponse) or not (context := response.context_data):
             return response
         # This comes after the lock, since it waits for Redis and for providers.
-        form, inlines = context["adminform"].form, context["inline_admin_formsets"]
-        formset = inlines[0].formset if inlines else None
-        if formset and form.is_bound:
-            context["has_unsaved_edits"] = form.has_changed() or formset.has_changed()
+        form = context["adminform"].form
+        if form.formset and form.is_bound:
+            context["has_unsaved_edits"] = form.has_changed() or form.formset.has_changed()
             if is_draining and not context["has_unsaved_edits"]:
                 return redirect(request.get_full_path())
         if context["original"]:
-            prefixes = {each.instance.pk: each.prefix for each in formset or ()}
-            stored = Upstream.objects.filter(deployment=context["original"].pk).select_related("deployment")
-            troubles = self.read_troubles()
+            prefixes = {each.instance.pk: each.prefix for each in form.formset or ()}
+            stored, troubles = context["original"].upstreams.all(), self.read_troubles()
             context["upstreams"] = [(Summary(each, troubles), prefixes.get(each.pk)) for each in stored]
             context["price_lines"] = quotes.price_lines(context["original"], stored)
         known = ("url", "url_hint", "formats", "identity")

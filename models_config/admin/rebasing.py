@@ -16,7 +16,6 @@ from django.http import QueryDict
 from models_config.admin.fields import SecretInput
 from models_config.validators import parsed_json
 
-VERSION = "version"
 CONFLICT = "-conflict"  # After a field's name, it holds the error that the form gives that field.
 
 Values = dict[str, list[str]]
@@ -105,7 +104,7 @@ def _texts(values: Iterable[object]) -> list[str]:
 
 def _read_version(post: QueryDict) -> dict[str, Values]:
     try:
-        rows = parsed_json(post.get(VERSION, "")).items()
+        rows = parsed_json(post.get("version", "")).items()
         return {pk: {name: _texts(texts) for name, texts in row.items()} for pk, row in rows}
     except (AttributeError, TypeError):
         raise BadRequest("The form lacks the values with which it was opened.") from None

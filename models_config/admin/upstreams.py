@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.http import HttpRequest
 from django.template.loader import render_to_string
+from django.urls import reverse
 
 from models_config.admin.base import for_nobody
 from models_config.admin.editing import EditingAdmin
@@ -22,13 +21,8 @@ from models_config.providers.endpoints import provider_url
 from models_config.writing.keys import candidates_in
 from models_config.writing.service import writing
 
-Troubles = Callable[[str, str], tuple[str, str] | None]  # From a deployment and an upstream to a tone and a text.
-
-
-class ShowsTroubles:
-    def read_troubles(self) -> Troubles:
-        """What keeps each upstream from taking requests now. Only the running gateway knows."""
-        raise NotImplementedError
+# What keeps an upstream from taking requests now, as a tone and a text, by its deployment and id.
+Troubles = Callable[[str, str], tuple[str, str] | None]
 
 
 class Summary(NamedTuple):
@@ -75,7 +69,8 @@ def set_draining(request: HttpRequest, row: Upstream, draining: bool) -> None:
         messages.warning(request, f"{which} is draining. With no other to take them, it still gets new conversations.")
 
 
-class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream]):
+class UpstreamAdmin(SecretSearch[Upstream], EditingAdmin[Upstream]):
+    read_troubles: Callable[..., Troubles]  # Only the running gateway can supply it.
     change_list_template = "admin/models_config/upstream/change_list.html"
     list_select_related = ["deployment"]
     ordering = ["deployment__name", "tier", "pk"]
@@ -84,7 +79,7 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         "An id, a deployment, an account, or a provider's key itself. Edit upstreams on their deployment's page."
     )
     actions = ["drain", "resume"]
-    lacks_pages = ("add", "delete", "history")
+    lacks_pages = ("add", "change", "delete", "history")  # The stock ones would show its secrets.
     has_add_permission = for_nobody
 
     def get_list_display(self, request: HttpRequest) -> Any:
@@ -102,13 +97,10 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         holders = (row.pk for row in Upstream.objects.all() if not words.isdisjoint(row.get_secrets().values()))
         return Upstream.objects.filter(pk__in=list(holders))
 
-    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
-        """The stock page would show its secrets."""
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        if (row := self.get_object(request, object_id)) is None:
-            raise Http404
-        return redirect("admin:models_config_deployment_change", row.deployment_id)
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        rows: Any = super().get_changelist_instance(request)
+        rows.url_for_result = lambda row: reverse("admin:models_config_deployment_change", args=[row.deployment_id])
+        return rows
 
     @admin.action(description="Drain selected upstreams", permissions=["change"])
     def drain(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
@@ -120,11 +112,9 @@ class UpstreamAdmin(ShowsTroubles, SecretSearch[Upstream], EditingAdmin[Upstream
         for row in queryset:
             set_draining(request, row, False)
 
-    def full_name(self, row: Upstream) -> str:
-        return f"“{row}” of the deployment “{row.deployment}”"
-
     def consequences_of_deleting(self, row: Upstream) -> list[str]:
-        return ["Its key is deleted with it, and its conversations move to other upstreams, where they start cold."]
+        lost = f"The deployment “{row.deployment}” loses it, and its key is deleted."
+        return [lost, "Its conversations move to other upstreams, where they start cold."]
 
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Upstream]) -> None:
         deployments = {row.deployment for row in queryset}

@@ -202,7 +202,7 @@ def test_others_can_neither_open_nor_post_to_any_page(configured, group):
         ),
         *(f"{ROOT}/{name}/add/" for name in ("deployment", "clientkey", "role")),
         *(page_of(row, tail) for row in (deployment, key, role) for tail in ("change", "history", "delete")),
-        *(page_of(deployment, "test"), page_of(upstream), page_of(key, "revoke"), page_of(Installation.objects.get())),
+        *(page_of(deployment, "test"), page_of(key, "revoke"), page_of(Installation.objects.get())),
     ]
     assert {url: visitor.get(url, follow=True).status_code for url in pages} == dict.fromkeys(pages, 403)
     pages.remove(f"{ROOT}/installation/")  # It only leads to the one page of settings.
@@ -236,7 +236,7 @@ def test_a_page_that_is_not_offered_does_not_exist_even_for_a_superuser(operator
     token = Token.issue("secret", user := User.objects.get(), "", user)
     rows = [f"/admin/management_api/token/{token.pk}", f"{ROOT}/historyentry/{HistoryEntry.objects.get().pk}"]
     pages = [f"{row}/{tail}" for row in rows for tail in ("", "change/", "delete/", "history/")]
-    pages += [f"{ROOT}/upstream/add/", page_of(Upstream.objects.get(), "delete")]
+    pages += [f"{ROOT}/upstream/add/", *(page_of(Upstream.objects.get(), tail) for tail in ("change", "delete"))]
     assert {url: operator.get(url, follow=True).status_code for url in pages} == dict.fromkeys(pages, 404)
 
 

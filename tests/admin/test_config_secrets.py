@@ -112,10 +112,11 @@ def test_no_page_shows_a_secret(operator, page, permissions):
     operator.save(page, {"default_headers": ""})
     reader = Visitor("reader", permissions=permissions) if permissions else operator
     lists = [f"{ROOT}/{name}/" for name in ("deployment", "upstream", "historyentry")]
-    for url in [page, page.replace("change", "history"), page_of(Upstream.objects.get()), *lists]:
+    for url in [page, page.replace("change", "history"), *lists]:
         answer = reader.get(url, follow=True)
         assert answer.status_code == 200
         assert "hush" not in answer.text
+    assert f'<a href="{page}">east</a>' in reader.get(f"{ROOT}/upstream/").text
 
 
 @pytest.mark.parametrize("edit", NEW_HOSTS)

@@ -54,7 +54,7 @@ _LIMIT = _object(
 )
 _SPEND = _object("day", "month", day=_NUMBER, month=_NUMBER) | {"description": "USD, by the calendar in UTC."}
 _OWN_KEY = {"project": _TEXT, "label": _TEXT, "spend": _SPEND, "limits": _list(_LIMIT)}
-_PAGING = {"has_more": {"type": "boolean"}, "first_id": _TEXT_OR_NULL, "last_id": _TEXT_OR_NULL}
+_PAGING: Schema = {"has_more": {"type": "boolean"}, "first_id": _TEXT_OR_NULL, "last_id": _TEXT_OR_NULL}
 
 SCHEMAS: dict[str, Schema] = {
     "ChatRequest": _object(

@@ -258,7 +258,7 @@ def test_deleting_an_upstream_from_the_list_names_its_deployment_and_is_in_its_h
     page.check("[name=_selected_action]")
     page.select_option("[name=action]", "delete_selected")
     page.click("[name=index]")
-    expect(page.locator("#content")).to_contain_text("“A” of the deployment “shrunk”")
+    expect(page.locator("#content")).to_contain_text("The deployment “shrunk” loses it")
     page.click("#content [type=submit]")
     expect(page.locator(".messagelist")).to_contain_text("“shrunk” has no enabled upstream")
     open_deployment(page, "shrunk")
