@@ -34,7 +34,6 @@ show(load_snapshot())
 
 def test_a_load_ends_with_one_whole_state_though_an_edit_follows_each_of_its_queries(tmp_path, new_database):
     gateway = Gateway(tmp_path, **new_database())
-    gateway.run("migrate")
     during, after = gateway.run("shell", "--no-imports", "-c", LOAD_AMONG_EDITS).splitlines()
     model, project = after.split()
     assert during == "0 0"

@@ -140,3 +140,10 @@ def test_whatever_is_accepted_loads_and_fits_in_a_header(interfaces, own_interfa
     for service in services.values():
         assert service.targets[0].extra_data.isascii()
         assert service.targets[0].extra_data.isprintable()
+
+
+def test_a_renamed_model_may_keep_its_old_name_as_an_alias():
+    put()
+    with writing() as writer:
+        writer.put_model("n", {"aliases": ["m"], "upstreams": [upstream(key=None)]}, Deployment.objects.get())
+    assert Deployment.objects.values_list("name", "aliases").get() == ("n", ["m"])

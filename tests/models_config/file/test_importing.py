@@ -245,6 +245,7 @@ def test_the_report_of_a_big_import_is_short():
 def test_many_new_keys_take_few_queries_and_reach_the_workers(django_assert_max_num_queries):
     import_document({"roles": {"a": {}, "b": {}}})
     entries = {f"{CLIENT_KEY}-{n}": {"project": f"p{n}", "role": "a", "roles": ["ab"[n % 2]]} for n in range(600)}
+    entries = {key: entry | {"key": key} for key, entry in entries.items()}  # DIAL's files may repeat it.
     before = revision.current()
     with django_assert_max_num_queries(40):
         import_document({"keys": entries})
@@ -269,3 +270,24 @@ def test_a_faulty_field_hides_no_fault_between_fields():
 
 def test_a_faulty_url_is_not_also_called_missing():
     assert len(refusal(with_upstream(baseUrl="nowhere")).splitlines()) == 1
+
+
+def test_a_start_that_changes_nothing_in_a_model_makes_no_query_for_it(tmp_path, django_assert_max_num_queries):
+    path, models = tmp_path / "c.json", {f"m{n}": {"upstreams": [upstream()], "userRoles": ["eng"]} for n in range(40)}
+    path.write_text(json.dumps({"models": models}))
+    import_file_if_changed(path)
+    path.write_text(json.dumps({"models": {name: model | {"type": "chat"} for name, model in models.items()}}))
+    with django_assert_max_num_queries(30):
+        assert import_file_if_changed(path).changes == []
+
+
+def test_a_start_applies_the_statuses_only_when_the_file_changes_them(tmp_path):
+    def statuses_after(**document):
+        (tmp_path / "c.json").write_text(json.dumps(document))
+        import_file_if_changed(tmp_path / "c.json")
+        return Installation.objects.get().retriable_error_codes
+
+    assert statuses_after(retriableErrorCodes=[408]) == [408]
+    import_document({"retriableErrorCodes": [425]})
+    assert statuses_after(retriableErrorCodes=[408], roles={}) == [425]
+    assert statuses_after(retriableErrorCodes=[409]) == [409]

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from models_config.file import ConfigError, export_document, import_file
+from models_config.file import ConfigError, export_document, import_file, parsing
 from models_config.file.parsing import MAX_FILE_BYTES
 from models_config.models import Deployment
 from tests.models_config.documents import EXAMPLES, caller, service, with_model
@@ -110,7 +110,8 @@ BOMB = "models:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, '
         ),
     ],
 )
-def test_a_bad_file_gets_a_message_without_its_secrets(load, name, content, message):
+def test_a_bad_file_gets_a_message_without_its_secrets(load, monkeypatch, name, content, message):
+    monkeypatch.setattr(parsing, "MAX_VALUES", 5000)
     with pytest.raises(ConfigError) as caught:
         load(name, content)
     assert message in str(caught.value)
