@@ -15,7 +15,7 @@ from django.utils import timezone
 from models_config import providers, validators
 from models_config.encryption import EncryptedTextField, digest_client_key
 from models_config.interfaces import Interface, Node
-from models_config.snapshot import Auth, AuthType, CachePolicy, Format
+from models_config.snapshot import AuthType, CachePolicy, Format
 
 NAME_LENGTH = validators.NAME_LENGTH
 KEY_PREFIX = "wg-"
@@ -279,16 +279,11 @@ class Deployment(models.Model):
     def is_pattern(self) -> bool:
         return self.name.endswith("*")
 
-    def filled_in(self, override_name: str, name: str) -> str:
-        """In a pattern's `overrideName`, a * stands for the part of the client's name that the pattern's * matched."""
-        return override_name.replace("*", name[len(self.name) - 1 :]) if self.is_pattern else override_name
-
     def cache_flags(self, interface: Interface) -> tuple[bool, bool]:
         """Whether it pins at markers, and at any prefix."""
         own = (self.interfaces or {}).get(interface, {}).get("features", {})
-        return own.get("cacheSupported", self.cache_supported), own.get(
-            "autoCachingSupported", self.auto_caching_supported
-        )
+        at_markers = own.get("cacheSupported", self.cache_supported)
+        return at_markers, own.get("autoCachingSupported", self.auto_caching_supported)
 
     def resolve_fields_hashing_order(self, interface: Interface) -> tuple[Node, ...]:
         """The other interfaces never inherit the chat order: it would leave out their system prompt."""
@@ -371,17 +366,8 @@ class Upstream(models.Model):
         return self.name
 
     @property
-    def auth(self) -> Auth:
-        ids = self.auth_access_key_id, self.auth_tenant_id, self.auth_client_id
-        return Auth(AuthType(self.auth_type), self.auth_name, self.auth_region, *ids, self.auth_scope)
-
-    @property
     def has_key(self) -> bool:
         return any(secret.name == "key" for secret in self.get_secrets())
-
-    def model_for(self, name: str) -> str:
-        """What it is sent as `model` when a client asks for this name."""
-        return self.deployment.filled_in(self.override_name or self.deployment.override_name, name) or name
 
     def get_secrets(self) -> dict[Secret, str]:
         """Those that are set, whichever column holds them."""
@@ -430,21 +416,6 @@ class ClientKey(models.Model):
         key = KEY_PREFIX + secrets.token_urlsafe(32)
         self.digest = Installation.digest_of(key)
         return key
-
-
-class Whole(NamedTuple):
-    """A row with all that belongs to it in the file, none of which need be saved."""
-
-    row: Any
-    parts: dict[str, Any] = {}  # A deployment's upstreams by id, or a role's limits by deployment.
-    roles: list[str] = []  # Sorted.
-
-    @classmethod
-    def of(cls, row: Any) -> "Whole":
-        if isinstance(row, Role):
-            return cls(row, {limit.deployment: limit for limit in row.limits.all()})
-        upstreams = {each.name: each for each in row.upstreams.all()} if isinstance(row, Deployment) else {}
-        return cls(row, upstreams, sorted(role.name for role in row.roles.all()) if hasattr(row, "roles") else [])
 
 
 class HistoryEntry(LogEntry):

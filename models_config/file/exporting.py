@@ -10,9 +10,9 @@ from django.db.models import Model
 
 from models_config import revision
 from models_config.file.parsing import escape
-from models_config.models import SECRET_NAMES, ClientKey, Deployment, Installation, Role, Upstream, Whole
+from models_config.models import SECRET_NAMES, ClientKey, Deployment, Installation, Role, Upstream
 from models_config.schema import hiding
-from models_config.schema.sections import FEATURES, OF_TABLE
+from models_config.schema.sections import FEATURES, OF_TABLE, Whole
 from models_config.validators import parsed_json
 
 

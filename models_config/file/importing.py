@@ -11,12 +11,12 @@ from models_config.file.litellm.conversion import Conversion, is_litellm
 from models_config.file.merging import Merge
 from models_config.file.parsing import Variables, parse_file
 from models_config.loading.targets import quote_for
-from models_config.models import Deployment, ImportedFile, Installation, Role, RoleLimit, Upstream, Whole
+from models_config.models import Deployment, ImportedFile, Installation, Role, RoleLimit, Upstream
 from models_config.providers.endpoints import served_by
 from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
 from models_config.schema.kinds import Context, Kind
 from models_config.schema.report import Change, Report
-from models_config.schema.sections import FILE
+from models_config.schema.sections import FILE, Whole
 from models_config.schema.values import MIN_KEY_LENGTH, read_key
 from models_config.writing import keys
 from models_config.writing.drafts import Draft, read_key_entry

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from models_config.file.exporting import document_of
-from models_config.models import SECRET_NAMES, Secret, Upstream, Whole
+from models_config.models import SECRET_NAMES, Secret, Upstream
 from models_config.schema import hiding
 from models_config.schema.errors import ConfigError, Problem, refuse
+from models_config.schema.sections import Whole
 from models_config.writing import checks
 from models_config.writing.keys import KeyFields
 

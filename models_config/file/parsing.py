@@ -66,7 +66,7 @@ def _describe(error: yaml.MarkedYAMLError) -> str:
 class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
     """YAML 1.2's scalars. Under PyYAML's own 1.1, a region `no` is false and a key 0123 is 83.
 
-    libyaml parses, and Python composes: the composer in C has no limit on nesting, and would overflow the stack.
+    libyaml parses, and Python composes: with an older libyaml, deep nesting would overflow the stack in C.
     """
 
     def __init__(self, data: bytes) -> None:

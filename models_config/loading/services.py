@@ -9,7 +9,7 @@ from typing import Any
 from models_config import revision
 from models_config.interfaces import Interface
 from models_config.loading.callers import load_callers, role_names
-from models_config.loading.targets import Targets, encoded
+from models_config.loading.targets import Targets, encoded, filled_in
 from models_config.models import Deployment, Installation, Upstream
 from models_config.prices import parse_prices
 from models_config.providers import PROVIDERS, catalog
@@ -108,7 +108,7 @@ class _Model:
         row, direct = self.row, not self.row.uses_adapter
         options = (row.interfaces or {}).get(interface, {})
         lifetimes = [math.ceil(target.cache_rules.seconds) for target in targets if interface.node_order]
-        override_name, is_matched = row.filled_in(row.override_name, name), name != row.name
+        override_name, is_matched = filled_in(row, row.override_name, name), name != row.name
         return Service(
             deployment=row.name,
             interface=interface,

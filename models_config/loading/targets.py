@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from models_config.interfaces import Interface
-from models_config.models import Secret, Upstream
+from models_config.models import Deployment, Secret, Upstream
 from models_config.prices import parse_prices
 from models_config.providers import PROVIDERS, catalog
 from models_config.providers.credentials import GOVERNMENT_SCOPE
@@ -43,10 +43,10 @@ class Targets:
     def named(self, name: str, interfaces: list[Interface]) -> dict[Interface, Target]:
         """For the interfaces that it can serve. `name` is the deployment's, or one that its pattern matches."""
         upstream, provider = self._upstream, PROVIDERS[self._routes.provider]
-        model, quote = upstream.model_for(name), quote_for(upstream, name)
+        model, quote = _model_for(upstream, name), quote_for(upstream, name)
         return {
             interface: self._address(spoken)(
-                override_name=upstream.deployment.filled_in(upstream.override_name, name),
+                override_name=filled_in(upstream.deployment, upstream.override_name, name),
                 model=model,
                 translated_to=None if spoken is interface else spoken,
                 cache_rules=_cache_rules(provider.cache_rules(model, spoken), upstream),
@@ -70,7 +70,7 @@ class Targets:
                 self._shared,
                 url=url,
                 key=key,
-                auth=_auth(upstream, url),
+                auth=auth_of(upstream, url),
                 auth_header=upstream.auth_header.lower() or _usual_key_header(upstream, spoken, key),
                 extra_data=_merged_extra_data(plain_data, secret_data),
                 account=_digest(self._pepper, "account", upstream.account or _default_account(upstream, url, key)),
@@ -82,7 +82,7 @@ def quote_for(upstream: Upstream, name: str = "") -> catalog.Quote:
     """The prices in effect for an upstream, which need not be saved. For a pattern, give a name that it matches."""
     deployment, provider = upstream.deployment, provider_of(upstream)
     name = name or deployment.name
-    model, common = upstream.model_for(name), deployment.filled_in(deployment.override_name, name)
+    model, common = _model_for(upstream, name), filled_in(deployment, deployment.override_name, name)
     inherited = parse_prices(deployment.pricing)
     configured = parse_prices(upstream.pricing) or inherited
     if configured and deployment.only_embeds:
@@ -92,6 +92,16 @@ def quote_for(upstream: Upstream, name: str = "") -> catalog.Quote:
     if is_needed and not catalog.list_prices(provider, model):
         model = common
     return catalog.quote(provider, model, configured, inherited)
+
+
+def filled_in(deployment: Deployment, override_name: str, name: str) -> str:
+    """In a pattern's `overrideName`, a * stands for the part of the client's name that the pattern's * matched."""
+    return override_name.replace("*", name[len(deployment.name) - 1 :]) if deployment.is_pattern else override_name
+
+
+def _model_for(upstream: Upstream, name: str) -> str:
+    """What it is sent as `model` when a client asks for this name."""
+    return filled_in(upstream.deployment, upstream.override_name or upstream.deployment.override_name, name) or name
 
 
 def encoded(headers: Mapping[str, str]) -> dict[bytes, bytes]:
@@ -106,9 +116,11 @@ def _cache_rules(usual: CacheRules, upstream: Upstream) -> CacheRules:
     return replace(usual, seconds=seconds, long_seconds=long_seconds, minimum_tokens=minimum)
 
 
-def _auth(upstream: Upstream, url: str) -> Auth:
+def auth_of(upstream: Upstream, url: str = "") -> Auth:
     is_government = upstream.auth_type == AuthType.ENTRA and (urlsplit(url).hostname or "").endswith(".azure.us")
-    return replace(upstream.auth, scope=upstream.auth_scope or GOVERNMENT_SCOPE) if is_government else upstream.auth
+    ids = upstream.auth_access_key_id, upstream.auth_tenant_id, upstream.auth_client_id
+    scope = upstream.auth_scope or (GOVERNMENT_SCOPE if is_government else "")
+    return Auth(AuthType(upstream.auth_type), upstream.auth_name, upstream.auth_region, *ids, scope)
 
 
 def _usual_key_header(upstream: Upstream, spoken: Interface, key: str) -> str:
@@ -139,7 +151,7 @@ def _identity(upstream: Upstream) -> list[object]:
     return [
         *(getattr(upstream, column) for column in (*_ADDRESSES, "override_name", *own, "interface_secrets")),
         *(getattr(upstream.deployment, column) for column in (*_ADDRESSES, "override_name", "default_headers")),
-        repr(upstream.auth),
+        repr(auth_of(upstream)),
     ]
 
 

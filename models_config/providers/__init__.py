@@ -1,9 +1,8 @@
-"""The table of providers. A new provider is one row of `PROVIDERS`. Pure."""
+"""What Warmgate knows of providers without being told. A new provider is one row of `PROVIDERS`. Pure."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from models_config.interfaces import Interface
@@ -53,10 +52,6 @@ class Provider:
     # Anthropic's beta flags as it takes them. An empty name drops one, and one that is not listed is tried.
     betas: Mapping[str, str] = field(default_factory=dict)
     new_version_from: tuple[int, int] = (0, 0)  # The first Claude for which it takes API versions after 2023-06-01.
-
-    def has_host(self, host: str) -> bool:
-        own = urlsplit(self.url).hostname if self.flagship else None  # Anything may listen on a local server's port.
-        return bool(re.fullmatch(self.hosts, host, re.ASCII)) if self.hosts else host == own
 
     def speaks(self, model: str, url: str) -> set[Interface]:
         """The interfaces that it takes for this model at this URL."""
@@ -191,16 +186,15 @@ PROVIDERS: Mapping[str, Provider] = {
     "ollama": Provider("Ollama", "http://localhost:11434/v1", cache=_OWN_CACHE),
     CUSTOM: Provider("Another server", interfaces=_ALL, formats=tuple(Format), cache=_OWN_CACHE),
 }  # fmt: skip
+# Only those with a flagship are told by their hosts, since anything may listen on a local server's port.
+_PATTERNS = {name: row.hosts or re.escape(urlsplit(row.url).netloc) for name, row in PROVIDERS.items() if row.flagship}
+_HOSTS = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _PATTERNS.items()), re.ASCII)
 
 
 def provider_at(url: str) -> str:
     """The provider whose host this is. Only model services count: anybody can rent a host in a cloud's domain."""
-    return _provider_on(urlsplit(url).hostname or "")
-
-
-@lru_cache(maxsize=1024)  # Every reload of the configuration asks a dozen times for each upstream.
-def _provider_on(host: str) -> str:
-    return next((name for name, each in PROVIDERS.items() if host and each.has_host(host)), CUSTOM)
+    found = _HOSTS.fullmatch(urlsplit(url).hostname or "")
+    return str(found.lastgroup) if found else CUSTOM
 
 
 def choices() -> dict[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from models_config.providers import PROVIDERS
+from models_config.providers import PROVIDERS, provider_at
 from models_config.snapshot import AuthType
 
 GOVERNMENT_SCOPE = "https://cognitiveservices.azure.us/.default"
@@ -15,9 +15,8 @@ KEY_FILE_NAME = re.compile(r"\w[\w.@-]*(/\w[\w.@-]*)*", re.ASCII)
 
 def may_get_machine_identity(auth_type: AuthType, url: str) -> bool:
     """Whether the URL is https and belongs to that cloud's own model service."""
-    plain = re.fullmatch(r"https://([a-z0-9.-]+)(:443)?([/?].*)?", url, re.ASCII | re.IGNORECASE)
-    own = (each for each in PROVIDERS.values() if each.identity is auth_type)
-    return plain is not None and any(each.has_host(plain[1].lower()) for each in own)
+    is_plain = re.fullmatch(r"https://[a-z0-9.-]+(:443)?([/?].*)?", url, re.ASCII | re.IGNORECASE)
+    return is_plain is not None and PROVIDERS[provider_at(url)].identity is auth_type
 
 
 def key_file(name: str) -> Path:

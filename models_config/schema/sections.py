@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from django.db.models import Model
 
@@ -21,6 +21,21 @@ _OPERATORS = ("==", "!=", *prices.ORDERINGS)
 _ANSWER_PATH = re.compile(r"\$\.(service_tier|usage(\.\w+)+)")
 # Without these, the rules between fields would report faults that are not there.
 _ADDRESSES = ("baseUrl", "endpoint", "responsesEndpoint", "interfaces")
+
+
+class Whole(NamedTuple):
+    """A row with all that belongs to it in the file, none of which need be saved."""
+
+    row: Any
+    parts: dict[str, Any] = {}  # A deployment's upstreams by id, or a role's limits by deployment.
+    roles: list[str] = []  # Sorted.
+
+    @classmethod
+    def of(cls, row: Any) -> "Whole":
+        if isinstance(row, Role):
+            return cls(row, {limit.deployment: limit for limit in row.limits.all()})
+        upstreams = {each.name: each for each in row.upstreams.all()} if isinstance(row, Deployment) else {}
+        return cls(row, upstreams, sorted(role.name for role in row.roles.all()) if hasattr(row, "roles") else [])
 
 
 def split_secrets(upstream: dict[str, Any]) -> dict[Secret, str]:

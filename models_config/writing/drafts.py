@@ -8,14 +8,14 @@ from typing import Any
 from django.conf import settings
 
 from models_config.interfaces import Interface
-from models_config.loading.targets import quote_for
-from models_config.models import Deployment, Role, RoleLimit, Upstream, Whole
+from models_config.loading.targets import auth_of, quote_for
+from models_config.models import Deployment, Role, RoleLimit, Upstream
 from models_config.providers import provider_at
 from models_config.providers.endpoints import VERTEX_ROOT, first_url
 from models_config.schema import hiding
 from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
 from models_config.schema.report import Report
-from models_config.schema.sections import FEATURES, KEY, LIMIT, MODEL, NAME, ROLE, UPSTREAM, split_secrets
+from models_config.schema.sections import FEATURES, KEY, LIMIT, MODEL, NAME, ROLE, UPSTREAM, Whole, split_secrets
 from models_config.snapshot import AuthType, Format
 from models_config.writing import checks
 
@@ -138,7 +138,7 @@ def _urls(row: Upstream) -> object:
 
 
 _LIKENESSES: tuple[Callable[[Upstream], object], ...] = (
-    lambda row: (_urls(row), row.extra_data, row.key, row.override_name, row.auth),
+    lambda row: (_urls(row), row.extra_data, row.key, row.override_name, auth_of(row)),
     lambda row: (_urls(row), row.key),
     lambda row: (_urls(row), row.extra_data),
     _urls,

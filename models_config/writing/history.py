@@ -12,8 +12,9 @@ from django.utils.text import capfirst
 
 from models_config.encryption import EncryptedTextField
 from models_config.interfaces import Interface
-from models_config.models import Deployment, Role, Whole
+from models_config.models import Deployment, Role
 from models_config.prices import RATE_LABELS, is_free, per_million
+from models_config.schema.sections import Whole
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -25,20 +26,13 @@ _PLAIN_TEXTS = (
 
 def as_stored(row: Row) -> Row | None:
     """Reads a row afresh, with its roles and the rows that it owns, so that later writes leave the copy alone."""
-    links = [link.name for link in (*row._meta.many_to_many, *owned_links(row))]
+    links = [link for link in ("roles", "upstreams", "limits") if hasattr(type(row), link)]
     return type(row)._default_manager.prefetch_related(*links).filter(pk=row.pk).first()
 
 
-def owned_links(row: models.Model) -> list[Any]:
-    return [link for link in row._meta.related_objects if link.one_to_many]
-
-
 def changed_columns(before: models.Model, after: models.Model) -> list[Any]:
-    return [
-        each
-        for each in after._meta.fields
-        if not each.is_relation and _comparable(before, each) != _comparable(after, each)
-    ]
+    own = (column for column in after._meta.fields if not column.is_relation)
+    return [column for column in own if _differ(getattr(before, column.name), getattr(after, column.name))]
 
 
 def record(user: Any, row: models.Model, action: int, message: str = "") -> None:
@@ -112,6 +106,7 @@ def _shown(value: object) -> str:
     return str(value)
 
 
-def _comparable(row: models.Model, column: Any) -> object:
-    value = getattr(row, column.name)
-    return json.dumps(value, sort_keys=True) if isinstance(column, models.JSONField) else value  # In Python, 1 == True.
+def _differ(old: object, new: object) -> bool:
+    if old and isinstance(old, dict):  # In Python, 1 == True.
+        return json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True)
+    return old != new
