@@ -14,8 +14,7 @@ from tqdm import tqdm
 from cachecore.simulation import report
 from cachecore.simulation.provider import Setting
 from cachecore.simulation.replay import compare
-from cachecore.simulation.traces import MOONCAKE_BLOCK_TOKENS
-from cachecore.simulation.traffic import TraceError, lines_of, read_traffic
+from cachecore.simulation.traffic import MOONCAKE_BLOCK_TOKENS, TraceError, lines_of, read_traffic
 from models_config.interfaces import Interface
 
 DESCRIPTION = "Replay a log of requests against modelled caches, and show what routing and keepWarm would save."

@@ -62,8 +62,9 @@ def test_a_body_is_the_same_however_it_is_wrapped(wrap, text):
         "{" * 100_000,
         '{"a":' * 100_000,
         "curl -d " + "'" * 100_001,
+        '{"messages": [], "seed": ' + "9" * 5000 + "}",
     ],
-    ids=["cut short", "code", "braces", "deep", "quotes"],
+    ids=["cut short", "code", "braces", "deep", "quotes", "digits"],
 )
 def test_text_without_a_whole_request_is_refused(text):
     with pytest.raises(UnreadableError):

@@ -17,8 +17,7 @@ from cachecore.store.entries import EntryStore
 from cachecore.store.keep_warm import ReturnsStore
 from gateway.interfaces.usage import Usage
 from gateway.refresh import refresher as module
-from gateway.refresh.refresher import Refresher, Watch
-from gateway.refresh.replay import stakes_of, without_output
+from gateway.refresh.refresher import Refresher, Watch, stakes_of, without_output
 from models_config.snapshot import Target
 from tests.refresh.memory_link import MemoryLink
 

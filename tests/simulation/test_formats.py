@@ -1,6 +1,6 @@
 import pytest
 
-from cachecore.simulation.traces import START_WINDOW_SECONDS
+from cachecore.simulation.traffic import START_WINDOW_SECONDS
 from tests.simulation.traces import request_line, shared_tokens, step, traffic
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -63,27 +64,18 @@ class Pasted(NamedTuple):
 
 def read_pasted(text: str) -> Pasted:
     """Raises UnreadableError."""
-    with contextlib.suppress(RecursionError):
+    with contextlib.suppress(RecursionError, ValueError):  # Python reads no integer of thousands of digits.
         if found := _find(text.removeprefix("\ufeff"), iter(range(MAX_STARTS_TRIED))):
             return found
     raise UnreadableError("No request was found in this text. A request is an object with “messages” or “input”.")
 
 
 def _find(text: str, tries: Iterator[int]) -> Pasted | None:
-    for value, start, end in _values_in(text, tries):
+    for value, start, end, is_python in _values_in(text, tries):
         if found := _request_in(value, tries):
             around = f"{text[:start][-2000:]} {text[end:][:2000]} {found.surroundings}"
-            is_python = found.is_python or (found.document is value and _json_fault(text, start) is not None)
+            is_python = is_python if found.document is value else found.is_python
             return found._replace(surroundings=around, is_python=is_python)
-    return None
-
-
-def _json_fault(text: str, start: int) -> json.JSONDecodeError | None:
-    """Why what begins as a request in JSON is not valid, if it is not."""
-    try:
-        json.JSONDecoder().raw_decode(text, start)
-    except json.JSONDecodeError as error:
-        return error if _REQUEST_FIELD.search(text, start, error.pos) else None
     return None
 
 
@@ -114,42 +106,35 @@ def _is_request(value: dict[Any, Any]) -> bool:
     return has_prompt and "type" not in value
 
 
-def _values_in(text: str, tries: Iterator[int]) -> Iterator[tuple[object, int, int]]:
-    """Yields the values that the text spells, each with its start and end."""
+def _values_in(text: str, tries: Iterator[int]) -> Iterator[tuple[object, int, int, bool]]:
+    """Yields the values that the text spells, each with its start, its end and whether it only looks like JSON."""
     if (curl := text.partition("{")[0].find("curl")) >= 0 and (data := _CURL_DATA.search(text, curl)):
-        yield re.sub(_SHELL_PIECE, _unquote_shell, data[1], flags=re.S), data.start(), data.end()
+        yield re.sub(_SHELL_PIECE, _unquote_shell, data[1], flags=re.S), data.start(), data.end(), False
     position = 0
-    while (start := _START.search(text, position)) and next(tries, None) is not None:
+    while (opening := _START.search(text, position)) and next(tries, None) is not None:
+        start, is_faulty = opening.start(), False
         try:
-            value, end = _value_at(text, start.start())
-        except (ValueError, SyntaxError, TypeError, MemoryError):
-            if fault := _json_fault(text, start.start()):  # What lies inside it must not pass for the request.
+            found: tuple[object, int] | None = json.JSONDecoder().raw_decode(text, start)
+        except json.JSONDecodeError as fault:
+            found, is_faulty = _literal_at(text, start), bool(_REQUEST_FIELD.search(text, start, fault.pos))
+            if is_faulty and not found:  # What lies inside a broken request must not pass for the request.
                 raise UnreadableError(_explained(fault)) from None
-            position = start.start() + 1
-        else:
-            yield value, start.start(), end
-            # A string may end early at a quote inside the JSON that it seemed to hold.
-            position = end if isinstance(value, dict) else start.end() - 1
+        if found:
+            yield found[0], start, found[1], is_faulty
+        # A string may end early at a quote inside the JSON that it seemed to hold.
+        position = found[1] if found and isinstance(found[0], dict) else max(opening.end() - 1, start + 1)
 
 
-def _value_at(text: str, start: int) -> tuple[object, int]:
-    try:
-        return json.JSONDecoder().raw_decode(text, start)
-    except ValueError:
-        depth = 0
+def _literal_at(text: str, start: int) -> tuple[object, int] | None:
+    """What Python reads there, and where that ends."""
+    depth = 0
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError):
         for token in _STRING_OR_BRACE.finditer(text, start, start + MAX_PYTHON_CHARACTERS):
-            depth += {"{": 1, "}": -1}.get(token[0], 0)
-            if not depth:
+            if not (depth := depth + {"{": 1, "}": -1}.get(token[0], 0)):
                 value = ast.literal_eval(text[start : token.end()])
                 # The round trip refuses what JSON cannot hold, and turns tuples into lists.
-                return json.loads(json.dumps(value, default=_as_json)), token.end()
-        raise
-
-
-def _as_json(value: object) -> str:
-    if not isinstance(value, bytes):
-        raise TypeError
-    return value.decode(errors="replace")
+                return json.loads(json.dumps(value, default=partial(bytes.decode, errors="replace"))), token.end()
+    return None
 
 
 def _unquote_shell(piece: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
@@ -11,6 +12,11 @@ from tests.admin.support_desk import EAST, MODEL, PREFIX, PREVIEW, PROJECT, WEST
 from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
 from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation
+
+
+@pytest.fixture
+def page(desk, log_in):
+    return log_in(desk.gateway, "support", at_home=False)
 
 
 @pytest.mark.parametrize("interface", [CHAT, MESSAGES, RESPONSES])
@@ -68,10 +74,11 @@ def test_two_pasted_bodies_are_compared(page, second, headline):
     expect(page.locator("#comparison h2")).to_contain_text(headline)
 
 
-def test_a_heavy_body_is_shown_in_part(page):
+def test_a_heavy_body_is_shown_in_part_and_leaves_the_workers_helpers_running(desk, page):
     paste(page, json.dumps({"model": MODEL, "input": [0] * 50_000}), interface=RESPONSES)
     expect(page.locator(".positions tbody tr")).to_have_count(51)
     expect(page.locator(".positions")).to_contain_text("49,950 positions not shown")
+    assert b"spawn_main" in subprocess.check_output(["ps", "-ww", "-o", "args=", "--ppid", str(desk.gateway.child.pid)])
 
 
 def test_a_bad_body_is_told_its_fault_and_stays_in_the_form(page):

@@ -14,6 +14,11 @@ from tests.harness.provider import KEY_PREFIX, Reply, confirming
 from tests.harness.samples import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, conversation, usage, whole
 
 
+@pytest.fixture
+def page(desk, log_in):
+    return log_in(desk.gateway, "support", at_home=False)
+
+
 @pytest.mark.parametrize("user", ["support", "operator"])
 def test_a_miss_is_followed_from_its_id_to_its_entry_and_flushed(desk, log_in, user):
     desk.turn()
