@@ -13,9 +13,7 @@ from typing import Any
 from redis.exceptions import ReadOnlyError, ResponseError
 
 from cachecore.store.connections import CONNECTION_ERRORS, Connection, Connector
-from cachecore.store.layout import KEY_PREFIX
-from cachecore.store.layout import Command as Command
-from cachecore.store.layout import Link as Link
+from cachecore.store.layout import KEY_PREFIX, Command
 
 logger = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -187,3 +188,17 @@ def test_a_waiting_request_falls_back_when_its_last_upstream_is_disabled(models)
         wait_for(lambda: main.visits)
         main.gateway.http.patch(f"/manage/deployments/{main.name}/upstreams/A/", json={"weight": 0}, headers=token)
     assert (answered.result(), main.trail) == (["second"], "A")
+
+
+def test_a_key_that_is_revoked_while_one_fallback_waits_reaches_no_other(models):
+    main, second, third = models
+    manage = partial(main.gateway.http.post, headers=bearer(main.gateway.run("create_token", "admin").strip()))
+    issued = manage("/manage/keys/", json={"project": "leaving", "roles": ["engineer"]}).json()
+    wait_for(lambda: main.gateway.http.get("/v1/models", headers=bearer(issued["key"])).status_code == 200)
+    main.script("A", Reply(529))
+    second.script("S", Reply(429, {"Retry-After": "28"}))
+    with ThreadPoolExecutor(1) as thread:
+        answered = thread.submit(main.turn, CHAT, headers=bearer(issued["key"]))
+        wait_for(lambda: second.visits)
+        manage(f"/manage/keys/{issued['id']}/revoke/").raise_for_status()
+    assert (answered.result().status_code, main.trail, second.trail, third.trail) == (529, "A", "S", "")

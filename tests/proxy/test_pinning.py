@@ -209,3 +209,11 @@ def test_a_bad_routing_header_is_quoted_in_a_400(deployment, header):
     answer = deployment.turn(CHAT, 1, dict([header]))
     assert (answer.status_code, deployment.trail) == (400, "")
     assert repr(header[1]) in answer.json()["error"]["message"]
+
+
+def test_a_prefix_that_several_branches_leave_becomes_shared_wherever_it_ends(deployment):
+    stem = conversation(CHAT, 5)["messages"]
+    deployment.send(CHAT, {"messages": stem}, force="B")
+    for subject in ("oars", "nets", "sails", "ropes"):
+        deployment.send(CHAT, {"messages": stem + conversation(CHAT, 7, subject)["messages"][2:]})
+    assert deployment.trail == "BBBBA"

@@ -134,10 +134,9 @@ def test_a_compressed_answer_that_is_cut_short_is_no_answer(deployment):
     assert deployment.turn(CHAT, force="B").status_code == 502
 
 
-def test_a_header_with_a_control_character_is_left_out():
-    assert relayable(own=[], from_upstream=[(b"x-odd", b"a\x01b"), (b"x-plain", b"a\tb\xe9")]) == [
-        (b"x-plain", b"a\tb\xe9")
-    ]
+def test_a_header_that_the_server_could_not_send_is_left_out():
+    odd, plain = [(b"x-odd", b"a\x01b"), (b"x-odd ", b"a"), (b"x(odd)", b"a")], [(b"x-plain", b"a\tb\xe9")]
+    assert relayable(own=[], from_upstream=odd + plain) == plain
 
 
 @pytest.mark.deployment(overrideName="cheap", defaults={"model": "dear"})

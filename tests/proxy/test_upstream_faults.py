@@ -104,8 +104,11 @@ def test_no_answer_in_time_is_a_504_and_is_not_sent_again(deployment):
 @pytest.mark.deployment(upstreams={"A": {}})
 def test_a_stale_connection_to_a_lone_upstream_is_tried_once_more(deployment):
     deployment.script("A", Reply(), Reply(drop=True), Reply(), Reply(drop=True), Reply(drop=True))
-    assert [deployment.turn(CHAT).status_code for _ in range(3)] == [200, 200, 502]
-    assert deployment.trail == "AAAAA"
+    answers = [deployment.turn(CHAT) for _ in range(3)]
+    assert ([answer.status_code for answer in answers], deployment.trail) == ([200, 200, 502], "AAAAA")
+    plain, repeated, lost = map(deployment.gateway.row_of, answers)
+    assert (repeated["cost"], repeated["unconfirmed_cost"], repeated["estimated"]) == (plain["cost"], None, False)
+    assert lost["estimated"]
 
 
 def test_a_drop_moves_on_at_once_only_if_the_connection_was_new(own_gateway):
