@@ -10,11 +10,11 @@ from rest_framework.response import Response
 
 from gateway.management_api.base import ManagementView, Options
 from models_config.file.exporting import export
-from models_config.models import ClientKey, Deployment, Role, Upstream, Whole
+from models_config.models import ClientKey, Deployment, Role, Upstream
 from models_config.schema import hiding
 from models_config.schema.errors import refuse
 from models_config.schema.kinds import Section, fold
-from models_config.schema.sections import KEY, MODEL, ROLE, UPSTREAM
+from models_config.schema.sections import KEY, MODEL, ROLE, UPSTREAM, Whole
 from models_config.schema.values import camel_case
 from models_config.writing import history, keys, patching
 from models_config.writing.service import Writer, writing
