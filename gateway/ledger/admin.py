@@ -20,7 +20,7 @@ from cachecore.admin.wording import interface_label
 from cachecore.store.catalog import Scope
 from gateway.ledger import exports, search
 from gateway.ledger.models import HourlyTotal, Request
-from gateway.ledger.reports import ANY_MISS, CAUSES, GROUPS, Report, Selection
+from gateway.ledger.reports import ANY_MISS, CAUSES, GROUPS, SHOWN_SUMS, Report, Selection
 from gateway.ledger.rows import MAX_USER_LENGTH, MODEL_RUNS, REFRESH, Attempt, Outcome
 from gateway.ledger.wording import ROUTES
 from models_config.admin.typed_times import UnclearTime, parse_time
@@ -200,7 +200,7 @@ class UsageAdmin(PagesAdmin):
         by = ",".join(group for group in GROUPS if group in form.cleaned_data["by"])
         if request.GET.get("format") == "csv":
             return _csv(Report(form.selection(), by))
-        report = Report(form.selection(), by, MAX_LINES_SHOWN + 1)
+        report = Report(form.selection(), by, MAX_LINES_SHOWN + 1, SHOWN_SUMS)
         lines = [([(group, line.get(group)) for group in report.groups], line) for line in report.lines]
         return self.show(request, "usage", context | {"report": report, "lines": lines[:MAX_LINES_SHOWN]})
 

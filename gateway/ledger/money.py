@@ -28,21 +28,24 @@ class MoneyField(models.Field[Decimal | None, Decimal | None]):
 
 
 class MoneySum(models.Aggregate):
-    function = "SUM"
-    name = "MoneySum"
+    """It is zero for no amounts."""
 
-    def convert_value(self, value: str | Decimal | None, *_: object) -> Decimal:
-        return Decimal(value or 0)
+    template = "COALESCE(SUM(%(expressions)s), 0)"
 
-    def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper, **extra: Any) -> Any:
-        return self.as_sql(compiler, connection, function="money_sum", **extra)
+    def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper, **_: Any) -> Any:
+        """Calls into Python are slow, so amounts that a float holds exactly as a count of 1e-10 are summed as such."""
+        amount, parameters = compiler.compile(self.get_source_expressions()[0])
+        fits = f"length({amount}) <= 12 AND abs({amount}) < 1000"
+        units = f"SUM(CAST(round({amount} * 1e10) AS INTEGER)) FILTER (WHERE {fits})"
+        rest = f"money_sum({amount}) FILTER (WHERE NOT ({fits}))"
+        return f"money_add(ifnull({units}, 0) || 'e-10', ifnull({rest}, 0))", tuple(parameters) * 6
 
 
 class _SqliteSum:
     total = Decimal(0)
 
-    def step(self, amount: str | None) -> None:
-        self.total += Decimal(amount or 0)
+    def step(self, amount: str) -> None:
+        self.total += Decimal(amount)
 
     def finalize(self) -> str:
         return plain(self.total)

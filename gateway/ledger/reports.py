@@ -23,6 +23,11 @@ DAILY = "day,project,deployment"
 CAUSES = [*(cause.value for cause in Cause), REFRESH]
 ANY_MISS = "miss"
 MISSES = [cause for cause in Cause if cause not in (Cause.HIT, Cause.UNKNOWN)]
+# Each sum of many rows takes its time, so the admin asks only for those that it shows.
+SHOWN_SUMS = (
+    *("requests", "refreshes", "unpriced_requests", "input_tokens", "cache_read_tokens", "output_tokens"),
+    *("cost", "unconfirmed_cost", "lost", "saved", "routing_saved"),
+)
 # A time's text begins with these units. Truncating the time itself would call Python for each of SQLite's rows.
 _LENGTH_OF_UNIT = {"month": 7, "day": 10, "hour": 13, "minute": 16, "second": 19}
 
@@ -89,7 +94,9 @@ class OffTheHourError(ValueError):
 class Report:
     """A line of totals for each combination of the groups, in their order. A cost of which nothing is known is None."""
 
-    def __init__(self, selection: Selection, by: str, limit: int | None = None) -> None:
+    def __init__(
+        self, selection: Selection, by: str, limit: int | None = None, sums: Sequence[str] = SUM_COLUMNS
+    ) -> None:
         """Raises ValueError for a group that does not exist, and OffTheHourError."""
         names = [name.strip() for name in by.split(",") if name.strip()]
         if unknown := [name for name in names if name not in GROUPS]:
@@ -103,21 +110,19 @@ class Report:
         for bound, moment in (("since", selection.since), ("until", selection.until)):
             if moment and moment.timestamp() % 3600 and not from_rows:
                 raise OffTheHourError(bound)
-        lines = _summed(selection, self.groups, SUM_COLUMNS, from_rows, limit)
-        self.lines = [
-            line | {"cost": None} if line["unpriced_requests"] and not line["cost"] else line for line in lines
-        ]
-        self.total = added_up(_summed(selection, [], SUM_COLUMNS, from_rows) if len(lines) == limit else lines)
+        self.lines = lines = _summed(selection, self.groups, sums, from_rows, limit)
+        self.total = added_up(_summed(selection, [], sums, from_rows) if len(lines) == limit else lines, sums)
+        for line in self.lines:
+            if line["unpriced_requests"] and not line["cost"]:
+                line["cost"] = None
         self.notes, days = [], settings.LEDGER_RETENTION_DAYS  # They say what the totals leave out.
         older = replace(selection, user=None).within(until=timezone.now() - timedelta(days=days))
         if from_rows and older.hours().exists():
-            self.notes.append(
+            self.notes += [
                 f"Only single requests name a user, and they are kept for {days} days. Older use is left out."
-            )
+            ]
         if count := self.total["unpriced_requests"]:
-            self.notes.append(
-                f"The cost leaves out {count:,} request{pluralize(count)} whose price or usage is unknown."
-            )
+            self.notes += [f"The cost leaves out {count:,} request{pluralize(count)} whose price or usage is unknown."]
 
 
 def total_columns(groups: Sequence[str]) -> list[str]:
@@ -125,7 +130,7 @@ def total_columns(groups: Sequence[str]) -> list[str]:
     return [*names, *SUM_COLUMNS]
 
 
-def added_up(lines: Sequence[Line], columns: Sequence[str] = SUM_COLUMNS) -> Line:
+def added_up(lines: Sequence[Line], columns: Sequence[str]) -> Line:
     return {name: sum(line[name] for line in lines) for name in columns}
 
 

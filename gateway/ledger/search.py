@@ -11,15 +11,11 @@ from django.utils import timezone
 
 from cachecore.routing.causes import Cause
 from gateway.ledger.models import Request
-from gateway.ledger.reports import HOUR, Line, Selection, added_up, exact_parts, round_down
+from gateway.ledger.reports import HOUR, SHOWN_SUMS, Line, Selection, added_up, exact_parts, round_down
 
 PAGE_SIZE = 50
 MAX_ROWS_SEARCHED = 100_000  # Only the time has an index, so a rare filter would read the whole table.
 INSTANT = timedelta.resolution
-_SUMMED = (
-    *("requests", "refreshes", "input_tokens", "cache_read_tokens"),
-    *("cost", "unconfirmed_cost", "unpriced_requests", "lost"),
-)
 
 # After the header's name an id may run into the next header, since a one-line field can drop pasted line breaks.
 _ID = re.compile(r"warmgate-request-id\W{0,9}([0-9a-f]{32})|(?<![0-9a-f])([0-9a-f]{32})(?![0-9a-f])")
@@ -52,8 +48,8 @@ def page(selection: Selection, cursor: datetime | None) -> Page:
 def totals(selection: Selection) -> Line:
     """The sums that Usage and the home page give, as far back as there are rows or as `back_to`, if that is set."""
     horizon = _horizon(selection, "-time") if selection.needs_rows else None
-    parts = exact_parts(selection.within(since=horizon or _kept_since()), [], _SUMMED)
-    return added_up(parts, _SUMMED) | {"back_to": horizon}
+    parts = exact_parts(selection.within(since=horizon or _kept_since()), [], SHOWN_SUMS)
+    return added_up(parts, SHOWN_SUMS) | {"back_to": horizon}
 
 
 def _cursor_above(selection: Selection, cursor: datetime) -> datetime | None:

@@ -21,8 +21,6 @@ from gateway.ledger.rows import Estimate, Row
 from gateway.ledger.totals import add_to_totals
 from models_config.snapshot import Per
 
-IDS_PER_QUERY = 900
-
 
 def store_rows(rows: list[Row]) -> None:
     """Call it in a transaction, so that rows and totals agree."""
@@ -85,10 +83,7 @@ def outdated_rows() -> list[QuerySet[Any]]:
 
 
 def _of_new_requests(rows: list[Any]) -> list[Any]:
-    stored: set[str] = set()
-    for start in range(0, len(rows), IDS_PER_QUERY):
-        ids = [row.request_id for row in rows[start : start + IDS_PER_QUERY]]
-        stored.update(Request.objects.filter(pk__in=ids).values_list("pk", flat=True))
+    stored = Request.objects.only("pk").in_bulk([row.request_id for row in rows])
     return [row for row in rows if row.request_id not in stored]
 
 

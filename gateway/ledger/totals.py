@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from django.db import connection
-from django.db.models import Aggregate, Count, Q, Sum
+from django.db.models import Aggregate, Case, Count, Q, Sum, When
 
 from gateway.db.sql import insert
 from gateway.ledger.models import GROUP, MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal
@@ -32,15 +32,13 @@ _ADDED = (*SUM_COLUMNS, "failed_attempts")
 
 
 def sum_of_totals(name: str) -> Aggregate:
-    # Most amounts are zero or null, and on SQLite each of the others is a call into Python.
-    is_not_zero = Q(**{f"{name}__lt": 0}) | Q(**{f"{name}__gt": 0})
-    return MoneySum(name, filter=is_not_zero) if name in MONEY_COLUMNS else Sum(name, default=0)
+    return MoneySum(name) if name in MONEY_COLUMNS else Sum(name, default=0)
 
 
 def sum_of_rows(name: str) -> Aggregate:
     if name in _COUNTED:
         return Count("time", filter=_COUNTED[name])
-    return MoneySum("cost", filter=IS_REFRESH) if name == "refresh_cost" else sum_of_totals(name)
+    return MoneySum(Case(When(IS_REFRESH, "cost"))) if name == "refresh_cost" else sum_of_totals(name)
 
 
 def add_to_totals(rows: Iterable[Row]) -> None:

@@ -1,5 +1,7 @@
 """The home page in a browser, on a real gateway."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -10,10 +12,6 @@ from tests.harness.processes import wait_for
 from tests.harness.provider import Reply
 
 HTML = "<img src=x onerror=alert(1)>"
-
-
-def reload_until(page, selector):
-    wait_for(lambda: page.reload() and page.locator(selector).count())
 
 
 @pytest.fixture
@@ -48,8 +46,10 @@ def test_it_leads_from_an_empty_install_to_the_charts(empty_gateway, provider, l
     deployment = Deployment(HTML, empty_gateway, provider)
     wait_for(lambda: deployment.turn(samples.CHAT, 1).status_code == 200)
     deployment.turn(samples.CHAT, 2)
-    reload_until(page, "#hit-rate strong:text-is('50%')")
-    reload_until(page, "#upstreams .state.good")
+    wait_for(lambda: re.search("<strong>50%.*state good", page.request.get("/admin/").text(), re.DOTALL))
+    page.reload()
+    expect(page.locator("#hit-rate strong")).to_have_text("50%")
+    expect(page.locator("#upstreams .state.good")).to_have_count(1)
     expect(page.locator("#first-steps")).to_have_count(0)
     expect(page.locator("#upstreams td.name", has_text=HTML)).to_have_count(1)
 

@@ -51,6 +51,17 @@ def test_the_paste_page_says_when_there_is_no_project(staff_with):
     assert "There is no project yet." in staff_with("view_cacheentry").get(PREVIEW).text
 
 
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    "text",
+    ["“ID”", "`ID`", '{"x-warmgate-request-id": "ID"}', f"x-request-id: {'f' * 32}X-Warmgate-Request-Id: IDdate: Thu"],
+)
+@pytest.mark.parametrize("spell", [str.lower, str.upper])
+def test_an_id_is_found_in_whatever_surrounds_it(text, spell):
+    add_requests(12)
+    assert search.requests_named_in(text.replace("ID", spell(f"{11:032x}"))) == [Request(f"{11:032x}")]
+
+
 def test_pages_of_requests_lose_none_of_one_instant_and_count_nothing(staff_with, django_assert_max_num_queries):
     add_requests(130, per_second=7)
     client, seen, query = staff_with("view_request"), [], {}

@@ -8,6 +8,7 @@ import os
 import uuid
 from datetime import datetime
 from decimal import Decimal
+from random import Random
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -53,6 +54,14 @@ def test_money_is_exact_in_rows_and_in_totals():
     assert {each["cost"] for each in usage()} == {"1234.5", "0.1", f"{TINY:f}", None}
     totals = [(day["day"], day["requests"], day["input_tokens"], day["cost"]) for day in usage("--daily")]
     assert totals == [("2027-01-05", 4, 7, "1234.600000000000000000002"), ("2027-01-06", 1, 0, "0")]
+
+
+def test_sums_are_exact_for_amounts_of_any_size_and_length():
+    draw = Random(1)
+    digits = (draw.randrange(-(10**size), 10**size) for size in range(1, 15) for _ in range(30))
+    amounts = [Decimal(each).scaleb(-draw.randrange(14)) for each in digits]
+    store({ROWS: [row(cost=amount, user=str(number % 2)) for number, amount in enumerate(amounts)]})
+    assert [Decimal(line["cost"]) for line in usage("--by=user")] == [sum(amounts[::2]), sum(amounts[1::2])]
 
 
 def test_a_batch_too_large_for_one_statement_is_stored_whole():

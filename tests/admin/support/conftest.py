@@ -19,4 +19,4 @@ def desk(running_desk):
 
 @pytest.fixture
 def page(desk, log_in):
-    return log_in(desk.gateway, "support")
+    return log_in(desk.gateway, "support", at_home=False)

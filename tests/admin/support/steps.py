@@ -7,14 +7,10 @@ from tests.harness.processes import wait_for
 
 
 def find_request(page, answer):
-    def is_found():
-        page.goto(REQUESTS)
-        page.fill("#searchbar", f" X-Warmgate-Request-Id: {answer.headers['x-warmgate-request-id']} ")
-        with page.expect_navigation():
-            page.click("[value=Find]")
-        return page.url.endswith("/change/")
-
-    wait_for(is_found)
+    """Opens the request's page, once its row is stored."""
+    url = f"{REQUESTS}{answer.headers['x-warmgate-request-id']}/change/"
+    wait_for(lambda: page.request.get(url).ok)
+    page.goto(url)
 
 
 def paste(page, *bodies, interface="", project=PROJECT, session=""):

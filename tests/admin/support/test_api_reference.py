@@ -17,6 +17,7 @@ def open_chat(page, route=CHAT_ROUTE):
 
 
 def test_the_admin_links_to_examples_that_name_a_real_deployment(page):
+    page.goto("/admin/")
     press(page, "API reference")
     expect(open_chat(page).locator(".body-param__example")).to_contain_text('"model": "<img src=x')
 

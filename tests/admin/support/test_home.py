@@ -58,15 +58,14 @@ def server(tmp_path_factory, provider, new_database):
             failing.script("A", Reply(400))
             failing.turn(CHAT)
         server.last_answer = Deployment(LONG, server, provider).turn(CHAT)
+        wait_for(lambda: server.ledger("--deployment", LONG))
         yield server
     assert "Traceback" not in server.log
 
 
 @pytest.fixture
 def page(server, log_in):
-    page = log_in(server, "operator")
-    find_request(page, server.last_answer)
-    return page
+    return log_in(server, "operator", at_home=False)
 
 
 def test_a_cause_links_to_the_requests_that_it_counted(page):
@@ -177,11 +176,14 @@ def test_a_bars_value_is_read_by_keyboard_or_by_touch(page):
     assert chart.locator("rect").last.text_content() == readout.inner_text()
 
 
-@pytest.mark.parametrize("width", [390, 768, 1024, 1280])
-def test_nothing_is_off_screen_beside_a_long_name(page, width):
-    page.set_viewport_size({"width": width, "height": 800})
+def test_nothing_is_off_screen_beside_a_long_name(server, page):
+    def each_width():
+        for width in (390, 768, 1024, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            yield width
+
     for url in (
-        page.url,
+        f"{REQUESTS}{server.last_answer.headers['x-warmgate-request-id']}/change/",
         REQUESTS,
         f"{USAGE}?by=month&by=project&by=key&by=upstream",
         ENTRIES,
@@ -189,8 +191,9 @@ def test_nothing_is_off_screen_beside_a_long_name(page, width):
         f"/admin/?deployment={LONG}",
         "/admin/",
     ):
-        page.goto(url)
-        assert off_screen(page) == [], url
-    assert page.locator("#misses .meaning").first.bounding_box()["width"] > 250
+        assert page.goto(url).ok
+        for width in each_width():
+            assert off_screen(page) == [], (url, width)
+    assert min(page.locator("#misses .meaning").first.bounding_box()["width"] for _ in each_width()) > 250
     paste(page, conversation(CHAT, model=LONG), conversation(CHAT, model=LONG, subject=LONG), project="search")
-    assert off_screen(page) == []
+    assert [off_screen(page) for _ in each_width()] == [[]] * 4

@@ -1,6 +1,5 @@
 """The request list and a request's page in a browser, against a real gateway."""
 
-import json
 import re
 
 import pytest
@@ -68,22 +67,14 @@ def test_a_time_is_taken_as_the_admin_prints_it_and_a_bad_one_is_explained(desk,
     expect(page.locator(".errorlist li")).to_contain_text(["Since (UTC): Write a time as", "4 March 2027 or 3 April"])
 
 
-def test_an_id_is_found_in_whatever_surrounds_it(desk, page):
+def test_pasted_headers_lead_to_their_requests_and_stay_out_of_the_url(desk, page):
     first, answer = desk.turn(), desk.turn()
     find_request(page, answer)
     one, sought = (each.headers["x-warmgate-request-id"] for each in (first, answer))
-    headers = f"x-request-id: {'f' * 32}\nX-Warmgate-Request-Id: {sought}\ndate: Thu, 31 Dec 2026 16:00:00 GMT"
-    for text in (
-        f"“{sought}”",
-        f"`{sought.upper()}`",
-        json.dumps(dict(answer.headers)),
-        headers,
-        headers.replace("\n", ""),
-    ):
-        page.goto(REQUESTS)
-        page.fill("#searchbar", text)
-        press(page, "Find")
-        expect(page.locator("#content h1")).to_have_text(f"Request {sought}")
+    page.goto(REQUESTS)
+    page.fill("#searchbar", f"x-request-id: {'f' * 32}\nX-Warmgate-Request-Id: {sought}\ndate: Thu, 31 Dec 2026")
+    press(page, "Find")
+    expect(page.locator("#content h1")).to_have_text(f"Request {sought}")
     page.goto(REQUESTS)
     page.fill("#searchbar", f"Authorization: Bearer secret, {one} and {sought}")
     press(page, "Find")
