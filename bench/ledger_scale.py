@@ -15,7 +15,6 @@ from random import Random
 import django
 import httpx
 
-from bench.machine import cpu_seconds
 from tests.harness.gateway import ADMIN_PASSWORD, KEY, WARMGATE, Gateway, bearer
 from tests.harness.processes import PostgresServer
 
@@ -62,6 +61,11 @@ def fill(env, count):
             for holder in ("", "key:1"):
                 tally.add(Payer("search", holder), amounts, time.time() - ago)
         store({BUCKETS: tally.take_changed()})
+
+
+def cpu_seconds(gateway):
+    """By Linux's clock for a whole process, which keeps the time of a page's thread after that has ended."""
+    return time.clock_gettime(~gateway.child.pid << 3 | 2)
 
 
 def time_pages(gateway):

@@ -32,6 +32,7 @@ SHOWN_SUMS = (
 _LENGTH_OF_UNIT = {"month": 7, "day": 10, "hour": 13, "minute": 16, "second": 19}
 
 Line = dict[str, Any]
+Sums = Sequence[str]  # Some of SUM_COLUMNS.
 
 
 def round_down(moment: datetime, step: timedelta = HOUR) -> datetime:
@@ -94,35 +95,33 @@ class OffTheHourError(ValueError):
 class Report:
     """A line of totals for each combination of the groups, in their order. A cost of which nothing is known is None."""
 
-    def __init__(
-        self, selection: Selection, by: str, limit: int | None = None, sums: Sequence[str] = SUM_COLUMNS
-    ) -> None:
+    def __init__(self, selection: Selection, by: str, limit: int | None = None, sums: Sums = SUM_COLUMNS) -> None:
         """Raises ValueError for a group that does not exist, and OffTheHourError."""
-        names = [name.strip() for name in by.split(",") if name.strip()]
-        if unknown := [name for name in names if name not in GROUPS]:
-            raise ValueError(f"{unknown[0]!r} is none of {', '.join(GROUPS)}.")
-        if (
-            "upstream" in names and "deployment" not in names
-        ):  # An upstream's id means something only in its deployment.
-            names.insert(names.index("upstream"), "deployment")
-        self.groups = list(dict.fromkeys(names))
-        self.columns, from_rows = total_columns(self.groups), selection.needs_rows or "user" in names
+        self.groups = _groups_in(by)
+        self.columns, from_rows = total_columns(self.groups), selection.needs_rows or "user" in self.groups
         for bound, moment in (("since", selection.since), ("until", selection.until)):
             if moment and moment.timestamp() % 3600 and not from_rows:
                 raise OffTheHourError(bound)
         self.lines = lines = _summed(selection, self.groups, sums, from_rows, limit)
         self.total = added_up(_summed(selection, [], sums, from_rows) if len(lines) == limit else lines, sums)
-        for line in self.lines:
+        for line in lines:
             if line["unpriced_requests"] and not line["cost"]:
                 line["cost"] = None
-        self.notes, days = [], settings.LEDGER_RETENTION_DAYS  # They say what the totals leave out.
-        older = replace(selection, user=None).within(until=timezone.now() - timedelta(days=days))
-        if from_rows and older.hours().exists():
-            self.notes += [
-                f"Only single requests name a user, and they are kept for {days} days. Older use is left out."
-            ]
+        notes, days = [], settings.LEDGER_RETENTION_DAYS
+        if from_rows and replace(selection, user=None).within(until=timezone.now() - timedelta(days)).hours().exists():
+            notes.append(f"Only single requests name a user, and they are kept for {days} days. Older use is left out.")
         if count := self.total["unpriced_requests"]:
-            self.notes += [f"The cost leaves out {count:,} request{pluralize(count)} whose price or usage is unknown."]
+            notes.append(f"The cost leaves out {count:,} request{pluralize(count)} whose price or usage is unknown.")
+        self.notes = notes  # They say what the totals leave out.
+
+
+def _groups_in(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if unknown := [name for name in names if name not in GROUPS]:
+        raise ValueError(f"{unknown[0]!r} is none of {', '.join(GROUPS)}.")
+    if "upstream" in names and "deployment" not in names:  # An upstream's id means something only in its deployment.
+        names.insert(names.index("upstream"), "deployment")
+    return list(dict.fromkeys(names))
 
 
 def total_columns(groups: Sequence[str]) -> list[str]:
@@ -130,11 +129,11 @@ def total_columns(groups: Sequence[str]) -> list[str]:
     return [*names, *SUM_COLUMNS]
 
 
-def added_up(lines: Sequence[Line], columns: Sequence[str]) -> Line:
+def added_up(lines: Sequence[Line], columns: Sums) -> Line:
     return {name: sum(line[name] for line in lines) for name in columns}
 
 
-def exact_parts(selection: Selection, groups: Sequence[str], columns: Sequence[str]) -> list[Line]:
+def exact_parts(selection: Selection, groups: Sequence[str], columns: Sums) -> list[Line]:
     """Lines that add up to a selection with any bounds. Its whole hours come from the totals, the rest from rows."""
     since, until = selection.since, selection.until
     first, last = since and round_up(since), until and round_down(until)
@@ -148,7 +147,7 @@ def exact_parts(selection: Selection, groups: Sequence[str], columns: Sequence[s
 
 
 def _summed(
-    selection: Selection, groups: Sequence[str], columns: Sequence[str], from_rows: bool, limit: int | None = None
+    selection: Selection, groups: Sequence[str], columns: Sums, from_rows: bool, limit: int | None = None
 ) -> list[Line]:
     source: QuerySet[Any] = selection.rows().filter(IS_TOTALLED) if from_rows else selection.hours()
     # Django gives no annotation the name of a field, so each has an underscore before it.
@@ -168,21 +167,3 @@ def _expression(group: str, time_column: str) -> Any:
     if group in _LENGTH_OF_UNIT:
         return Left(Cast(time_column, TextField()), _LENGTH_OF_UNIT[group])
     return Coalesce("key_id", 0, output_field=BigIntegerField()) if group == "key" else F(group)
-
-
-# BEGIN OLD
-def groups_in(text: str) -> list[str]:
-    return Report(Selection(project=""), text).groups
-
-
-def bounds_off_the_hour(selection: Selection, groups: Sequence[str]) -> list[str]:
-    bounds = {} if selection.needs_rows or "user" in groups else {"since": selection.since, "until": selection.until}
-    return [name for name, moment in bounds.items() if moment and moment.timestamp() % 3600]
-
-
-def totals(selection: Selection, groups: Sequence[str], limit: int | None = None) -> list[Line]:
-    return Report(selection, ",".join(groups), limit).lines
-
-
-def notes_on(selection: Selection, groups: Sequence[str], lines: Sequence[Line]) -> list[str]:
-    return Report(selection, ",".join(groups)).notes

@@ -13,8 +13,6 @@ from gateway.ledger.models import GROUP, MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal
 from gateway.ledger.money import MoneySum
 from gateway.ledger.rows import BILLED_COLUMNS, MODEL_RUNS, REFRESH, Row
 
-__all__ = ["MONEY_COLUMNS", "SUM_COLUMNS"]
-
 IS_REQUEST = Q(operation__in=sorted(MODEL_RUNS))
 IS_REFRESH = Q(operation=REFRESH)
 IS_TOTALLED = IS_REQUEST | IS_REFRESH | Q(input_tokens__isnull=False)  # A retrieval may settle a response.

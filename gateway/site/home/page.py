@@ -57,7 +57,7 @@ def home_context(request: HttpRequest) -> dict[str, Any]:
     if sees_upstreams and names:
         without_secrets = Upstream.objects.only("deployment", "name", "weight", "tier", "draining")
         deployments = Deployment.objects.only("name").prefetch_related(Prefetch("upstreams", without_secrets))
-        fleet, latest = read_fleet(now.timestamp()), Traffic(PERIODS["5m"], deployment, now, "requests")
+        fleet, latest = read_fleet(now.timestamp()), Traffic(PERIODS["5m"], deployment, now, ["requests"])
         chosen = deployments.filter(name=deployment) if deployment else deployments
         tables = [(each, upstream_rows(each, fleet, traffic or latest, latest, now.timestamp())) for each in chosen]
         context |= {"tables": tables, "redis_is_down": not fleet}

@@ -12,12 +12,13 @@ from django.db.models import Max, Min, Q, Sum
 
 from cachecore.routing.causes import Cause
 from gateway.ledger.models import SUM_COLUMNS, HourlyTotal, Request
-from gateway.ledger.reports import HOUR, Line, Selection, exact_parts, round_down, round_up
+from gateway.ledger.reports import HOUR, Line, Selection, Sums, exact_parts, round_down, round_up
 from gateway.ledger.rows import Attempt, Outcome
 
 MAX_ROWS = 100_000  # A short period is cut to this many, so that a busy gateway's page stays quick.
 MIN_SLICES = 6
 SECOND = timedelta(seconds=1)
+_GROUPS = ("deployment", "upstream", "outcome", "cause")
 _CHARTED = ("requests", "cost", "routing_saved", "markers_saved", "refresh_saved", "refresh_cost")
 
 
@@ -100,7 +101,7 @@ class Figures:
 class Traffic:
     """One period's figures: in all, and for each deployment, each of its causes and each of its upstreams."""
 
-    def __init__(self, period: Period, deployment: str | None, now: datetime, *columns: str) -> None:
+    def __init__(self, period: Period, deployment: str | None, now: datetime, columns: Sums = SUM_COLUMNS) -> None:
         self.period, self.total = period, Figures()
         self.deployments = defaultdict[str, Figures](Figures)
         self.causes, self.upstreams = (defaultdict[tuple[str, str], Figures](Figures) for _ in range(2))
@@ -122,9 +123,7 @@ class Traffic:
             self.since, self.is_cut = cut, True
             rows = self._selection = rows.within(since=cut)
         self._add_failures(rows)
-        for line in exact_parts(
-            self._selection, ["deployment", "upstream", "outcome", "cause"], columns or SUM_COLUMNS
-        ):
+        for line in exact_parts(self._selection, _GROUPS, columns):
             name = line["deployment"]
             parts = self.deployments[name], self.causes[name, line["cause"]], self.upstreams[name, line["upstream"]]
             for figures in (self.total, *parts):
@@ -149,10 +148,10 @@ class Traffic:
         if selection.deployment:
             rows = rows.filter(Q(deployment=selection.deployment) | Q(fallback_from=selection.deployment))
         troubled = rows.filter(Q(attempts__gt=1) | Q(outcome__in=(Outcome.FAILED, Outcome.BROKEN))).order_by("time")
-        for pk, *deployments, log in troubled.values_list("pk", "deployment", "fallback_from", "attempt_log"):
+        for pk, *names, log in troubled.values_list("pk", "deployment", "fallback_from", "attempt_log").iterator():
             for attempt in msgspec.convert(log, list[Attempt]):
                 if attempt.has_failed:
-                    figures = self.upstreams[attempt.deployment_in(*deployments), attempt.upstream]
+                    figures = self.upstreams[attempt.deployment_in(*names), attempt.upstream]
                     figures.failed_attempts, figures.last_failure = figures.failed_attempts + 1, (pk, attempt)
 
 
