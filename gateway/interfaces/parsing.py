@@ -11,7 +11,7 @@ from cachecore.shapes import Prompt, as_list, read_prompt
 from gateway.interfaces import DIALECTS, json_text, seals
 from gateway.interfaces.base import OUTPUT_LIMITS, SAMPLING
 from gateway.interfaces.errors import malformed, quoted, too_large
-from gateway.interfaces.json_text import Body, Edit, Path, compact, edits_at
+from gateway.interfaces.json_text import Body, Edit, Path, Span, compact, edits_at
 from gateway.interfaces.messages import markers_in, marking
 from gateway.interfaces.references import Reference
 from gateway.interfaces.usage import count, dig
@@ -103,7 +103,9 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
                 marker["ttl"] = rules.cache_ttl
                 edits.append((path, compact(marker)))
     if edits:
-        data = Body(data, on_event_loop=on_event_loop).edited(edits_at(edits))
+        is_addition = not retimed and "stream_options" not in document  # Then no member needs to be found.
+        spans = [Span(None, start := data.index(b"{") + 1, start, data.rindex(b"}"))] if is_addition else None
+        data = Body(data, spans, on_event_loop=on_event_loop).edited(edits_at(edits))
 
     if foreign_reasoning:
         references = [*references, *seals.references_in(foreign_reasoning)]

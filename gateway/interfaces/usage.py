@@ -239,12 +239,12 @@ def _with_iterations(own: Usage, usage: dict[str, Any]) -> Usage:
     return replace(own, steps=steps, **{name: _sum(getattr(step, name) for step in steps) for name in _COUNTS})
 
 
-def _largest(names: Sequence[str], *holders: object) -> int | None:
+def _largest(names: Sequence[str], *holders: Any) -> int | None:
     """A relay may fill in OpenAI's field with zero, beside the provider's own."""
     largest = None
     for holder in holders:
-        for name in holder.keys() & names if isinstance(holder, dict) else ():
-            if (number := count(holder, name)) is not None:
+        for name in names if isinstance(holder, dict) else ():
+            if name in holder and (number := count(holder, name)) is not None:
                 largest = max(number, largest or 0)
     return largest
 
