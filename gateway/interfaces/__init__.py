@@ -1,4 +1,4 @@
-"""What differs between the interfaces: error shapes, stream events, usage and stored state."""
+"""What differs between the interfaces: requests, errors, stream events, usage and stored state."""
 
 from gateway.interfaces.base import Dialect
 from gateway.interfaces.chat import ChatDialect

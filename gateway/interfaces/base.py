@@ -12,7 +12,7 @@ from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import Reference
 from gateway.interfaces.sse import MAX_HELD_BYTES, Excerpt, Frame, Framer, format_event, parse_event
 from gateway.interfaces.usage import Usage, openai_usage
-from models_config.interfaces import Interface, Operation
+from models_config.interfaces import Operation
 
 MAX_EVENT_VALUES = 100_000  # An event with more would take too long to parse on the event loop.
 
@@ -115,9 +115,6 @@ class Dialect:
 
     reader: ClassVar[type[AnswerReader]]
     short_request: ClassVar[dict[str, Any]]  # The connection test sends it, with a model added.
-
-    def error_body(self, error: ProxyError) -> dict[str, Any]:
-        return error.body(Interface.MESSAGES if self.reader.__name__ == "MessagesReader" else Interface.CHAT)
 
     def named_in(self, body: dict[str, Any]) -> Named:
         """Raises ProxyError for a kind of stored state that is not supported."""

@@ -86,9 +86,6 @@ class Decompressor:
             self._inner.finish()
 
 
-Layers = Decompressor
-
-
 def answer_decompressor(content_encoding: bytes) -> Decompressor | None:
     """An answer is already billed, so it may use more codings than a request, and an unknown name is ignored."""
     named = map(bytes.strip, content_encoding.lower().split(b",")[-MAX_LAYERS:])
