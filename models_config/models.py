@@ -51,6 +51,10 @@ def _json(empty: type, *checks: Callable[[Any], None], label: str | None = None,
     return models.JSONField(label, default=empty, blank=True, validators=checks, help_text=help_text)
 
 
+def _flag(label: str, default: bool, help_text: str) -> models.BooleanField[bool, bool]:
+    return models.BooleanField(label, default=default, help_text=help_text)
+
+
 def _between(least: float, most: float) -> list[Any]:
     return [MinValueValidator(least), MaxValueValidator(most)]
 
@@ -173,17 +177,11 @@ class Deployment(models.Model):
     endpoint = _url("adapter chat URL", "The adapter's complete URL for chat completions.")
     responses_endpoint = _url("adapter Responses URL", "The adapter's complete URL for Responses.")
 
-    restricted = models.BooleanField(
-        "only for these roles", default=False, help_text="Otherwise every client key may call it."
-    )
+    restricted = _flag("only for these roles", False, "Otherwise every client key may call it.")
     roles = models.ManyToManyField(Role, blank=True, related_name="deployments")
 
-    cache_supported = models.BooleanField(
-        "pin at cache markers", default=True, help_text="Route by the prefixes that clients mark."
-    )
-    auto_caching_supported = models.BooleanField(
-        "pin every prefix", default=True, help_text="Route by any prefix, marked or not."
-    )
+    cache_supported = _flag("pin at cache markers", True, "Route by the prefixes that clients mark.")
+    auto_caching_supported = _flag("pin every prefix", True, "Route by any prefix, marked or not.")
     fields_hashing_order = _json(
         list,
         validators.validate_hashing_order,
@@ -236,10 +234,10 @@ class Deployment(models.Model):
     defaults = _json(dict, validators.validate_object, label="chat defaults")
     responses_defaults = _json(dict, validators.validate_object, label="Responses defaults")
     default_headers = _json(dict, validators.validate_headers)
-    request_stream_usage = models.BooleanField(
+    request_stream_usage = _flag(
         "ask chat streams for usage",
-        default=True,
-        help_text="Turn off for a provider that refuses stream_options. Such streams then have no token counts.",
+        True,
+        "Turn off for a provider that refuses stream_options. Such streams then have no token counts.",
     )
 
     max_retry_attempts = models.PositiveSmallIntegerField(
@@ -279,9 +277,12 @@ class Deployment(models.Model):
     def is_pattern(self) -> bool:
         return self.name.endswith("*")
 
+    def options_on(self, interface: Interface) -> Any:
+        return (self.interfaces or {}).get(interface, {})
+
     def cache_flags(self, interface: Interface) -> tuple[bool, bool]:
         """Whether it pins at markers, and at any prefix."""
-        own = (self.interfaces or {}).get(interface, {}).get("features", {})
+        own = self.options_on(interface).get("features", {})
         at_markers = own.get("cacheSupported", self.cache_supported)
         return at_markers, own.get("autoCachingSupported", self.auto_caching_supported)
 

@@ -116,9 +116,7 @@ class _Import:
             if settings.get("retriable_error_codes") not in (None, writer.installation.retriable_error_codes):
                 writer.put_statuses(settings["retriable_error_codes"])
             unlisted: dict[str, Any] = {"models": stored_models, "keys": unlisted_keys, "roles": stored_roles}
-            self._settle_unlisted(
-                writer, {name: rows for name, rows in unlisted.items() if name in self.sections}, prune
-            )
+            self._settle_unlisted(writer, {name: unlisted[name] for name in unlisted.keys() & self.sections}, prune)
             self._note_idle_limits()
             self._note_weak_models(list(filter(None, models.values())))
 
@@ -179,10 +177,8 @@ class _Import:
                 report.notes.append(f"{named} was revoked by an operator, and stays revoked")
             elif length < _ADVISED_KEY_LENGTH:
                 short.append(place)
-        for digest, key in stored.items():
-            if (
-                merge and key["file_state"] == "listed" and not key["revoked"]
-            ):  # An earlier start took it from its file.
+        for digest, key in stored.items() if merge else ():
+            if key["file_state"] == "listed" and not key["revoked"]:  # An earlier start took it from its file.
                 to_save[digest] = stored[digest] = key | {"revoked": True, "file_state": "removed"}
                 report.changes.append(Change("revoked", f"{_described(key)}, which has left the file"))
         keys.save_all(to_save)
@@ -207,10 +203,8 @@ class _Import:
             place = child_place("roles", name)
             if count := keys.dependents(row).count():
                 self.report.notes.append(f"{place} stays, since it sets the limits of client keys in use: {count}")
-            elif (
-                row.deployments.exists() or row.keys.exists()
-            ):  # It loses only its limits, or who may call would change.
-                writer.put_role(name, {}, row, place)
+            elif row.deployments.exists() or row.keys.exists():
+                writer.put_role(name, {}, row, place)  # It loses only its limits, or who may call would change too.
             else:
                 writer.remove(row, place)
 

@@ -59,6 +59,7 @@ def parse_file(path: Path) -> object:
 def _describe(error: yaml.MarkedYAMLError) -> str:
     """PyYAML's own message shows the line and quotes aliases and tags, any of which may be a key."""
     problem = re.sub(r"(alias|anchor|handle) '.*'", r"\1", ", ".join(filter(None, [error.context, error.problem])))
+    problem = problem.replace("found character that cannot", "found a tab, or another character that cannot")
     mark = error.problem_mark
     return (f"line {mark.line + 1}, column {mark.column + 1}: " if mark else "") + f"not valid YAML: {problem}"
 

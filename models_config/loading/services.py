@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -50,9 +50,7 @@ def load_snapshot() -> Snapshot:
             row = Deployment(**columns)
             known[source] = _Model(row, [Upstream(deployment=row, **each) for each in own], installation)
         models[columns["name"]] = _last_models[source] = known[source]
-    services = {
-        each: {name: model.own[each] for name, model in models.items() if each in model.own} for each in Interface
-    }
+    services = {each: {name: one.own[each] for name, one in models.items() if each in one.own} for each in Interface}
     aliases = name_table({name: model.row.aliases for name, model in models.items()})
     return Snapshot(
         revision=installation.revision,
@@ -75,9 +73,7 @@ def services_of(deployment: Deployment, installation: Installation) -> dict[Inte
     return _Model(deployment, deployment.upstreams.all(), installation).own
 
 
-def _match(
-    models: Mapping[str, "_Model"], aliases: Mapping[str, str], interface: Interface, name: str
-) -> Service | None:
+def _match(models: dict[str, "_Model"], aliases: dict[str, str], interface: Interface, name: str) -> Service | None:
     """It runs on the event loop. The rows are in memory, and loading their own services read the catalog."""
     model = models.get(resolve_alias(aliases, name))
     if not (model and model.row.is_pattern and interface in model.own):
@@ -106,7 +102,6 @@ class _Model:
 
     def _service(self, name: str, interface: Interface, targets: tuple[Target, ...]) -> Service:
         row, direct = self.row, not self.row.uses_adapter
-        options = (row.interfaces or {}).get(interface, {})
         lifetimes = [math.ceil(target.cache_rules.seconds) for target in targets if interface.node_order]
         override_name, is_matched = filled_in(row, row.override_name, name), name != row.name
         return Service(
@@ -115,8 +110,8 @@ class _Model:
             override_name=override_name,
             adapter=None if direct else adapter_for(row, interface),
             targets=targets,
-            body_rules=_body_rules(row, interface, targets, override_name or (name if direct else None)),
-            default_headers=encoded(row.default_headers | options.get("defaultHeaders", {})),
+            body_rules=self._body_rules(interface, targets, override_name or (name if direct else None)),
+            default_headers=encoded(row.default_headers | row.options_on(interface).get("defaultHeaders", {})),
             pin_seconds=row.pin_seconds or max([interface.default_pin_seconds, *lifetimes]),
             max_attempts=row.max_retry_attempts,
             retriable_statuses=self._statuses,
@@ -130,6 +125,26 @@ class _Model:
             known_names=_known_names(row, targets) if row.is_pattern and not is_matched else (),
         )
 
+    def _body_rules(self, interface: Interface, targets: tuple[Target, ...], model: str | None) -> BodyRules:
+        row, (at_markers, at_any_prefix) = self.row, self.row.cache_flags(interface)
+        defaults = {main_interface(row): row.defaults, Interface.RESPONSES: row.responses_defaults}
+        # A body is parsed by its pattern's rules, and at a cloud the name decides which interface is spoken.
+        becomes_messages = any(
+            target.translated_to is Interface.MESSAGES or ("*" in target.model and PROVIDERS[target.provider].is_cloud)
+            for target in targets
+        )
+        return BodyRules(
+            model=model,
+            defaults=row.options_on(interface).get("defaults") or defaults.get(interface, {}),
+            request_stream_usage=not row.uses_adapter and interface is Interface.CHAT and row.request_stream_usage,
+            node_order=row.resolve_fields_hashing_order(interface),
+            cache_supported=at_markers,
+            auto_caching_supported=at_any_prefix,
+            auto_markers=row.cache_markers == "auto" if interface is Interface.MESSAGES else becomes_messages,
+            cache_ttl=row.cache_ttl,
+            is_direct=not row.uses_adapter,
+        )
+
 
 def _known_names(deployment: Deployment, targets: tuple[Target, ...]) -> tuple[str, ...]:
     """The catalog is asked only about a provider whose prices come from it anyway."""
@@ -140,28 +155,3 @@ def _known_names(deployment: Deployment, targets: tuple[Target, ...]) -> tuple[s
             if model.startswith(before) and model.endswith(after):
                 names[deployment.name[:-1] + model.removeprefix(before).removesuffix(after)] = None
     return tuple(names)
-
-
-def _body_rules(
-    deployment: Deployment, interface: Interface, targets: tuple[Target, ...], model: str | None
-) -> BodyRules:
-    direct = not deployment.uses_adapter
-    options = (deployment.interfaces or {}).get(interface, {})
-    at_markers, at_any_prefix = deployment.cache_flags(interface)
-    defaults = {main_interface(deployment): deployment.defaults, Interface.RESPONSES: deployment.responses_defaults}
-    # A body is parsed by its pattern's rules, and at a cloud the name decides which interface is spoken.
-    becomes_messages = any(
-        target.translated_to is Interface.MESSAGES or ("*" in target.model and PROVIDERS[target.provider].is_cloud)
-        for target in targets
-    )
-    return BodyRules(
-        model=model,
-        defaults=options.get("defaults") or defaults.get(interface, {}),
-        request_stream_usage=direct and interface is Interface.CHAT and deployment.request_stream_usage,
-        node_order=deployment.resolve_fields_hashing_order(interface),
-        cache_supported=at_markers,
-        auto_caching_supported=at_any_prefix,
-        auto_markers=deployment.cache_markers == "auto" if interface is Interface.MESSAGES else becomes_messages,
-        cache_ttl=deployment.cache_ttl,
-        is_direct=direct,
-    )

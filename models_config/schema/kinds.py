@@ -102,18 +102,18 @@ class Section(Kind):
 
     def columns(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The values of the columns that are in what it has read."""
-        holders = (
-            (column, given.get(path[0], {}) if path[1:] else given, path[-1]) for column, path in self.paths.items()
-        )
-        return {column: holder[name] for column, holder, name in holders if name in holder}
+        found = {}
+        for column, (*group, name) in self.paths.items():
+            if name in (holder := given.get(group[0], {}) if group else given):
+                found[column] = holder[name]
+        return found
 
     def _converted(self, value: Any, place: str, context: Context) -> dict[str, Any]:
         found, problems = {}, Problems()
         lesser = context.tolerated if self._deciding and context.tolerated is not None else problems
         given = self.by_proper_name(values.read_object(value), place, context, lesser)
-        problems += (
-            Problem(child_place(place, name), "Field required.") for name in self._required if name not in given
-        )
+        for name in (name for name in self._required if name not in given):
+            problems.append(Problem(child_place(place, name), "Field required."))
         for name, each in given.items():
             with (problems if name in self._deciding else lesser).collect():
                 found[name] = self._fields[name].read(each, child_place(place, name), context)
@@ -152,9 +152,9 @@ def fold(name: str) -> str:
     return name.replace("_", "").replace("-", "").lower()
 
 
-def one_of(*choices: str, otherwise: str = "") -> Kind:
-    """One of the words, in any case. Empty text passes, for the column to judge."""
-    proper = {choice.lower(): str(choice) for choice in ("", *choices)}
+def one_of(*choices: str, otherwise: str = "", may_be_empty: bool = True) -> Kind:
+    """One of the words, in any case. A column judges by itself whether it may be empty."""
+    proper = {choice.lower(): str(choice) for choice in choices} | ({"": ""} if may_be_empty else {})
     message = otherwise or f"expected {' or '.join(choices)}, not {{}}."
 
     def read(value: object) -> str:

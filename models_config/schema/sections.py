@@ -17,7 +17,6 @@ from models_config.schema.kinds import INTEGER, TEXT, Column, Context, Each, Kin
 MAX_TREE_DEPTH = 32
 
 _MAX_PLACES = 40
-_OPERATORS = ("==", "!=", *prices.ORDERINGS)
 _ANSWER_PATH = re.compile(r"\$\.(service_tier|usage(\.\w+)+)")
 # Without these, the rules between fields would report faults that are not there.
 _ADDRESSES = ("baseUrl", "endpoint", "responsesEndpoint", "interfaces")
@@ -58,11 +57,7 @@ def _stored(fields: dict[str, Kind], **options: Any) -> Kind:
     """An object inside a JSON column. It is stored without its empty fields, but an empty secret means something."""
 
     def without_empty(given: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: given[name]
-            for name in fields
-            if name in given and (given[name] not in ("", {}) or name in SECRET_NAMES)
-        }
+        return {name: each for name, each in given.items() if each not in ("", {}) or name in SECRET_NAMES}
 
     return Kind(Section(fields, **options), without_empty)
 
@@ -70,12 +65,6 @@ def _stored(fields: dict[str, Kind], **options: Any) -> Kind:
 def _header_texts(headers: object) -> dict[str, Any]:
     given = {name: each for name, each in values.read_object(headers).items() if each is not None}
     return {name: json.dumps(each) if isinstance(each, bool) else each for name, each in given.items()}
-
-
-def _spoken(interfaces: list[str]) -> list[str]:
-    if "" in interfaces:
-        raise ValueError(f"expected {' or '.join(Interface)}, not an empty name.")
-    return list(dict.fromkeys(interfaces))
 
 
 def _no_addresses(_: object) -> NoReturn:
@@ -110,12 +99,6 @@ def _fact(name: str) -> str:
     return name
 
 
-def _operator(sign: str) -> str:
-    if sign not in _OPERATORS:
-        raise ValueError(f"{sign!r} is none of {' '.join(_OPERATORS)}.")
-    return sign
-
-
 def _compared(value: object) -> str:
     if isinstance(value, dict | list):
         raise ValueError("expected text or a number.")
@@ -139,7 +122,8 @@ _KEY = checked(Kind(values.read_provider_key, type="string", writeOnly=True), va
 _LIFETIME, _TOKENS = Kind(values.read_lifetime, type="number"), Kind(values.read_token_count, type="integer")
 _CACHE_RULES = _stored({"seconds": _LIFETIME, "longSeconds": _LIFETIME, "minimumTokens": _TOKENS})
 
-_TEST_FIELDS = {"field": Kind(TEXT, _fact), "operator": Kind(TEXT, _operator), "value": Kind(_compared)}
+_OPERATOR = one_of("==", "!=", *prices.ORDERINGS, may_be_empty=False)
+_TEST_FIELDS = {"field": Kind(TEXT, _fact), "operator": _OPERATOR, "value": Kind(_compared)}
 _RATE_TEST = Section(_TEST_FIELDS, required=_TEST_FIELDS)
 _UNIT = one_of("token", "none", otherwise="Warmgate prices by token, not by {}. Use token or none.")
 PRICING = Kind(_stored({"unit": _UNIT} | dict.fromkeys(prices.RATE_NAMES, _Rate(MAX_TREE_DEPTH))), _with_unit)
@@ -152,7 +136,7 @@ UPSTREAM = Section(
         **_columns(
             Upstream,
             but=("name", "interface_secrets", *_AUTH_COLUMNS),
-            speaks=Kind(Each(one_of(*Interface)), _spoken),
+            speaks=Kind(Each(one_of(*Interface, may_be_empty=False)), dict.fromkeys, list),
             key=_KEY,
             pricing=PRICING,
             cache_rules=_CACHE_RULES,

@@ -210,9 +210,7 @@ def _in_format(row: Upstream) -> Iterator[Fault]:
     yield from _in_cloud_choice(row, "format", row.format)
     if row.endpoint or row.responses_endpoint or any(options.get("endpoint") for options in row.interfaces.values()):
         yield Fault("format", f"{row.format} builds its URLs from baseUrl, so remove the complete endpoints.")
-    elif row.format == Format.VERTEX and not VERTEX_ROOT.search(
-        provider_url(row, Interface.MESSAGES, through_adapter=False)
-    ):
+    elif row.format == Format.VERTEX and not VERTEX_ROOT.search(row.base_url):
         example = "https://us-east5-aiplatform.googleapis.com/v1/projects/PROJECT/locations/us-east5"
         yield Fault("baseUrl", f"for vertex it must end in /locations/REGION, as in {example}.")
     if row.deployment.only_embeds:
@@ -321,26 +319,19 @@ def _in_prices(pricing: Mapping[str, Any], stored: Mapping[str, Any], upstreams:
         return
     for name in ["prompt"] if upstreams[0].deployment.only_embeds else ["prompt", "completion"]:
         if name not in pricing and not all(_is_listed(each, name) for each in upstreams):
-            # An import names all such models in one note of its own.
-            yield Fault(
-                f"pricing.{name}", "the catalog lacks this. With other prices, give this one too, or 0.", "passed"
-            )
+            advice = "the catalog lacks this. With other prices, give this one too, or 0."
+            yield Fault(f"pricing.{name}", advice, "passed")  # An import names all such models in one note of its own.
     changed = {name for name in RATE_NAMES if pricing.get(name) != stored.get(name) and name in pricing}
-    rates = {name: _leaves(pricing.get(name)) for name in RATE_NAMES}
-    doubts = {
-        name: next(filter(None, (_doubt_about(name, rate) for rate in rates[name] if rate)), "") for name in changed
-    }
-    # Such prices come from two fields that were swapped, and would make routing avoid the cache.
-    reads, inputs = rates["cacheRead"], rates["prompt"]
-    if (
-        changed & {"prompt", "cacheRead"}
-        and reads
-        and inputs
-        and min(reads) > max(inputs)
-        and not doubts.get("cacheRead")
-    ):
-        doubts["cacheRead"] = "this is above the input price, though a cache read is the cheaper of the two."
-    yield from (Fault(f"pricing.{name}", doubts[name], "noted") for name in RATE_NAMES if doubts.get(name))
+    inputs = _leaves(pricing.get("prompt"))
+    for name in RATE_NAMES:
+        leaves = _leaves(pricing.get(name))
+        doubts = filter(None, (_doubt_about(name, rate) for rate in leaves if rate and name in changed))
+        if doubt := next(doubts, None):
+            yield Fault(f"pricing.{name}", doubt, "noted")
+        # Such prices come from two fields that were swapped, and would make routing avoid the cache.
+        elif name == "cacheRead" and changed & {"prompt", name} and leaves and inputs and min(leaves) > max(inputs):
+            doubt = "this is above the input price, though a cache read is the cheaper of the two."
+            yield Fault(f"pricing.{name}", doubt, "noted")
 
 
 def _is_listed(upstream: Upstream, name: str) -> bool:

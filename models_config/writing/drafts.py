@@ -9,9 +9,8 @@ from django.conf import settings
 
 from models_config.interfaces import Interface
 from models_config.loading.targets import auth_of, quote_for
-from models_config.models import Deployment, Role, RoleLimit, Upstream
-from models_config.providers import provider_at
-from models_config.providers.endpoints import VERTEX_ROOT, first_url
+from models_config.models import Deployment, Role, RoleLimit, Secret, Upstream
+from models_config.providers.endpoints import VERTEX_ROOT, first_url, provider_of
 from models_config.schema import hiding
 from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
 from models_config.schema.report import Report
@@ -39,9 +38,8 @@ class Draft:
                     NAME.parse(model, child_place(self._place, "limits", model))
         self._problems.raise_any()
         row = Role(name=self._name, **ROLE.columns(given))
-        return Whole(
-            row, {model: RoleLimit(role=row, deployment=model, **LIMIT.columns(limits[model])) for model in limits}
-        )
+        parts = {model: RoleLimit(role=row, deployment=model, **LIMIT.columns(each)) for model, each in limits.items()}
+        return Whole(row, parts)
 
     def model(self, data: object) -> Whole:
         place, problems, stored, given = self._place, self._problems, self._stored, None
@@ -68,18 +66,17 @@ class Draft:
 
     def _upstreams(self, model: Deployment, given: list[dict[str, Any]], stored: dict[str, Upstream]) -> list[Upstream]:
         """Builds the rows, fills in what the data leaves to the stored ones, and checks them."""
-        rows, problems = [_upstream(model, each) for each in given], self._problems
-        keyless = [row for row, each in zip(rows, given, strict=True) if "key" not in each]
-        all_entered = [split_secrets(each) for each in given]
+        all_entered, problems = [split_secrets(each) for each in given], self._problems
+        rows = [_upstream(model, *each) for each in zip(given, all_entered, strict=True)]
+        keyless = [row for row, entered in zip(rows, all_entered, strict=True) if Secret("key") not in entered]
         _assign_ids(rows, keyless, stored.values())
         for index, (row, entered) in enumerate(zip(rows, all_entered, strict=True)):
             place, before = child_place(self._place, "upstreams", index), stored.get(row.name)
             if any(other.name == row.name for other in rows[:index]):
                 problems.append(Problem(f"{place}.id", f"another upstream of this model is also {row.name!r}."))
             secrets = before.get_secrets() if before else {}
-            row.set_secrets(
-                {key: secrets[key] for key in secrets if key.interface in (None, *row.interfaces)} | entered
-            )
+            still_used = {key: value for key, value in secrets.items() if key.interface in (None, *row.interfaces)}
+            row.set_secrets(still_used | entered)
             kept = hiding.restore(row, before, place, problems)
             self._weigh(checks.in_upstream(row, before, entered), place)
             problems += checks.stray_credentials(kept, [before], [row]) if before else []
@@ -121,14 +118,11 @@ def _deployment(name: str, given: dict[str, Any]) -> Deployment:
     return row
 
 
-def _upstream(model: Deployment, given: dict[str, Any]) -> Upstream:
+def _upstream(model: Deployment, given: dict[str, Any], entered: dict[Secret, str]) -> Upstream:
     row = Upstream(deployment=model, **UPSTREAM.columns(given))
+    row.set_secrets(entered)
     # A base URL that ends at one of Vertex's locations serves nothing in another format.
-    if (
-        "format" not in given
-        and VERTEX_ROOT.search(row.base_url)
-        and (row.provider or provider_at(row.base_url)) == "vertex"
-    ):
+    if "format" not in given and VERTEX_ROOT.search(row.base_url) and provider_of(row) == "vertex":
         row.format = Format.VERTEX.value
     return row
 

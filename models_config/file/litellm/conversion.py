@@ -31,7 +31,7 @@ class Conversion:
         own = top.inner("environment_variables")
         self._source.environment = os.environ | {name: own.text(name) for name in own.raw if not own.is_unset(name)}
         self._router, self._settings = top.inner("router_settings"), top.inner("litellm_settings")
-        general = top.inner("general_settings")
+        sections = top, self._router, self._settings, (general := top.inner("general_settings"))
         self._refuse_shared_address()
         self._groups = groups = self._read_groups(top)
         self._places: dict[str, str] = {}  # From the place of an upstream to that of its entry.
@@ -42,13 +42,7 @@ class Conversion:
         self._add_fallbacks(models)
         named = {self._own_name(name): model for name, model in models.items()}
         self.document = escape({"models": named} | self._master_key(general))
-        for fields in (
-            *(each for entry in entries for each in (entry.params, entry.info)),
-            top,
-            self._router,
-            self._settings,
-            general,
-        ):
+        for fields in (*(each for entry in entries for each in (entry.params, entry.info)), *sections):
             fields.skip_the_rest()
 
     def relocated(self, found: list[Problem]) -> Problems:
@@ -100,9 +94,8 @@ class Conversion:
         if "base_url" in params.raw:  # LiteLLM prefers it to api_base.
             params.raw["api_base"] = params.raw.pop("base_url")
         params.raw |= {key: entry.raw.pop(key) for key in ("rpm", "tpm") if key in entry.raw}
-        for key in (
-            ("vertex_project", "vertex_location") if params.text("model").lower().startswith("vertex_ai") else ()
-        ):
+        is_vertex = params.text("model").lower().startswith("vertex_ai")
+        for key in ("vertex_project", "vertex_location") if is_vertex else ():
             if key not in params.raw and (shared := self._settings.text(key)):
                 params.raw[key] = shared
 

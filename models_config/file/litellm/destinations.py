@@ -34,6 +34,7 @@ _FAMILIES = {
     "bedrock": r"(\w+\.)?anthropic\.",
     "vertex_ai": r"gemini-",
 }
+_AWS_REGION_VARIABLES = ("AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
 _OTHER_AWS_IDENTITIES = ("aws_role_name", "aws_profile_name", "aws_session_token", "aws_web_identity_token")
 
 
@@ -167,9 +168,7 @@ def _bedrock(params: Fields, model: str) -> Destination:
     model = params.text("model_id") or model
     in_arn = re.match(r"arn:[\w-]+:bedrock:([\w-]+):", model)
     region = params.text("aws_region_name") or (in_arn[1] if in_arn else region)
-    region = region or params.required(
-        "aws_region_name", "bedrock", "AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION"
-    )
+    region = region or params.required("aws_region_name", "bedrock", *_AWS_REGION_VARIABLES)
     fields: dict[str, Any] = {"provider": "bedrock", "overrideName": model}
     base, variable = params.text("api_base"), "AWS_BEARER_TOKEN_BEDROCK"
     if route == "claude_platform":

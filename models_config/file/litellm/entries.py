@@ -13,6 +13,7 @@ from models_config.interfaces import Interface
 from models_config.providers import CHAT, EMBEDDINGS, MESSAGES, PROVIDERS, RESPONSES
 from models_config.schema.values import Number, is_switched_on, read_number, read_object
 
+_MODES = ("", "chat", "responses", "embedding")
 _OTHER_KINDS = re.compile(
     r"whisper|tts|transcribe|speech|rerank|moderation|realtime|\bocr|image|video|dall-e|\bflux|diffusion|sdxl|sora"
     r"|\bveo-|nova-(canvas|reel)|seedream|seedance|\b(kling|wan)[\d-]|lyria|imagine"
@@ -26,20 +27,13 @@ _RATES = {
     "cacheWriteLong": "cache_creation_input_token_cost_above_1hr",
 }
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens")
+_LENGTHS = ("max_tokens", "max_completion_tokens")
 _NUMERIC = (*_SAMPLING, "max_completion_tokens", "seed", "n", "presence_penalty", "frequency_penalty")
 _OTHERS = ("stop", "response_format", "reasoning_effort", "service_tier", "store", "thinking", "extra_body")
 # The request parameters that mean the same on each interface.
 _PARAMETERS = {
     CHAT: (*_NUMERIC, *_OTHERS),
-    RESPONSES: (
-        "temperature",
-        "top_p",
-        "service_tier",
-        "store",
-        "max_tokens",
-        "max_completion_tokens",
-        "reasoning_effort",
-    ),
+    RESPONSES: ("temperature", "top_p", "service_tier", "store", "reasoning_effort", *_LENGTHS),
     MESSAGES: (*_SAMPLING, "thinking", "extra_body"),
 }
 # A default of another kind could make a translated request invalid.
@@ -58,14 +52,9 @@ class Entry(NamedTuple):
 def read_entry(name: str, place: str, params: Fields, info: Fields) -> Entry:
     """Raises NotServedError."""
     model, mode = params.text("model").lower(), info.text("mode")
-    base_model = (
-        info.text("base_model") or params.text("base_model") or (params.text("model_id") and params.text("model"))
-    )
-    base_model = base_model.rpartition("/")[2]
-    is_other_kind = (
-        mode not in ("chat", "responses", "embedding") if mode else _OTHER_KINDS.search(f"{model} {base_model}".lower())
-    )
-    if is_other_kind:
+    named = info.text("base_model") or params.text("base_model") or (params.text("model_id") and params.text("model"))
+    base_model = named.rpartition("/")[2]
+    if mode not in _MODES or (not mode and _OTHER_KINDS.search(f"{model} {base_model}".lower())):
         raise NotServedError("not a chat or embedding model")
     if "mock_response" in params.raw:
         raise NotServedError("a mock")
@@ -188,4 +177,4 @@ def _in_body(interface: Interface, name: str, value: Any) -> dict[str, Any]:
         return value or {}
     if interface is RESPONSES and name == "reasoning_effort":  # LiteLLM takes the whole object there too.
         return {"reasoning": value if isinstance(value, dict) else {"effort": value}}
-    return {"max_output_tokens" if interface is RESPONSES and name.startswith("max_") else name: value}
+    return {"max_output_tokens" if interface is RESPONSES and name in _LENGTHS else name: value}

@@ -1,9 +1,8 @@
 import json
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand
 
-from models_config.encryption import WrongSecretKeyError
 from models_config.file import export_document
 from models_config.management.database import require_current_tables
 
@@ -14,8 +13,4 @@ class Command(BaseCommand):
 
     def handle(self, *_: Any, **__: Any) -> None:
         require_current_tables()
-        try:
-            document = export_document()
-        except WrongSecretKeyError as error:
-            raise CommandError(str(error)) from None
-        self.stdout.write(json.dumps(document, indent=2))
+        self.stdout.write(json.dumps(export_document(), indent=2))

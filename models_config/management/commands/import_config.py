@@ -3,7 +3,6 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from models_config.encryption import WrongSecretKeyError
 from models_config.file import ConfigError, import_file
 from models_config.management.database import require_current_tables
 
@@ -21,6 +20,6 @@ class Command(BaseCommand):
         require_current_tables()
         try:
             report = import_file(file, prune=prune, dry_run=dry_run)
-        except (ConfigError, WrongSecretKeyError) as error:
+        except ConfigError as error:
             raise CommandError(f"Nothing was imported.\n{error}") from None
         self.stdout.write("\n".join(report.lines(limit=None)))

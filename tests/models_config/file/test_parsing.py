@@ -93,6 +93,7 @@ BOMB = "models:\n  a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, '
         ("c.yaml", "keys:\n  top-secret: {project: a}\n  top-secret: {project: b}", "keys[0]: this key"),
         ("c.json", '{"keys": {"top-secret": {},\n}}', "line 2, column 1: not valid JSON"),
         ("c.yaml", "keys:\n  top-secret: a: b", "line 2, column 16: not valid YAML"),
+        ("c.yaml", "keys:\n\ttop-secret: {}", "found a tab"),
         ("c.yaml", "keys: *top-secret", "undefined alias"),
         ("c.yaml", "keys: !top-secret x", "tags are not supported"),
         ("c.yaml", "keys: &loop [*loop]", "recursive"),
