@@ -103,9 +103,10 @@ class Series:
     def worth(self, returns: Returns) -> float:
         """What the best plan that refreshes now is expected to save, by backward induction."""
         cost, worth = self.stakes.refresh + self.stakes.miss * returns.chance_of_miss, 0.0
+        gain, hopeful_steps = self.silent * self.stakes.miss, 1 + self.paused / (STEP * self.lifetime)
         for step in range(MAX_STEPS, max(self.step, 1) - 1, -1):
-            chance = returns.chance(step, PRIOR_CHANCE * (step <= 1 + self.paused / (STEP * self.lifetime)))
-            worth = chance * self.silent * self.stakes.miss - cost + (1 - chance) * max(worth, 0)
+            chance = returns.chance(step, PRIOR_CHANCE if step <= hopeful_steps else 0)
+            worth = chance * gain - cost + ((1 - chance) * worth if worth > 0 else 0)
         return worth
 
 

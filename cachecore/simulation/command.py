@@ -37,6 +37,7 @@ def simulate(arguments: list[str]) -> None:
             traffic = read_traffic(lines, Random(f"starts {setting.seed}"), block_tokens, INTERFACES.get(interface))
     except TraceError as error:
         sys.exit(f"warmgate: {trace}: {error}.")
+    gc.freeze()  # The two processes then share the traffic's memory, and neither walks it.
     comparison = compare(traffic, setting, partial(progress, desc="Replaying", unit=" requests"))
 
     notes, measures = report.describe(comparison, setting), report.measures_for(setting)

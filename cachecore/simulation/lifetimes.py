@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -34,7 +35,7 @@ class Account:
         self._memory = max(self._rules.long_seconds, MAX_STEPS * self._rules.seconds)
         self._used, self._refreshed = PromptCache(), PromptCache()  # The three bills share the first.
         self._returns: dict[Kind, Returns] = defaultdict(Returns)
-        self._due: list[tuple[float, int, Series, dict[str, int], Returns, bool]] = []
+        self._due: list[tuple[float, int, Iterator[float]]] = []
         self._order = itertools.count()
 
     def send(self, request: Arrival) -> None:
@@ -47,13 +48,14 @@ class Account:
         bills.direct += read * setting.read_price + (request.tokens - read) * write
         bills.keep_warm += kept * setting.read_price + (request.tokens - kept) * write
         bills.long_ttl += known * setting.read_price + (request.tokens - known) * LONG_WRITE_PRICE
-        if (cached := _tokens_in(prefixes)) >= rules.minimum_tokens:
+        if (cached := next(iter(prefixes.values()), 0) // BYTES_PER_TOKEN) >= rules.minimum_tokens:
             last = self._used.longest(prefixes, now)
             paused = now - self._used[last][1] if prefixes.get(last, 0) > cached * BYTES_PER_TOKEN / 2 else 0
             stakes = Stakes(request.tokens * setting.read_price, cached * (write - setting.read_price))
             series = Series(now, lifetime, stakes, self._rng.random(), paused)
             returns = self._returns[Kind.of(request.prompt.keys, ends_pause=paused > lifetime)]
-            heapq.heappush(self._due, (series.due, next(self._order), series, prefixes, returns, True))
+            steps = self._follow(series, prefixes, cached, returns)
+            heapq.heappush(self._due, (next(steps), next(self._order), steps))
         self._used.keep(prefixes, now, self._memory, note=now)
 
     def close(self) -> Bills:
@@ -64,20 +66,22 @@ class Account:
     def pays(self, series: Series, returns: Returns) -> bool:
         return series.worth(returns) > 0
 
+    def _follow(self, series: Series, prefixes: dict[str, int], tokens: int, returns: Returns) -> Iterator[float]:
+        """Yields the time at which it takes its next step."""
+        is_kept, later = True, series.began + 1e-6  # Its own request is no use of it.
+        yield (due := series.due)
+        while series.advance(self._used_since(prefixes, later) / tokens, returns):
+            if is_kept := is_kept and self.pays(series, returns):
+                self._refreshed.keep(prefixes, due, series.lifetime)
+                self._bills.keep_warm += series.stakes.refresh
+                self._bills.refreshes += 1
+            yield (due := series.due)
+
     def _pass_time(self, now: float) -> None:
         while self._due and self._due[0][0] <= now:
-            due, order, series, prefixes, returns, is_kept = heapq.heappop(self._due)
-            later = series.began + 1e-6  # Its own request is no use of it.
-            if series.advance(self._used_since(prefixes, later) / _tokens_in(prefixes), returns):
-                if is_kept := is_kept and self.pays(series, returns):
-                    self._refreshed.keep(prefixes, due, series.lifetime)
-                    self._bills.keep_warm += series.stakes.refresh
-                    self._bills.refreshes += 1
-                heapq.heappush(self._due, (series.due, order, series, prefixes, returns, is_kept))
+            _, order, steps = heapq.heappop(self._due)
+            if (due := next(steps, None)) is not None:
+                heapq.heappush(self._due, (due, order, steps))
 
     def _used_since(self, prefixes: dict[str, int], since: float) -> int:
         return self._used.readable_tokens(prefixes, since + self._memory)
-
-
-def _tokens_in(prefixes: dict[str, int]) -> int:
-    return next(iter(prefixes.values()), 0) // BYTES_PER_TOKEN

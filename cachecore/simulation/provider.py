@@ -63,8 +63,8 @@ class PromptCache(dict[str, tuple[float, Any]]):
 
     def longest(self, hashes: Iterable[str], now: float) -> str:
         """The first that has not expired, or else ""."""
-        for digest in filter(self.__contains__, hashes):
-            if self[digest][0] >= now:
+        for digest in hashes:
+            if digest in self and self[digest][0] >= now:
                 return digest
         return ""
 

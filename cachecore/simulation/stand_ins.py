@@ -21,7 +21,7 @@ class MemoryStore(EntryStore):
         for size, at, digest, offset in sorted([*prefixes, *prompt.inner], reverse=True) if prompt.inner else prefixes:
             if (found := self._stored.get(digest)) and found[0] > now:
                 matches.append(Match(at, size, found[1], digest, offset))
-                if not self._finds_all and found[1].expires > now:
+                if not self._finds_all and found[1].warm[0].expires > now:
                     break
         return History(matches)
 

@@ -161,7 +161,7 @@ class BlockTrace:
                 continue
             if step.tokens is None or (step.hash_runs is None and step.hash_ids is None):
                 raise ValueError(f"The request at t={step.t:g} needs `in`, and `hash_ids` or `hash_runs`")
-            listed = _whole_blocks(step.hash_runs or _runs_of(step.hash_ids or ()), step.tokens, size, "`block_size`")
+            listed = _whole_blocks(step.hash_runs or _runs_of(step.hash_ids or []), step.tokens, size, "`block_size`")
             runs = [(own + first, blocks) for first, blocks in listed]
             # Local ids hide what conversations have in common, so tool lists of equal size are taken to be one.
             if is_local and runs and runs[0][0] == (opening := opening or runs[0][0]):
@@ -170,14 +170,9 @@ class BlockTrace:
             self._requests.append((start + step.t, step.tokens, self._root.extended(runs, size)))
 
 
-def _runs_of(ids: Iterable[int]) -> list[Run]:
-    spans: list[list[int]] = []
-    for block in ids:
-        if spans and spans[-1][1] == block:
-            spans[-1][1] += 1
-        else:
-            spans.append([block, block + 1])
-    return [(first, end - first) for first, end in spans]
+def _runs_of(ids: list[int]) -> list[Run]:
+    starts = [at for at in range(len(ids)) if not at or ids[at] != ids[at - 1] + 1]
+    return [(ids[start], end - start) for start, end in itertools.pairwise([*starts, len(ids)])]
 
 
 def _whole_blocks(runs: list[Run], tokens: int, block_tokens: int, setting: str) -> Iterator[Run]:

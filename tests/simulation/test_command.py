@@ -4,6 +4,7 @@ import gzip
 import re
 import subprocess
 import sys
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
@@ -20,7 +21,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 @pytest.fixture
 def simulate(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(command.gc, "set_threshold", lambda threshold: None)
+    monkeypatch.setattr(command, "gc", Mock())  # Its settings would outlast the test.
 
     def run(content, *options, name="trace.jsonl"):
         if content is not None:
