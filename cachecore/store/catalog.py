@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from cachecore.routing.entries import Entry, Session
-from cachecore.routing.fleet import Observation
+from cachecore.routing.fleet import Fleet, Observation
 from cachecore.store import layout
 from cachecore.store.fleet import observations_in
 from cachecore.store.layout import KEY_PREFIX, decode_stored
@@ -88,6 +88,12 @@ class Catalog:
 
     def observations(self) -> list[Observation]:
         return observations_in(self.redis.hvals(KEY_PREFIX + layout.FLEET_KEY))
+
+    def fleet(self, now: float) -> Fleet:
+        """As the workers report it."""
+        fleet, reports = Fleet(), self.redis.hvals(KEY_PREFIX + layout.FLEET_KEY)
+        fleet.absorb((seen for seen in observations_in(reports) if not seen.is_stale(now)), now)
+        return fleet
 
 
 class Walk(Catalog):

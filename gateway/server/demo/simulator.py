@@ -18,7 +18,7 @@ from typing import Any
 
 from aiohttp import ClientError, ClientSession, web
 
-from gateway.server.demo.launch import KEPT_WARM, LARGE, SMALL
+from gateway.server.demo.launch import KEPT_WARM, LARGE, SMALL, Model
 from gateway.server.demo.provider import MISHAP_HEADER, Mishap, provider_application
 from models_config.interfaces import Interface
 
@@ -37,17 +37,14 @@ class Habit(Enum):
     SLOW_AND_KEPT_WARM = auto()
     CHANGES_INSTRUCTIONS = auto()
     SENDS_NO_MARKER = auto()
-    IS_RATE_LIMITED = auto()
-    IS_EVICTED = auto()
     SHARES_A_MANUAL = auto()
 
 
-HABITS = [*Habit, *[Habit.STEADY] * 6]
-_MISHAPS = {Habit.IS_RATE_LIMITED: Mishap.RATE_LIMIT, Habit.IS_EVICTED: Mishap.EVICTION}
-_SLOW = {Habit.SLOW: SMALL, Habit.SLOW_AND_KEPT_WARM: KEPT_WARM}
+HABITS: list[Habit | Mishap] = [*Habit, *Mishap, *[Habit.STEADY] * 6]
+_SLOW: dict[object, Model] = {Habit.SLOW: SMALL, Habit.SLOW_AND_KEPT_WARM: KEPT_WARM}
 
 
-async def converse(gateway: ClientSession, habit: Habit, rng: Random, pause_seconds: float) -> None:
+async def converse(gateway: ClientSession, habit: Habit | Mishap, rng: Random, pause_seconds: float) -> None:
     """Plays a client. Some have the habits that cause misses."""
 
     def text(min_sentences: int, max_sentences: int) -> str:
@@ -76,7 +73,7 @@ async def converse(gateway: ClientSession, habit: Habit, rng: Random, pause_seco
     for turn in range(rng.randint(4, 14)):
         if turn == MISHAP_TURN and habit is Habit.CHANGES_INSTRUCTIONS:
             instructions = text(150, 600)
-        mishap = {MISHAP_HEADER: _MISHAPS[habit]} if turn == MISHAP_TURN and habit in _MISHAPS else {}
+        mishap = {MISHAP_HEADER: habit} if turn == MISHAP_TURN and isinstance(habit, Mishap) else {}
         said.append({"role": "user", "content": text(10, 100)})
         await send(said, {"X-Session-Id": session, **mishap})
         said.append({"role": "assistant", "content": text(5, 30)})
@@ -87,7 +84,7 @@ async def send_traffic(gateway: ClientSession, rng: Random) -> None:
     """Starts with a rush that fills the charts, and goes on with a trickle."""
     seats = asyncio.Semaphore(MAX_CONVERSATIONS)
 
-    async def take_seat(habit: Habit, pause_seconds: float) -> None:
+    async def take_seat(habit: Habit | Mishap, pause_seconds: float) -> None:
         async with seats:
             with contextlib.suppress(ClientError, TimeoutError):
                 await converse(gateway, habit, rng, pause_seconds)

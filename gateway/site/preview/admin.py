@@ -17,7 +17,6 @@ from cachecore.router import Router
 from cachecore.routing.caching import forecast, takes_markers
 from cachecore.routing.choice import kind_of
 from cachecore.routing.entries import Match
-from cachecore.routing.fleet import Fleet
 from cachecore.routing.plan import Plan, Step
 from cachecore.routing.request import Request
 from cachecore.store.catalog import DOWN, Catalog
@@ -70,9 +69,8 @@ def _report(body: CheckedBody, router: Router, catalog: Catalog, parting: int | 
 
 
 def _rehearse(request: Request, router: Router, catalog: Catalog) -> dict[str, Any]:
-    # A plan changes its fleet, so it gets one of its own, made of the workers' reports.
-    now, fleet, targets = time.time(), Fleet(), request.service.targets
-    fleet.absorb(catalog.observations(), now)
+    now, targets = time.time(), request.service.targets
+    fleet = catalog.fleet(now)  # A plan changes its fleet, so it must not have the worker's own.
     loads = [fleet.states(request.service.deployment)[target.id].load(now) for target in targets]
     if not (history := async_to_sync(router.look_up)(request)).is_known:
         catalog.trouble = DOWN
