@@ -31,7 +31,7 @@ def fill(env, count):
     """Through the gateway's own writer: 20 projects, 200 users, 5 deployments with 4 upstreams each, and 3 causes."""
     os.environ.update(env, DJANGO_SETTINGS_MODULE="gateway.settings")
     django.setup()
-    from gateway.db.spool import store
+    from gateway.db.journal import store
     from gateway.ledger.limits import COST, Payer, Tally
     from gateway.ledger.rows import Attempt, Row
     from gateway.ledger.storing import BUCKETS, ROWS

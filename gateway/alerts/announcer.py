@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
+import hashlib
 import html
 import logging
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from cachecore.routing.health import Condition, Health
-from gateway.alerts import outbox
-from gateway.alerts.outbox import News
+from gateway.alerts.models import Alert
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.errors import quoted
 from gateway.ledger.accounts import Account
@@ -30,6 +32,17 @@ WATCH_SECONDS = 5  # A budget is watched until what other workers spent at the s
 REPEAT_BLOCKED_SECONDS = 3600  # A restart forgets a block without announcing its end.
 CALL_SECONDS = 10
 QUERY_SECONDS = 30
+RETRY_AFTER = timedelta(seconds=30)  # It is longer than a call to the receiver may take.
+GIVE_UP_AFTER = timedelta(days=1)
+KEPT_FOR = timedelta(days=30)
+
+
+class News(NamedTuple):
+    subject: tuple[object, ...]
+    state: str
+    body: dict[str, Any]
+    repeats_at: float
+    follows: str = ""  # If it is set, this is news only after that state.
 
 
 class Announcer:
@@ -69,15 +82,15 @@ class Announcer:
         if self._pending:
             pending, self._pending = self._pending, {}
             try:
-                await self._database.run(partial(outbox.add, list(pending.values())), QUERY_SECONDS)
+                await self._database.run(partial(add_news, list(pending.values())), QUERY_SECONDS)
             except DatabaseUnavailableError:
                 self._pending = pending | self._pending
 
     async def send(self) -> None:
         with contextlib.suppress(DatabaseUnavailableError):
-            while alert := await self._database.run(outbox.claim, QUERY_SECONDS):
+            while alert := await self._database.run(claim_alert, QUERY_SECONDS):
                 if await self._post(alert.body):
-                    await self._database.run(partial(outbox.mark_sent, alert), QUERY_SECONDS)
+                    await self._database.run(partial(mark_sent, alert), QUERY_SECONDS)
 
     def _thresholds_passed(self, payer: Payer, limit: Limit, key: str, now: float) -> Iterator[News]:
         used, amount = self._tally.used(limit, payer, ALL_DEPLOYMENTS, now), plain(Decimal(limit.amount))
@@ -85,7 +98,7 @@ class Announcer:
             subject = (*payer, limit.period, amount, percent)
             if used * 100 >= limit.amount * percent and subject not in self._announced:
                 ends = self._tally.lifts_at(limit, payer, ALL_DEPLOYMENTS, now)
-                name = key if limit.per == "key" else payer.holder.removeprefix("user:")
+                name = key if limit.per == "key" else payer.name
                 who = "Project" if limit.per == "project" else f"The {limit.per} {quoted(name)} of project"
                 text = (
                     f"{who} {quoted(payer.project)} has used {percent}% of its ${amount} per {limit.period}, "
@@ -114,3 +127,31 @@ class Announcer:
 def _body(text: str, **fields: object) -> dict[str, Any]:
     """Slack reads &, < and > in any text, and with `mrkdwn` off nothing else. Clients choose their users' names."""
     return {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False, **fields}
+
+
+def add_news(news: Iterable[News]) -> None:
+    for each in news:
+        subject, now = hashlib.sha256(ascii(each.subject).encode()).hexdigest(), timezone.now()
+        fields = {"state": each.state, "body": each.body, "raised_at": now, "due_at": now}
+        fields["repeats_at"] = datetime.fromtimestamp(each.repeats_at, UTC)
+        earlier = Alert.objects.filter(subject=subject)
+        if each.follows:
+            earlier.filter(state=each.follows).update(**fields)
+        elif not earlier.exclude(state=each.state, repeats_at__gt=now).update(**fields):
+            Alert.objects.bulk_create([Alert(subject=subject, **fields)], ignore_conflicts=True)
+
+
+def claim_alert() -> Alert | None:
+    """The oldest that is due. No other worker sends it for a while, and none ever if `mark_sent` follows."""
+    now = timezone.now()
+    due = Alert.objects.filter(due_at__lte=now, raised_at__gt=now - GIVE_UP_AFTER)
+    alert = due.order_by("raised_at").first()
+    return alert if alert and due.filter(pk=alert.pk).update(due_at=now + RETRY_AFTER) else None
+
+
+def mark_sent(alert: Alert) -> None:
+    Alert.objects.filter(pk=alert.pk, raised_at=alert.raised_at).update(due_at=None)
+
+
+def outdated_alerts() -> QuerySet[Alert]:
+    return Alert.objects.filter(repeats_at__lt=timezone.now() - KEPT_FOR)

@@ -26,14 +26,14 @@ class DatabaseThread:
     def __init__(self, purpose: str) -> None:
         self.is_up = True
         self._purpose = purpose
-        self._is_stuck = False
+        self._overdue: Future[Any] = Future()  # No job is taken while this one runs.
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         # Python waits for an executor's threads at exit, which a frozen database would block for ever.
         threading.Thread(target=self._serve, name=f"database {purpose}", daemon=True).start()
 
     async def run(self, job: Callable[[], T], seconds: float) -> T:
         """After a timeout the job may still complete, so it must be safe to repeat."""
-        if self._is_stuck:
+        if self._overdue.running():
             raise DatabaseUnavailableError
         future: Future[T] = Future()
         self._jobs.put((job, future))
@@ -42,8 +42,7 @@ class DatabaseThread:
                 result = await asyncio.wrap_future(future)
         except (Error, TimeoutError) as error:
             if future.running():
-                self._is_stuck = True
-                future.add_done_callback(self._come_unstuck)
+                self._overdue = future
             if self.is_up:
                 reason = str(error).partition("\n")[0] or "no answer in time"
                 logger.warning("Database %s fail; the proxy goes on without them: %s", self._purpose, reason)
@@ -53,9 +52,6 @@ class DatabaseThread:
             logger.info("Database %s work again", self._purpose)
         self.is_up = True
         return result
-
-    def _come_unstuck(self, _: object) -> None:
-        self._is_stuck = False
 
     def _serve(self) -> None:
         recycled = time.monotonic()

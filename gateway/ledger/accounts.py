@@ -6,7 +6,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from functools import partial
@@ -115,14 +115,18 @@ class Accounts:
             return await self._database.run(partial(claim_unsettled, digest), QUERY_SECONDS)
         return None
 
-    async def whole_tally(self, payers: Collection[Payer], deployments: Iterable[str]) -> Tally:
-        """All that these payers have spent, and used on these deployments, with or without a limit."""
-        async with self._inquiry:  # Or many clients who ask could hold up a revocation, which this thread reads too.
-            tally = await self._database.run(partial(standing.stored_tally, payers, deployments), QUERY_SECONDS)
-        now = time.time()
-        for payer in payers:
-            tally.absorb(self.current_tally().own_buckets(payer, now - DATABASE_LAG_SECONDS, now))
-        return tally
+    async def describe_key(self, caller: Caller, user: str) -> dict[str, Any]:
+        """The database knows what was used without a limit too, and this worker what it has not stored yet."""
+        payers = self.tally.payers(caller, user)
+        query = partial(standing.stored_tally, payers.values(), caller.allowances)
+        try:
+            async with self._inquiry:  # Or many clients who ask could hold up a revocation, which this thread reads.
+                tally = await self._database.run(query, QUERY_SECONDS)
+        except DatabaseUnavailableError:
+            raise ProxyError(503, "database_unavailable", "The database, which knows the spend, is down.") from None
+        for payer in payers.values():
+            tally.absorb(self.current_tally().own_buckets(payer, time.time() - DATABASE_LAG_SECONDS, time.time()))
+        return standing.describe_key(caller, payers, tally)
 
     async def read_other_workers(self, snapshot: Snapshot) -> None:
         if snapshot.revision != self._revision:
@@ -182,12 +186,7 @@ class Account:
 
     async def describe_key(self, user: str) -> dict[str, Any]:
         """The answer of `GET /v1/key`. Raises ProxyError."""
-        payers = self._accounts.tally.payers(self.caller, user)
-        try:
-            tally = await self._accounts.whole_tally(payers.values(), self.caller.allowances)
-        except DatabaseUnavailableError:
-            raise ProxyError(503, "database_unavailable", "The database, which knows the spend, is down.") from None
-        return standing.describe_key(self.caller, payers, tally, time.time())
+        return await self._accounts.describe_key(self.caller, user)
 
     async def admit(self, forecast: Forecast) -> None:
         """Raises ProxyError if the limits have no room. An admitted request counts by an estimate until it is closed.
@@ -240,8 +239,7 @@ class Account:
             self._count(payers, used, now)
             return
         self._price(used)
-        last = self.charges[-1]
-        if last.settles:
+        if (last := self.charges[-1]).settles:
             self._settle(last.settles, used, now)
             return
         self._count(payers, used, now)

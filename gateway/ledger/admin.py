@@ -207,6 +207,5 @@ class UsageAdmin(PagesAdmin):
 
 def _csv(report: Report) -> HttpResponse:
     headers = {"Content-Disposition": f'attachment; filename="usage-by-{"-".join(report.groups)}.csv"'}
-    response = HttpResponse(_BYTE_ORDER_MARK, content_type="text/csv; charset=utf-8", headers=headers)
-    exports.write_csv(response, report.columns, exports.report_pages(report))
-    return response
+    text = [_BYTE_ORDER_MARK, *exports.as_csv(report.columns, exports.report_pages(report))]
+    return HttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)

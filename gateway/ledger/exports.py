@@ -1,4 +1,4 @@
-"""Writes rows and totals as JSON or CSV. Both go a page at a time, so that memory does not grow with the ledger."""
+"""Spells rows and totals as JSON or CSV. Both go a page at a time, so that memory does not grow with the ledger."""
 
 import csv
 import io
@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any
 
 from django.db.models import ExpressionWrapper, F, JSONField, TextField
 
@@ -22,10 +23,6 @@ ROW_COLUMNS = Row.__struct_fields__
 _BEFORE_FORMULA = re.compile(r"^(?=[\t\r])|(?:^|;)(?=\s*[-=+@])")
 
 Page = Sequence[Sequence[Any]]
-
-
-class Output(Protocol):
-    def write(self, text: str, /) -> object: ...
 
 
 def row_pages(selection: Selection, *, for_csv: bool) -> Iterator[Page]:
@@ -48,19 +45,17 @@ def report_pages(report: Report) -> list[Page]:
     return [[[line[name] for name in report.columns] for line in report.lines]]
 
 
-def write_json(out: Output, columns: Sequence[str], pages: Iterable[Page]) -> None:
-    out.write("[")
+def as_json(columns: Sequence[str], pages: Iterable[Page]) -> Iterator[str]:
+    yield "["
     for number, values in enumerate(values for page in pages for values in page):
-        out.write((",\n" if number else "\n") + json.dumps(dict(zip(columns, values, strict=True)), default=_as_text))
-    out.write("\n]\n")
+        yield (",\n" if number else "\n") + json.dumps(dict(zip(columns, values, strict=True)), default=_as_text)
+    yield "\n]\n"
 
 
-def write_csv(out: Output, columns: Sequence[str], pages: Iterable[Page]) -> None:
-    csv.writer(out).writerow(columns)
-    for page in filter(None, pages):
-        text = io.StringIO()
-        csv.writer(text).writerows(zip(*map(_cells, columns, zip(*page, strict=True)), strict=True))
-        out.write(text.getvalue())
+def as_csv(columns: Sequence[str], pages: Iterable[Page]) -> Iterator[str]:
+    for page in filter(None, chain([[columns]], pages)):
+        csv.writer(text := io.StringIO()).writerows(zip(*map(_cells, columns, zip(*page, strict=True)), strict=True))
+        yield text.getvalue()
 
 
 def _cells(column: str, values: Sequence[Any]) -> Iterable[Any]:

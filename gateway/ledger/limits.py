@@ -39,6 +39,14 @@ class Payer(NamedTuple):
     project: str
     holder: str = ""  # It is "key:ID" or "user:NAME", and empty for the whole project.
 
+    @property
+    def per(self) -> str:
+        return self.holder.partition(":")[0] or "project"
+
+    @property
+    def name(self) -> str:
+        return self.holder.partition(":")[2]
+
 
 UnderWay = Mapping[Payer, Amounts]  # The estimates of requests that have not ended.
 
@@ -51,8 +59,8 @@ class Meter(msgspec.Struct, frozen=True, order=True, gc=False):
     holder: str = ""
 
     @property
-    def per(self) -> str:
-        return self.holder.partition(":")[0] or "project"
+    def payer(self) -> Payer:
+        return Payer(self.project, self.holder)
 
 
 class Bucket(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -171,7 +179,7 @@ class Tally:
     def lifts_at(self, limit: Limit, payer: Payer, deployment: str, now: float, below: Amount = 0) -> float:
         """When the present use will have fallen below this amount, or to nothing."""
         if not (window := _ROLLING_SECONDS.get(limit.period)):
-            return _calendar_period(limit.period, now // DAY)[1]
+            return calendar_period(limit.period, now // DAY)[1]
         used = self.used(limit, payer, deployment, now)
         for bucket in sorted(self._counted(limit, payer, deployment, now)):
             used -= bucket.amount
@@ -208,7 +216,7 @@ class Tally:
     def _counted(self, limit: Limit, payer: Payer, deployment: str, now: float) -> list[Bucket]:
         window = _ROLLING_SECONDS.get(limit.period)
         span = _ROLLING_SPANS[limit.measure] if window else DAY
-        since = now - window - span if window else _calendar_period(limit.period, now // DAY)[0]
+        since = now - window - span if window else calendar_period(limit.period, now // DAY)[0]
         if amount := self._sums.pop((payer, gauge := gauge_of(deployment, limit.measure), True), 0):
             self._enter(payer, gauge, True, amount)
         buckets = self._meters.get(Meter(payer.project, *gauge, span, payer.holder), {})
@@ -247,7 +255,7 @@ def _severity(excess: Excess) -> tuple[bool, bool, int]:
 
 
 @lru_cache(maxsize=8)
-def _calendar_period(period: Period, day: float) -> tuple[float, float]:
+def calendar_period(period: Period, day: float) -> tuple[float, float]:
     """Days are counted from 1970."""
     start = datetime.fromtimestamp(day * DAY, UTC)
     if period == "month":

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from msgspec.structs import asdict, astuple
 
-from gateway.db.spool import Section
+from gateway.db.journal import Section
 from gateway.db.sql import insert, insert_columns
 from gateway.interfaces.references import OWNER_SECONDS
 from gateway.ledger.limits import Bucket, Meter
@@ -58,7 +58,7 @@ def load_buckets(
     asked_at = _database_time()
     holders = Q(holder="") if all(per == "project" for _, per in limited) else Q()
     buckets = buckets_where(holders, ~Q(worker=own_worker), written_at__gte=written_since)
-    return [bucket for bucket in buckets if (bucket.meter.project, bucket.meter.per) in limited], asked_at
+    return [each for each in buckets if (each.meter.project, each.meter.payer.per) in limited], asked_at
 
 
 def buckets_where(*conditions: Q, **lookups: object) -> list[Bucket]:

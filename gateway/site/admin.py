@@ -1,18 +1,15 @@
 """Registers the operators' pages, with what only the running gateway knows: health, connection tests and spending."""
 
 import time
-from decimal import Decimal
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 from django.urls import URLPattern, path
-from django.utils import timezone
 
 from cachecore.admin.wording import trouble_of
-from gateway.ledger.limits import Amount
-from gateway.ledger.standing import limits_in_effect, spend_of, unpriced_requests_of
+from gateway.ledger.standing import limits_in_effect, spend_of
 from gateway.site.connection_test import connection_test, findings_for
 from gateway.site.home.upstreams import read_fleet
 from gateway.site.people import GroupAdmin, UserAdmin
@@ -23,7 +20,6 @@ from models_config.admin.deployments import DeploymentAdmin
 from models_config.admin.upstreams import Troubles, UpstreamAdmin
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
-from models_config.snapshot import Limit
 
 admin.site.unregister([User, Group])
 admin.site.register(User, UserAdmin)
@@ -75,41 +71,20 @@ class ClientKeyPage(ClientKeyAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)
-        rows, today = changelist.result_list, timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
-        spend, unpriced = spend_of(rows), [unpriced_requests_of(rows, since) for since in (today, today.replace(day=1))]
-        for row in rows:
-            row.spent = [_spent(usd, each.get(row.pk, 0)) for usd, each in zip(spend[row.pk], unpriced, strict=True)]
+        for key, period, usd, unpriced in spend_of(changelist.result_list):
+            spent = dollars(usd) if usd or not unpriced else "Unknown"
+            setattr(key, f"spent_in_{period}", f"{spent} ({unpriced:,} unpriced)" if unpriced else spent)
         return changelist
 
     @admin.display(description="spent today")
     def spent_today(self, row: Any) -> str:
-        return str(row.spent[0])
+        return str(row.spent_in_day)
 
     @admin.display(description="this month")
     def spent_this_month(self, row: Any) -> str:
-        return str(row.spent[1])
+        return str(row.spent_in_month)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if context["original"]:
-            context["limits"] = [_in_words(*each) for each in limits_in_effect(context["original"])]
+            context["limits"] = limits_in_effect(context["original"])
         return super().render_change_form(request, context, *args, **kwargs)
-
-
-def _spent(usd: Decimal, unpriced: int) -> str:
-    return f"{dollars(usd) if usd else 'Unknown'} ({unpriced:,} unpriced)" if unpriced else dollars(usd)
-
-
-def _in_words(limit: Limit, deployment: str, use: Amount, user: str) -> dict[str, Any]:
-    if limit.measure == "cost":
-        allowed, used = dollars(limit.amount), dollars(use)
-    else:
-        allowed, used = f"{int(limit.amount):,} {limit.measure}", f"{int(use):,}"
-    percent = int(100 * use / limit.amount) if limit.amount else 100
-    return {
-        "role": limit.role,
-        "deployment": deployment,
-        "allowed": f"{allowed} per {limit.period}",
-        "used": f"{used} ({percent}%)" + f" by {user}, who has used the most" * bool(user),
-        "percent": percent,
-        "holder": {"project": "The project", "key": "This key", "user": "Each user"}[limit.per],
-    }

@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gateway.alerts import announcer, outbox
+from gateway.alerts import announcer
+from gateway.alerts.announcer import News, add_news, claim_alert, mark_sent
 from gateway.alerts.models import Alert
-from gateway.alerts.outbox import News
 from gateway.ledger.limits import Tally
 from tests.harness.gateway import deployment_config
 from tests.harness.processes import unused_port, wait_for
@@ -54,8 +54,8 @@ def test_two_nodes_announce_each_threshold_and_a_block_once_without_waiting_for_
 
 def sent():
     texts = []
-    while alert := outbox.claim():
-        outbox.mark_sent(alert)
+    while alert := claim_alert():
+        mark_sent(alert)
         texts.append(str(alert))
     return texts
 
@@ -64,21 +64,21 @@ def sent():
 def test_only_a_change_of_state_is_news():
     later = time.time() + 60
     blocked, back = News(("A",), "blocked", {"text": "out"}, later), News(("A",), "back", {"text": "in"}, 0, "blocked")
-    heard = [(outbox.add([news]), sent())[1] for news in (back, blocked, blocked, back, back, blocked)]
+    heard = [(add_news([news]), sent())[1] for news in (back, blocked, blocked, back, back, blocked)]
     assert heard == [[], ["out"], [], ["in"], [], ["out"]]
     Alert.objects.update(repeats_at=timezone.now())
-    outbox.add([blocked])
+    add_news([blocked])
     assert sent() == ["out"]
 
 
 @pytest.mark.django_db
 def test_an_alert_that_did_not_arrive_is_sent_again_for_a_day():
-    outbox.add([News(("budget",), "January", {"text": "80%"}, time.time() + 60)])
-    assert [bool(outbox.claim()), bool(outbox.claim())] == [True, False]
+    add_news([News(("budget",), "January", {"text": "80%"}, time.time() + 60)])
+    assert [bool(claim_alert()), bool(claim_alert())] == [True, False]
     Alert.objects.update(due_at=timezone.now())
-    assert outbox.claim()
+    assert claim_alert()
     Alert.objects.update(due_at=timezone.now(), raised_at=timezone.now() - timedelta(days=1))
-    assert outbox.claim() is None
+    assert claim_alert() is None
 
 
 @pytest.mark.parametrize(

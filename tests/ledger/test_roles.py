@@ -1,11 +1,12 @@
 """How a key's roles combine, and the limits in effect that its page shows."""
 
+import re
 import time
 from decimal import Decimal
 
 import pytest
 
-from gateway.db.spool import store
+from gateway.db.journal import store
 from gateway.ledger.limits import Payer, Tally
 from gateway.ledger.rows import Row
 from gateway.ledger.standing import limits_in_effect
@@ -59,15 +60,25 @@ def test_each_limited_role_is_one_way_in_for_its_per_and_the_default_fills_its_g
     assert (amounts_on("m"), amounts_on("n")) == (on_m, elsewhere)
 
 
-def test_the_limits_in_effect_show_the_use_of_whoever_they_count_for():
+def test_the_limits_in_effect_show_the_use_of_whoever_they_count_for(admin_client):
     roles = {per: {"per": per, "costLimit": {"minute": 9}} for per in ("project", "key", "user")}
     import_document(with_key(roles=list(roles)) | {"roles": roles})
     key, tally = ClientKey.objects.get(), Tally("one")
     spent = {"": "6", f"key:{key.pk}": "0.5", f"key:{key.pk + 1}": "5.5", "user:ann": "2", "user:bob": "4"}
     for holder, amount in spent.items():
         store({BUCKETS: add(tally, Payer(key.project, holder), "m", "cost", Decimal(amount), time.time())})
-    shown = [(each.limit.role, each.limit.amount, each.used, each.user) for each in limits_in_effect(key)]
-    assert sorted(shown) == [("key", 9, Decimal("0.5"), ""), ("project", 9, 6, ""), ("user", 9, 4, "bob")]
+    shown = [(each.limit.role, each.limit.amount, each.used, each.payer.holder) for each in limits_in_effect(key)]
+    assert sorted(shown) == [
+        ("key", 9, Decimal("0.5"), f"key:{key.pk}"),
+        ("project", 9, 6, ""),
+        ("user", 9, 4, "user:bob"),
+    ]
+    page = admin_client.get(f"/admin/models_config/clientkey/{key.pk}/change/").text
+    assert re.findall(r"</meter>\s*(.*)</td>", page) == [
+        "$0.50 (5%)",
+        "$6.00 (66%)",
+        "$4.00 (44%) by bob, who has used the most",
+    ]
 
 
 def test_the_list_of_keys_shows_no_unknown_cost_as_zero(admin_client):

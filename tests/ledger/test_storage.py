@@ -15,8 +15,7 @@ from django.core.management import CommandError, call_command
 
 from gateway.bindings.owners import OWNERS, OwnedState, load_owners
 from gateway.bindings.ownership import Owner
-from gateway.db.journal import Journal
-from gateway.db.spool import Spool, store
+from gateway.db.journal import Journal, Spool, store
 from gateway.ledger import exports
 from gateway.ledger.limits import Bucket, Meter, Payer, Tally
 from gateway.ledger.models import HourlyTotal
@@ -214,7 +213,7 @@ def test_a_spool_file_of_a_newer_version_is_left_alone(tmp_path):
 
 
 def test_batches_wait_in_bounded_memory_for_the_database_or_the_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.db.spool.MAX_BYTES_IN_MEMORY", 5000)
+    monkeypatch.setattr("gateway.db.journal.MAX_BYTES_IN_MEMORY", 5000)
     (folder := tmp_path / "spool").write_text("This file is in the folder's way.")
     spool = Spool(folder, SECTIONS)
     kept = sum(not spool.put({ROWS: [row()]}) for _ in range(20))
@@ -238,9 +237,7 @@ def test_drafts_and_refused_files_are_deleted_once_they_are_old(tmp_path, kind):
 
 
 def test_no_formula_begins_after_a_semicolon_either():
-    out = io.StringIO()
-    exports.write_csv(out, ["user"], [[["ann;=1+1; @x;y"]]])
-    assert out.getvalue().splitlines() == ["user", "ann;'=1+1;' @x;y"]
+    assert "".join(exports.as_csv(["user"], [[["ann;=1+1; @x;y"]]])).splitlines() == ["user", "ann;'=1+1;' @x;y"]
 
 
 @pytest.mark.parametrize(("fault", "dropped"), [({"output_tokens": 10**19}, 0), ({"error": "\ud800"}, 1)])

@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 from django.apps import apps
 
-from gateway.db.spool import store
+from gateway.db.journal import store
 from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.storing import ROWS
 from tests.ledger.test_storage import row

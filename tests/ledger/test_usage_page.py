@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from django.contrib.auth.models import Group
 
-from gateway.db.spool import store
+from gateway.db.journal import store
 from gateway.ledger import admin
 from gateway.ledger.storing import ROWS
 from tests.ledger.test_storage import row

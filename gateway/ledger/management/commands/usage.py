@@ -7,7 +7,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from gateway.ledger import exports, reports
 from models_config.management.database import require_current_tables
 
-WRITERS = {"json": exports.write_json, "csv": exports.write_csv}
+FORMATS = {"json": exports.as_json, "csv": exports.as_csv}
 
 
 def moment(text: str) -> datetime:
@@ -29,7 +29,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--format", choices=WRITERS, default="json")
+        parser.add_argument("--format", choices=FORMATS, default="json")
         parser.add_argument("--since", type=moment, help="a date or time, in UTC unless it has an offset")
         parser.add_argument("--until", type=moment, help="likewise; this moment itself is left out")
         parser.add_argument("--project")
@@ -43,19 +43,21 @@ class Command(BaseCommand):
         totals.add_argument("--daily", dest="by", action="store_const", const=daily, help=f"short for --by {daily}")
 
     def handle(self, **options: Any) -> None:
-        since, until, write = options["since"], options["until"], WRITERS[options["format"]]
+        since, until, spell = options["since"], options["until"], FORMATS[options["format"]]
         if since and until and since >= until:
             raise CommandError("--since must be earlier than --until, which is itself left out.")
         filters = {name: options[name] for name in ("project", "key_id", "user", "deployment", "upstream", "cause")}
-        selection, self.stdout.ending = reports.Selection(since, until, **filters), ""
+        selection = reports.Selection(since, until, **filters)
+        self.stdout.ending = ""
         require_current_tables()
         if options["by"] is None:
-            write(self.stdout, exports.ROW_COLUMNS, exports.row_pages(selection, for_csv=write is exports.write_csv))
+            pages = exports.row_pages(selection, for_csv=spell is exports.as_csv)
+            self.stdout.writelines(spell(exports.ROW_COLUMNS, pages))
             return
         try:
             report = reports.Report(selection, options["by"])
         except ValueError as error:
             raise CommandError(f"--{getattr(error, 'bound', 'by')}: {error}") from None
-        write(self.stdout, report.columns, exports.report_pages(report))
+        self.stdout.writelines(spell(report.columns, exports.report_pages(report)))
         for note in report.notes:
             self.stderr.write(note)
