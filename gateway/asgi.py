@@ -19,8 +19,8 @@ from django.conf import settings  # noqa: E402
 
 from gateway import logs  # noqa: E402
 from gateway.proxy.client import Client, Receive, Scope, Send  # noqa: E402
-from gateway.proxy.handler import handle, send_response  # noqa: E402
-from gateway.server.worker import STATUS_PAGES, Worker  # noqa: E402
+from gateway.proxy.handler import send_response  # noqa: E402
+from gateway.server.worker import Worker  # noqa: E402
 from gateway.site import errors  # noqa: E402
 
 PAGE_ROOTS = frozenset({"admin", "manage", "static", "docs", "openapi.json"})
@@ -32,18 +32,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     elif scope["path"] == "/" or scope["path"][1:].partition("/")[0] in PAGE_ROOTS:
         await _serve_page(scope, receive, send)
     else:
-        await _serve_api(Client(scope, receive, send), scope["state"]["worker"])
-
-
-async def _serve_api(client: Client, worker: Worker) -> None:
-    worker.open_requests += 1
-    try:
-        if status_page := STATUS_PAGES.get(client.scope["path"]):
-            await send_response(client, await status_page(client, worker))
-        else:
-            await handle(client, worker.resources)
-    finally:
-        worker.open_requests -= 1
+        await scope["state"]["worker"].serve(Client(scope, receive, send))
 
 
 async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +50,7 @@ async def _serve_page(scope: Scope, receive: Receive, send: Send) -> None:
 async def _live(scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
     logging.captureWarnings(True)  # Python would write them to standard error itself, and could block.
-    async with Worker.running() as worker:
+    async with Worker() as worker:
         scope["state"]["worker"] = worker
         _drain_on_sigterm(worker)
         _stop_with_supervisor()

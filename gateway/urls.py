@@ -8,9 +8,6 @@ from django.views.generic import RedirectView
 
 from gateway.site import errors
 
-admin.autodiscover()  # Here and not at the start, since commands and most workers never show a page.
-admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.
-
 handler400 = errors.bad_request
 handler403 = errors.forbidden
 handler404 = errors.not_found
@@ -21,4 +18,6 @@ urlpatterns: list[URLPattern | URLResolver] = [path("", include("gateway.site.op
 if settings.ADMIN_ENABLED:
     urlpatterns += [path("admin/sso/", include("gateway.site.sso"))] if settings.SSO_ISSUER else []
     urlpatterns += [path("", include("gateway.management_api.urls"))]
+    admin.autodiscover()  # Here and not at the start, since commands and most workers never show a page.
+    admin.site.unregister(AccessFailureLog)  # It is off, and would always be empty.
     urlpatterns += [path("", RedirectView.as_view(pattern_name="admin:index")), path("admin/", admin.site.urls)]

@@ -5,10 +5,11 @@ import contextlib
 import hmac
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
 from random import Random
+from typing import Self
 
 from axes.models import AccessAttempt, AccessLog
 from django.conf import settings
@@ -40,6 +41,7 @@ from gateway.providers.http import UpstreamClient
 from gateway.proxy.admission import presented_keys
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Resources
+from gateway.proxy.handler import handle, send_response
 from gateway.proxy.parser import stop_helpers
 from gateway.proxy.views import json_response
 from gateway.refresh.refresher import Refresher
@@ -54,10 +56,8 @@ SECTIONS = (ROWS, ESTIMATES, OWNERS, BUCKETS)
 POLL_SECONDS = 0.5
 LOAD_SECONDS = 30
 FORGET_SECONDS = 30
-COUNT_SECONDS = 1
 LAST_ROWS_SECONDS = 3  # Requests that the end of the grace period cancelled get this long to write their rows.
 PRUNE_SECONDS = 600
-ALERT_SECONDS = 1
 
 _dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics.registry)
 
@@ -74,39 +74,25 @@ async def prune(database: DatabaseThread) -> None:
 
 
 class Worker:
-    def __init__(self, reads: DatabaseThread, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot  # While the database is down, the last one stays in force.
-        self.open_requests = 0
-        self._reads, self._writes = reads, DatabaseThread("writes")
+    snapshot: Snapshot  # While the database is down, the last one stays in force.
+
+    def __init__(self) -> None:
+        self._open_requests = 0
+        self._reads, self._writes = DatabaseThread("reads"), DatabaseThread("writes")
         self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
         self.redis = RedisLink(settings.REDIS_URL)
         self.router = Router(EntryStore(self.redis), Locks(self.redis), Fleet(self._note_health), Random())
-        self.accounts = Accounts(self._journal, reads, self.redis)
+        self.accounts = Accounts(self._journal, self._reads, self.redis)
         self._closing = contextlib.AsyncExitStack()
         self._announcer = Announcer(settings.ALERT_WEBHOOK, self._writes, self.accounts.tally)
-        owners = Owners(self.redis, reads, self._journal)
+        owners = Owners(self.redis, self._reads, self._journal)
         self.resources = Resources(self, owners, self.accounts, self.router, UpstreamClient())
 
-    @property
-    def database_is_up(self) -> bool:
-        return self._reads.is_up and self._writes.is_up
-
-    @classmethod
-    @contextlib.asynccontextmanager
-    async def running(cls) -> AsyncIterator["Worker"]:
-        reads = DatabaseThread("reads")
-        worker = cls(reads, await reads.run(load_snapshot, LOAD_SECONDS))
-        chores = await worker._start()
-        try:
-            yield worker
-        finally:
-            await worker._stop(chores)
-
-    async def _start(self) -> list[asyncio.Task[None]]:
+    async def __aenter__(self) -> Self:
+        await self._load_configuration()
         fleet_sync = FleetSync(self.router.fleet, self.redis)
-        chores = [_repeat(self.redis.run, 1), _repeat(self._journal.run, 1)]
+        self._chores = [_repeat(self.redis.run), _repeat(self._journal.run)]
         await self.redis.first_tried.wait()
-        self.router.fleet.configure(self.snapshot, time.time())
         await fleet_sync.sync()
         await self._journal.empty_spool()
         await self._share_spending()
@@ -116,33 +102,57 @@ class Worker:
             self._start_tracing()
         if settings.ALERT_WEBHOOK:
             self.accounts.observers.append(self._announcer.note_request)
-            chores += [_repeat(self._announcer.collect, ALERT_SECONDS), _repeat(self._announcer.send, ALERT_SECONDS)]
-        return [
-            *chores,
-            _repeat(refresher.run, 1),
+            self._chores += [_repeat(self._announcer.collect), _repeat(self._announcer.send)]
+        self._chores += [
+            _repeat(refresher.run),
             _repeat(fleet_sync.sync, SYNC_SECONDS),
             _repeat(self._follow_configuration, POLL_SECONDS),
             _repeat(self._share_spending, SHARE_SECONDS),
-            _repeat(self.accounts.reservations.keep_publishing, 1),
+            _repeat(self.accounts.reservations.keep_publishing),
             _repeat(self._journal.empty_spool, SPOOL_CHECK_SECONDS),
             _repeat(self._forget_old_spending, FORGET_SECONDS),
             _repeat(drop_stalled_readers, STALL_CHECK_SECONDS),
-            _repeat(self._count_dropped, COUNT_SECONDS),
+            _repeat(self._count_dropped),
             _repeat(partial(prune, self._writes), PRUNE_SECONDS),
         ]
+        return self
 
-    async def _stop(self, chores: list[asyncio.Task[None]]) -> None:
+    async def __aexit__(self, *_: object) -> None:
         until = time.monotonic() + LAST_ROWS_SECONDS
-        while self.open_requests and time.monotonic() < until:  # noqa: ASYNC110
+        while self._open_requests and time.monotonic() < until:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
-        for chore in chores:
+        for chore in self._chores:
             chore.cancel()
-        await asyncio.wait(chores)
+        await asyncio.wait(self._chores)
         self.accounts.record()
         await self._journal.close()
         await self.resources.upstreams.close()
         stop_helpers()
         await self._closing.aclose()
+
+    async def serve(self, client: Client) -> None:
+        self._open_requests += 1
+        try:
+            if client.scope["path"] == "/health":  # It ignores Redis and the database: the proxy serves without either.
+                word, status = ("draining", 503) if self.router.is_stopping else ("ok", 200)
+                await send_response(client, json_response({"status": word}, status))
+            elif client.scope["path"] == "/metrics":
+                await send_response(client, await self._metrics(client))
+            else:
+                await handle(client, self.resources)
+        finally:
+            self._open_requests -= 1
+
+    async def _metrics(self, client: Client) -> HttpResponse:
+        token = settings.METRICS_TOKEN.encode()
+        if not token:
+            return json_response({"error": {"message": "Metrics are off. Set WARMGATE_METRICS_TOKEN."}}, 404)
+        if not any(hmac.compare_digest(token, key.encode()) for key in presented_keys(client.headers)):
+            return json_response({"error": {"message": "Send WARMGATE_METRICS_TOKEN as 'Authorization: Bearer'."}}, 401)
+        self.accounts.record()  # So that this worker's latest requests are counted.
+        database_is_up = self._reads.is_up and self._writes.is_up
+        gauges = metrics.state_gauges(self.snapshot, self.router.fleet, self.redis.state, database_is_up)
+        return HttpResponse(await asyncio.to_thread(metrics.render, gauges), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def _start_tracing(self) -> None:
         try:
@@ -167,8 +177,11 @@ class Worker:
 
     async def _follow_configuration(self) -> None:
         if not await self._reads.run(partial(is_current, self.snapshot), LOAD_SECONDS):
-            self.snapshot = await self._reads.run(load_snapshot, LOAD_SECONDS)
-            self.router.fleet.configure(self.snapshot, time.time())
+            await self._load_configuration()
+
+    async def _load_configuration(self) -> None:
+        self.snapshot = await self._reads.run(load_snapshot, LOAD_SECONDS)
+        self.router.fleet.configure(self.snapshot, time.time())
 
     async def _share_spending(self) -> None:
         await self.accounts.read_other_workers(self.snapshot)
@@ -182,7 +195,7 @@ class Worker:
         self.accounts.tally.forget_expired(time.time())
 
 
-def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> asyncio.Task[None]:
+def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float = 1) -> asyncio.Task[None]:
     """An error costs one round, and is logged once until a round succeeds."""
 
     async def rounds() -> None:
@@ -200,24 +213,3 @@ def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float) -> async
             await asyncio.sleep(pause_seconds)
 
     return asyncio.create_task(rounds())
-
-
-async def health(client: Client, worker: Worker) -> HttpResponse:
-    """A fault of Redis or the database does not fail it, since the proxy serves without either."""
-    if worker.router.is_stopping:
-        return json_response({"status": "draining"}, 503)
-    return json_response({"status": "ok"})
-
-
-async def scrape(client: Client, worker: Worker) -> HttpResponse:
-    token = settings.METRICS_TOKEN.encode()
-    if not token:
-        return json_response({"error": {"message": "Metrics are off. Set WARMGATE_METRICS_TOKEN."}}, 404)
-    if not any(hmac.compare_digest(token, key.encode()) for key in presented_keys(client.headers)):
-        return json_response({"error": {"message": "Send WARMGATE_METRICS_TOKEN as 'Authorization: Bearer'."}}, 401)
-    worker.accounts.record()  # So that this worker's latest requests are counted.
-    gauges = metrics.state_gauges(worker.snapshot, worker.router.fleet, worker.redis.state, worker.database_is_up)
-    return HttpResponse(await asyncio.to_thread(metrics.render, gauges), content_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-STATUS_PAGES = {"/health": health, "/metrics": scrape}
