@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from importlib.metadata import version
 
 import django
 
@@ -30,6 +29,8 @@ def main() -> None:
         if command in ("--help", "-h"):
             print(USAGE)
         elif command in ("--version", "version"):
+            from importlib.metadata import version
+
             print(f"warmgate {version('warmgate')}")
         elif command == "runserver":
             sys.exit("warmgate: runserver cannot serve the proxy. Use `warmgate serve`.")

@@ -27,11 +27,9 @@ from cachecore.store.keep_warm import ReturnsStore
 from cachecore.store.link import RedisLink
 from cachecore.store.locks import Locks
 from gateway import logs
-from gateway.alerts.announcer import Announcer
-from gateway.alerts.outbox import outdated_alerts
+from gateway.alerts.announcer import Announcer, outdated_alerts
 from gateway.bindings.owners import OWNERS, Owners, outdated_bindings
-from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal
-from gateway.db.spool import Spool
+from gateway.db.journal import SPOOL_CHECK_SECONDS, Journal, Spool
 from gateway.db.sql import delete_some
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.ledger import metrics
