@@ -8,7 +8,6 @@ import gc
 import io
 import itertools
 import json
-import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
@@ -174,22 +173,18 @@ def _members(data: bytes, form: Any, on_event_loop: bool) -> tuple[list[str], Co
     return names, msgspec.json.decode(data, type=dict[_Unique, form], dec_hook=read_name).values()
 
 
-def _integer(digits: str) -> object:
+def _number(digits: str) -> object:
     try:
-        return int(digits)
-    except ValueError:
+        return msgspec.json.decode(digits)
+    except msgspec.DecodeError:
         return ("number", digits)
-
-
-def _fraction(digits: str) -> object:
-    return float(digits) if math.isfinite(float(digits)) else ("number", digits)
 
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-_lenient = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=_refuse_constant)
+_lenient = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=_refuse_constant)
 
 
 def loads(data: bytes, *, on_event_loop: bool = False) -> Any:

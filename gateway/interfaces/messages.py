@@ -7,11 +7,10 @@ from typing import Any
 
 from cachecore.keys import PrefixPath
 from cachecore.shapes import MessagesRequest, as_list
-from gateway.interfaces import seals
 from gateway.interfaces.base import SAMPLING, SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.errors import malformed
 from gateway.interfaces.json_text import Body, Edit, Path, edits_at, elements, json_or_none
-from gateway.interfaces.references import optional, state_in
+from gateway.interfaces.references import is_sealed, optional, state_in
 from gateway.interfaces.usage import anthropic_usage, closing_cache_counts, count, dig
 from models_config.interfaces import Node
 
@@ -65,7 +64,7 @@ class MessagesDialect(Dialect):
             for block in content
             if type(block) is dict and (kind := block.get("type")) not in _STATELESS_BLOCKS
             if kind != "tool_result" or type(block.get("content")) is list
-            if kind != "thinking" or seals.is_sealed(block)
+            if kind != "thinking" or is_sealed(block)
         ]
         if not (blocks or "container" in body or "fallback_credit_token" in body):
             return Named()
@@ -74,7 +73,7 @@ class MessagesDialect(Dialect):
         # A `tool_addition` defines a tool in the middle of a conversation, and a compaction carries those on.
         changes = [each for block in blocks for each in (block, *as_list(block.get("tool_changes")))]
         tools = [dig(each, "tool", "definition") for each in changes]
-        return Named(list(map(optional, state)), tools, list(filter(seals.is_sealed, blocks)))
+        return Named(list(map(optional, state)), tools, list(filter(is_sealed, blocks)))
 
     def clashing_defaults(self, body: dict[str, Any], defaults: Mapping[str, Any]) -> set[str]:
         """Thinking rules out sampling, a forced tool and a prefilled answer, and must fit within `max_tokens`."""

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from cachecore.keys import MAX_POSITIONS, PrefixPath, TooManyPositionsError
 from cachecore.shapes import Prompt, as_list, read_prompt
-from gateway.interfaces import DIALECTS, json_text, seals
+from gateway.interfaces import DIALECTS, json_text
 from gateway.interfaces.base import OUTPUT_LIMITS, SAMPLING
 from gateway.interfaces.errors import malformed, quoted, too_large
 from gateway.interfaces.json_text import Body, Edit, Path, Span, compact, edits_at
 from gateway.interfaces.messages import markers_in, marking
-from gateway.interfaces.references import Reference
+from gateway.interfaces.references import Reference, sealed_references
 from gateway.interfaces.usage import count, dig
 from models_config.interfaces import Operation
 from models_config.snapshot import BodyRules, resolve_alias
@@ -87,13 +87,11 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     if may_repeat_names or (names := "".join(document)) != names.casefold():
         data = _without_doubles(data)
 
-    dialect, defaulted = DIALECTS[operation.interface], _NONE
-    references, tools, foreign_reasoning = dialect.named_in(document)
-    further_models = _further_models(document, tools)  # Before the defaults: the operator's own choice needs no role.
+    dialect, defaulted, sent = DIALECTS[operation.interface], _NONE, document
     if rules.defaults and operation.runs_model and operation is not Operation.COMPACT:  # Other routes refuse most.
         clashing = dialect.clashing_defaults(document, rules.defaults).difference(document)
         defaults = {name: value for name, value in rules.defaults.items() if name not in clashing}
-        defaulted = _TUNING.intersection(defaults).difference(document)
+        defaulted, sent = _TUNING.intersection(defaults).difference(document), dict(document)
         data = Body(data, on_event_loop=on_event_loop).edited(_fill_in(document, defaults))
     edits, retimed = _asking_for_usage(document) if rules.request_stream_usage else [], []
     if rules.cache_ttl and operation is Operation.CREATE_MESSAGE:
@@ -107,8 +105,10 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
         spans = [Span(None, start := data.index(b"{") + 1, start, data.rindex(b"}"))] if is_addition else None
         data = Body(data, spans, on_event_loop=on_event_loop).edited(edits_at(edits))
 
+    references, tools, foreign_reasoning = dialect.named_in(document)
+    further_models = _further_models(sent, tools)  # A model that the operator's defaults name needs no role.
     if foreign_reasoning:
-        references = [*references, *seals.references_in(foreign_reasoning)]
+        references = [*references, *sealed_references(foreign_reasoning)]
     try:
         if len(references) > MAX_POSITIONS:
             raise TooManyPositionsError

@@ -2,10 +2,9 @@ import re
 from typing import Any
 
 from cachecore.shapes import as_list
-from gateway.interfaces import seals
 from gateway.interfaces.base import SAY_OK, AnswerReader, Dialect, EventKind, Named
 from gateway.interfaces.errors import ProxyError, malformed
-from gateway.interfaces.references import Reference, optional, required, state_in
+from gateway.interfaces.references import Reference, is_sealed, optional, required, state_in
 from gateway.interfaces.sse import format_event
 from gateway.interfaces.usage import billed_call
 from models_config.interfaces import Operation
@@ -76,9 +75,9 @@ class ResponsesReader(AnswerReader):
     def _note_item(self, item: object) -> None:
         if not isinstance(item, dict):
             return
-        is_sealed, item_id = bool(item.get("encrypted_content")), item.get("id")
+        is_encrypted, item_id = bool(item.get("encrypted_content")), item.get("id")
         # Compaction echoes the client's own messages, with ids of its choosing: those must not become its property.
-        if is_sealed or self.operation is not Operation.COMPACT:
+        if is_encrypted or self.operation is not Operation.COMPACT:
             self.new_state += [*state_in(item), item_id] if item_id and isinstance(item_id, str) else state_in(item)
 
 
@@ -101,7 +100,7 @@ class ResponsesDialect(Dialect):
         ]
         references += (reference for item in items for reference in _references_in(item))
         tools = [tool for item in items for tool in as_list(item.get("tools"))]
-        return Named(references, tools, list(filter(seals.is_sealed, items)))
+        return Named(references, tools, list(filter(is_sealed, items)))
 
 
 def _references_in(item: dict[str, Any]) -> list[Reference]:

@@ -10,11 +10,11 @@ import msgspec
 
 from cachecore.keys import BYTES_PER_TOKEN, PrefixPath
 from cachecore.shapes import MIN_MEDIA_BYTES, as_list
-from gateway.interfaces import json_text, seals
+from gateway.interfaces import json_text
 from gateway.interfaces.errors import ProxyError, malformed
 from gateway.interfaces.json_text import Body, Edit, NeedsSubprocess
 from gateway.interfaces.parsing import edited, for_attempts
-from gateway.interfaces.references import digest_of
+from gateway.interfaces.references import digest_of, is_sealed
 from gateway.interfaces.usage import dig
 from gateway.translation import messages_reading, messages_writing, openai_reading, openai_writing
 from gateway.translation import request as neutral
@@ -185,7 +185,7 @@ def _without_reasoning(data: bytes, task: Task, on_event_loop: bool) -> Translat
             return False
         # A server of one's own may be a gateway that made a chat's thinking blocks itself, and wants them back.
         may_be_gateway = task.provider == "custom" and not model.is_openai
-        return not seals.is_sealed(part) and (interface is not Interface.CHAT or may_be_gateway)
+        return not is_sealed(part) and (interface is not Interface.CHAT or may_be_gateway)
 
     turns, is_changed, is_orphan = [], False, False
     for turn in as_list(document.get(node)):

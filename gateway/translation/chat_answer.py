@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.interfaces import seals
+from gateway.interfaces.references import sealed
 from gateway.interfaces.usage import dig
 from gateway.translation.answer import Block, Reader, Stop, Writer, broken, encode, read_error
 from gateway.translation.request import GOOGLE, REDACTED, SIGNED, ClientTool, Json, as_json, present
@@ -181,7 +181,7 @@ class ChatWriter(Writer):
             if kind == REDACTED:
                 blocks.append({"type": "redacted_thinking", "data": secret})
             elif kind and block.kind == "reasoning":
-                signature = secret if kind == SIGNED else seals.seal(kind, secret)
+                signature = secret if kind == SIGNED else sealed(kind, secret)
                 blocks.append({"type": "thinking", "thinking": block.text, "signature": signature})
         return blocks
 

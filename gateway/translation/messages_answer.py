@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.interfaces import seals
 from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.references import sealed
 from gateway.translation.answer import OVERFLOW, Block, Reader, Stop, Writer, broken, named_event, read_error
 from gateway.translation.messages_reading import client_id
 from gateway.translation.request import REDACTED, SIGNED, Json, as_json, as_object
@@ -134,7 +134,7 @@ class MessagesWriter(Writer):
 
     def write_close(self, block: Block) -> None:
         if block.kind == "reasoning":
-            self._delta({"type": "signature_delta", "signature": seals.seal(*block.seal)})
+            self._delta({"type": "signature_delta", "signature": sealed(*block.seal)})
         self._event("content_block_stop", index=len(self.blocks) - 1)
 
     def write_end(self) -> None:
@@ -191,6 +191,6 @@ def _block(block: Block) -> Json:
     if block.kind == "text":
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": block.text, "signature": seals.seal(*block.seal)}
+        return {"type": "thinking", "thinking": block.text, "signature": sealed(*block.seal)}
     given = as_object(block.text) or {}
     return {"type": "tool_use", "id": client_id(block.id), "name": block.tool.name, "input": given}

@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from cachecore.shapes import BILLING_HEADER
-from gateway.interfaces import seals
 from gateway.interfaces.errors import malformed
+from gateway.interfaces.references import unsealed
 from gateway.translation import request as neutral
 from gateway.translation.request import Call, ClientTool, Json, Marked, Media, Request, Result, Text, untranslatable
 
@@ -206,7 +206,7 @@ class _Reader:
             elif isinstance(block, _Result):
                 parts = self._content(block.content or [], f"{place}[{index}].content")
                 request.add(role, Result(_upstream_id(block.tool_use_id), parts, bool(block.is_error)))
-            elif isinstance(block, _Thinking) and (seal := seals.unsealed(block.signature)):
+            elif isinstance(block, _Thinking) and (seal := unsealed(block.signature)):
                 request.add(role, neutral.Reasoning(block.thinking, *seal))
             elif isinstance(block, _Content):
                 request.add(role, *self._parts(block, f"{place}[{index}]"))

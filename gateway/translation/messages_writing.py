@@ -9,8 +9,7 @@ from cachecore.shapes import as_list
 from gateway.interfaces.errors import malformed
 from gateway.interfaces.usage import dig
 from gateway.translation import request as neutral
-from gateway.translation import schemas
-from gateway.translation.models import Model
+from gateway.translation.models import Model, fit_to_anthropic, suits_anthropic
 from gateway.translation.request import Call, Json, Media, Part, Request, Result, Text, present, untranslatable
 
 DEFAULT_MAX_TOKENS = 32_000  # For a model that is not known. Every Claude since 3.7 takes it.
@@ -42,7 +41,7 @@ def write(request: Request, model: Model) -> Json:
     if settings.format:
         if settings.format.schema is None:
             raise untranslatable(request.spelling("format"), "Messages has no 'json_object', so give a 'json_schema'")
-        output["format"] = {"type": "json_schema", "schema": schemas.fit_to_anthropic(settings.format.schema)}
+        output["format"] = {"type": "json_schema", "schema": fit_to_anthropic(settings.format.schema)}
     # The prompt comes last and in its own order, since Vertex misses its cache otherwise.
     return body | present(
         stop_sequences=settings.stop,
@@ -129,7 +128,7 @@ class _Prompt:
         room = 0 if (0, 0) < model.claude < (4, 5) else MAX_STRICT_TOOLS
         for tool in request.tools.values():
             self._last = present(name=tool.name, description=tool.description, input_schema=tool.schema)
-            if tool.strict and room and schemas.suits_anthropic(tool.schema):
+            if tool.strict and room and suits_anthropic(tool.schema):
                 self._last["strict"], room = True, room - 1
             elif tool.strict:
                 request.dropped.append("tools.strict")

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.interfaces import seals
 from gateway.interfaces.errors import malformed
+from gateway.interfaces.references import unsealed
 from gateway.interfaces.usage import dig
 from gateway.translation import request as neutral
 from gateway.translation.request import Call, ClientTool, Json, Media, Request, Result, Text, stored, untranslatable
@@ -218,7 +218,7 @@ def _read_message(request: Request, message: _ChatMessage, place: str) -> None:
         return
     for thought in message.thinking_blocks or ():
         own = (neutral.REDACTED, thought.data) if thought.data else (neutral.SIGNED, thought.signature or "")
-        request.add("assistant", neutral.Reasoning(thought.thinking or "", *(seals.unsealed(thought.signature) or own)))
+        request.add("assistant", neutral.Reasoning(thought.thinking or "", *(unsealed(thought.signature) or own)))
     request.add("assistant", *parts, *([Text(message.refusal)] if message.refusal else ()))
     for number, call in enumerate(message.tool_calls or ()):
         at = f"{place}.tool_calls[{number}].function"
@@ -338,7 +338,7 @@ def _read_item(request: Request, item: _Markable, place: str) -> None:
         request.add("assistant", Call(item.call_id, neutral.upstream_name(item.name, item.namespace), arguments, place))
     elif isinstance(item, _Output):
         request.add("user", Result(item.call_id, _read_content(request, item.output, f"{place}.output", "tool")))
-    elif isinstance(item, _Reasoning) and (seal := seals.unsealed(item.encrypted_content)):
+    elif isinstance(item, _Reasoning) and (seal := unsealed(item.encrypted_content)):
         request.add("assistant", neutral.Reasoning("".join(each.text for each in item.summary or ()), *seal))
     elif isinstance(item, _ToolSearch) and item.call_id:
         request.add("assistant", Call(item.call_id, _SEARCH, item.arguments, place))

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from gateway.interfaces import seals
+from gateway.interfaces.references import ENCRYPTED
 from gateway.translation import request as neutral
-from gateway.translation import schemas
-from gateway.translation.models import Model
+from gateway.translation.models import Model, suits_openai
 from gateway.translation.request import Call, Json, Media, Part, Reasoning, Request, Result, Text, present
 
 MAX_CHAT_ID_LENGTH = 40
@@ -104,7 +103,7 @@ def _effort(request: Request, model: Model) -> neutral.Effort | None:
 def _format(request: Request, typed: Callable[[str, Json], Json]) -> Json | None:
     if not (wanted := request.settings.format) or wanted.schema is None:
         return {"type": "json_object"} if wanted else None
-    if not (is_strict := wanted.strict and schemas.suits_openai(wanted.schema)) and wanted.strict:
+    if not (is_strict := wanted.strict and suits_openai(wanted.schema)) and wanted.strict:
         request.dropped.append(f"{request.spelling('format')}.strict")
     return typed("json_schema", present(**wanted._replace(strict=is_strict)._asdict()))
 
@@ -112,7 +111,7 @@ def _format(request: Request, typed: Callable[[str, Json], Json]) -> Json | None
 def _tools(request: Request, typed: Callable[[str, Json], Json], lax: bool | None) -> Json:
     tools, choice = [], request.settings.tool_choice
     for tool in request.tools.values():
-        if not (is_strict := tool.strict and schemas.suits_openai(tool.schema)) and tool.strict:
+        if not (is_strict := tool.strict and suits_openai(tool.schema)) and tool.strict:
             request.dropped.append("tools.strict")
         fields = present(name=tool.name, description=tool.description, parameters=tool.schema, strict=is_strict or lax)
         tools.append(typed("function", fields))
@@ -220,7 +219,7 @@ def _output_items(parts: list[Part], model: Model) -> list[Json]:
         elif isinstance(part, Call):
             call_id, arguments = _call_id(part, model), neutral.as_json(part.arguments)
             items.append({"type": "function_call", "call_id": call_id, "name": part.name, "arguments": arguments})
-        elif isinstance(part, Reasoning) and part.kind == seals.ENCRYPTED:
+        elif isinstance(part, Reasoning) and part.kind == ENCRYPTED:
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             items.append({"type": "reasoning", "summary": summary, "encrypted_content": part.secret})
     while items and items[-1]["type"] == "reasoning":  # OpenAI refuses reasoning that led to nothing.

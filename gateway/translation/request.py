@@ -16,7 +16,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Role = Literal["system", "user", "assistant"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-# The kinds of reasoning, beside `seals.ENCRYPTED`. Each is sent only to the kind of provider that made it.
+# The kinds of reasoning, beside `references.ENCRYPTED`. Each is sent only to the kind of provider that made it.
 SIGNED, REDACTED, GOOGLE = "signed", "redacted", "google"
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # Of chat. The secret of such a kind is the provider's name.
 MAX_NAME_LENGTH = 64

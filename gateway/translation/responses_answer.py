@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.interfaces import seals
 from gateway.interfaces.errors import ProxyError
+from gateway.interfaces.references import ENCRYPTED, MADE_ID_PREFIX, sealed
 from gateway.interfaces.usage import dig
 from gateway.translation.answer import OVERFLOW, Block, Expected, Reader, Writer, broken, named_event, read_error
 from gateway.translation.request import ClientTool, Json, as_object, present
@@ -109,7 +109,7 @@ class ResponsesReader(Reader):
         if item.type == "message":
             writer.text("".join(texts))
         elif item.type == "reasoning" and (item.encrypted_content or any(texts)):
-            seal = (seals.ENCRYPTED, item.encrypted_content) if item.encrypted_content else None
+            seal = (ENCRYPTED, item.encrypted_content) if item.encrypted_content else None
             writer.reasoning("\n\n".join(texts), seal)
         writer.close_blocks()
 
@@ -214,8 +214,8 @@ class ResponsesWriter(Writer):
         if block.kind == "text":
             return {"id": f"msg_{unique}", "type": "message", "role": "assistant", "status": status, "content": parts}
         if block.kind == "reasoning":
-            seal = seals.seal(*block.seal) if is_done else None
-            return present(id=seals.MADE_ID_PREFIX + unique, type="reasoning", summary=parts, encrypted_content=seal)
+            seal = sealed(*block.seal) if is_done else None
+            return present(id=MADE_ID_PREFIX + unique, type="reasoning", summary=parts, encrypted_content=seal)
         if block.tool.is_search:
             search = {"call_id": block.id, "execution": "client", "arguments": as_object(block.text) or {}}
             return {"id": f"tsc_{unique}", "type": "tool_search_call", "status": status, **search}
