@@ -17,8 +17,7 @@ from cachecore.store.entries import OwnerCache
 from cachecore.store.layout import Link
 from gateway.bindings.models import Binding
 from gateway.bindings.ownership import Owner, owners_of
-from gateway.db.journal import Journal
-from gateway.db.spool import Section
+from gateway.db.journal import Journal, Section
 from gateway.db.sql import insert
 from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.references import OWNER_SECONDS, Reference
