@@ -11,25 +11,17 @@ from msgspec.structs import replace
 from cachecore.keys import CacheKeys
 from cachecore.routing.entries import Entry, History, Match, Pin, Session
 from cachecore.routing.request import Request
-from cachecore.store.layout import (
-    ENTRY_PREFIX,
-    FLUSHED_PREFIX,
-    OWNER_PREFIX,
-    SESSION_PREFIX,
-    STORED_APART,
-    UNANSWERED_PREFIX,
-    Command,
-    Link,
-    T,
-    decode_stored,
-    metadata_key,
-)
+from cachecore.store import layout
+from cachecore.store.layout import KEY_PREFIX, STORED_APART, Command, Link, T, decode_stored
 
 OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
 UNANSWERED_SECONDS = 1500  # The SDKs give up after ten minutes, and then try twice more.
 FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversation costs one round trip.
 LATER_BATCH = 2048
 
+_ENTRIES, _SESSIONS = KEY_PREFIX + layout.ENTRY_PREFIX, KEY_PREFIX + layout.SESSION_PREFIX
+_FLUSHED, _UNANSWERED = KEY_PREFIX + layout.FLUSHED_PREFIX, KEY_PREFIX + layout.UNANSWERED_PREFIX
+_OWNERS = KEY_PREFIX + layout.OWNER_PREFIX
 _entry_decoder = msgspec.json.Decoder(Entry)
 _other_decoders: list[Any] = [msgspec.json.Decoder(kind) for kind in (float, Session, tuple[str, ...])]
 
@@ -37,10 +29,6 @@ _other_decoders: list[Any] = [msgspec.json.Decoder(kind) for kind in (float, Ses
 class EntryStore:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._entries = link.key_prefix + ENTRY_PREFIX
-        self._sessions = link.key_prefix + SESSION_PREFIX
-        self._unanswered = link.key_prefix + UNANSWERED_PREFIX
-        self._flushed = link.key_prefix + FLUSHED_PREFIX
 
     async def look_up(self, request: Request, suffices: Callable[[Match], bool]) -> History:
         """Reads entries from the last candidate down, as far as the batch in which one suffices."""
@@ -48,9 +36,9 @@ class EntryStore:
         positions = range(-1 if last is None else last, -1, -1)
         batch, positions = positions[:FIRST_BATCH], positions[FIRST_BATCH:]
         hashes = keys.hashes_downwards(batch) if batch else []
-        others = self._flushed, self._sessions + (request.session_key or ""), self._unanswered + request.fingerprint
-        inner_hashes = [prefix.hash for prefix in inner] if inner else []
-        stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes + inner_hashes), *others))
+        others = _FLUSHED, _SESSIONS + (request.session_key or ""), _UNANSWERED + request.fingerprint
+        names = map(_ENTRIES.__add__, hashes + [prefix.hash for prefix in inner])
+        stored = await self._link.read(("MGET", *names, *others))
         if stored is None:
             return History([], is_known=False)
         flushed_at, session, unanswered = map(decode_stored, _other_decoders, stored[-3:])
@@ -65,7 +53,7 @@ class EntryStore:
                 break
             batch, positions = positions[:LATER_BATCH], positions[LATER_BATCH:]
             hashes = keys.hashes_downwards(batch)
-            stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes)))
+            stored = await self._link.read(("MGET", *map(_ENTRIES.__add__, hashes)))
             found = _matches_in(keys, batch, hashes, stored or [])
         if inner:
             matches.sort(key=lambda match: (-match.size, match.offset > 0))
@@ -75,15 +63,15 @@ class EntryStore:
         return history.after_flush(await self.flushed(owners)) if owners else history
 
     async def flushed(self, conversations: Collection[str]) -> set[str]:
-        stored = await self._link.read(("MGET", *[self._flushed + each for each in conversations]))
+        stored = await self._link.read(("MGET", *[_FLUSHED + each for each in conversations]))
         return set(itertools.compress(conversations, stored or ()))
 
     async def write_unanswered(self, fingerprint: str, upstreams: Sequence[str]) -> None:
-        key, value = self._unanswered + fingerprint, msgspec.json.encode(upstreams)
+        key, value = _UNANSWERED + fingerprint, msgspec.json.encode(upstreams)
         await self._link.write([_set(key, value, UNANSWERED_SECONDS) if upstreams else ("DEL", key)])
 
     async def read(self, hashes: list[str]) -> list[Entry | None] | None:
-        stored = await self._link.read(("MGET", *map(self._entries.__add__, hashes)))
+        stored = await self._link.read(("MGET", *map(_ENTRIES.__add__, hashes)))
         return None if stored is None else [decode_stored(_entry_decoder, value) for value in stored]
 
     async def write(self, values: Sequence[tuple[str, Entry | Session, float]]) -> None:
@@ -91,35 +79,36 @@ class EntryStore:
         commands: list[Command] = []
         for digest, value, seconds in values:
             if isinstance(value, Session):
-                commands.append(_set(self._sessions + digest, msgspec.json.encode(value), seconds))
+                commands.append(_set(_SESSIONS + digest, msgspec.json.encode(value), seconds))
                 continue
             for pin in value.warm:
                 if pin.metadata:  # An entry can outlive an adapter's confirmation, and the metadata must not.
                     lifetime = pin.confirmed_until - time.time()
-                    commands.append(_set(self._metadata_key(digest, pin), pin.metadata.encode(), lifetime))
+                    commands.append(_set(_metadata_key(digest, pin), pin.metadata.encode(), lifetime))
                     warm = (replace(each, metadata=STORED_APART) if each is pin else each for each in value.warm)
                     value = replace(value, warm=tuple(warm))
-            commands.append(_set(self._entries + digest, msgspec.json.encode(value), seconds))
+            commands.append(_set(_ENTRIES + digest, msgspec.json.encode(value), seconds))
         await self._link.write(commands)
 
     async def _with_metadata(self, matches: list[Match]) -> list[Match]:
         """A confirmation whose metadata is gone counts as an ordinary pin."""
         pins = ((match.hash, pin) for match in matches for pin in match.entry.warm)
-        if not (names := [self._metadata_key(digest, pin) for digest, pin in pins if pin.metadata == STORED_APART]):
+        if not (names := [_metadata_key(digest, pin) for digest, pin in pins if pin.metadata == STORED_APART]):
             return matches
         stored = dict(zip(names, await self._link.read(("MGET", *names)) or (), strict=False))
 
         def completed(digest: str, pin: Pin) -> Pin:
             if pin.metadata != STORED_APART:
                 return pin
-            metadata = stored.get(self._metadata_key(digest, pin))
+            metadata = stored.get(_metadata_key(digest, pin))
             return replace(pin, metadata=metadata.decode()) if metadata else Pin(pin.upstream, pin.expires)
 
         warm = [tuple(completed(match.hash, pin) for pin in match.entry.warm) for match in matches]
         return [replace(each, entry=replace(each.entry, warm=pins)) for each, pins in zip(matches, warm, strict=True)]
 
-    def _metadata_key(self, digest: str, pin: Pin) -> str:
-        return self._link.key_prefix + metadata_key(digest, pin.upstream)
+
+def _metadata_key(digest: str, pin: Pin) -> str:
+    return KEY_PREFIX + layout.metadata_key(digest, pin.upstream)
 
 
 def _matches_in(keys: CacheKeys, batch: range, hashes: list[str], stored: list[Any]) -> list[Match]:
@@ -138,15 +127,13 @@ class OwnerCache(Generic[T]):
     """A copy of who owns stored state, so that other workers need not ask the database."""
 
     def __init__(self, link: Link, owner_type: type[T]) -> None:
-        self._link = link
-        self._prefix = link.key_prefix + OWNER_PREFIX
-        self._decoder = msgspec.json.Decoder(owner_type)
+        self._link, self._decoder = link, msgspec.json.Decoder(owner_type)
 
     async def read(self, digests: list[str]) -> dict[str, T]:
-        values = await self._link.read(("MGET", *(self._prefix + digest for digest in digests))) or ()
+        values = await self._link.read(("MGET", *(_OWNERS + digest for digest in digests))) or ()
         decoded = (decode_stored(self._decoder, value) for value in values)
         return {digest: owner for digest, owner in zip(digests, decoded, strict=False) if owner}
 
     async def write(self, owners: Mapping[str, T]) -> bool:
-        values = ((self._prefix + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
+        values = ((_OWNERS + digest, msgspec.json.encode(owner)) for digest, owner in owners.items())
         return await self._link.write([_set(key, value, OWNER_SECONDS) for key, value in values])

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 import msgspec
 
 from cachecore.routing.fleet import FORGOTTEN_AFTER_SECONDS, Fleet, Observation
-from cachecore.store.layout import FLEET_KEY, Link, decode_stored
+from cachecore.store.layout import FLEET_KEY, KEY_PREFIX, Link, decode_stored
 
 SYNC_SECONDS = 0.4
 
+_KEY = KEY_PREFIX + FLEET_KEY
 _report_decoder = msgspec.json.Decoder(list[Observation])
 
 
@@ -20,13 +21,10 @@ def observations_in(reports: Iterable[bytes]) -> list[Observation]:
 
 class FleetSync:
     def __init__(self, fleet: Fleet, link: Link) -> None:
-        self._fleet = fleet
-        self._link = link
-        self._key = link.key_prefix + FLEET_KEY
-        self._worker = uuid.uuid4().hex.encode()
+        self._fleet, self._link, self._worker = fleet, link, uuid.uuid4().hex.encode()
 
     async def sync(self) -> None:
-        fields = await self._link.read(("HGETALL", self._key))
+        fields = await self._link.read(("HGETALL", _KEY))
         if fields is None:
             return
         now = time.time()
@@ -37,8 +35,6 @@ class FleetSync:
 
         own = msgspec.json.encode(self._fleet.report(now))
         if own != published:
-            await self._link.write(
-                [("HSET", self._key, self._worker, own), ("EXPIRE", self._key, FORGOTTEN_AFTER_SECONDS)]
-            )
+            await self._link.write([("HSET", _KEY, self._worker, own), ("EXPIRE", _KEY, FORGOTTEN_AFTER_SECONDS)])
         if gone := [worker for worker, report in by_worker.items() if all(seen.is_stale(now) for seen in report)]:
-            await self._link.read(("HDEL", self._key, *gone))
+            await self._link.read(("HDEL", _KEY, *gone))

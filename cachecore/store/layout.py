@@ -42,8 +42,6 @@ Command = tuple[bytes | str | int, ...]
 class Link(Protocol):
     """A command names one key, or is an MGET."""
 
-    key_prefix: str
-
     async def read(self, command: Command) -> Any:
         """Returns the reply, or None if Redis did not answer."""
 

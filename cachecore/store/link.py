@@ -13,7 +13,7 @@ from typing import Any
 from redis.exceptions import ReadOnlyError, ResponseError
 
 from cachecore.store.connections import CONNECTION_ERRORS, Connection, Connector
-from cachecore.store.layout import KEY_PREFIX, Command
+from cachecore.store.layout import Command
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,7 @@ class RedisState(StrEnum):
 
 
 class RedisLink:
-    def __init__(self, url: str, key_prefix: str = KEY_PREFIX) -> None:
-        self.key_prefix = key_prefix
+    def __init__(self, url: str) -> None:
         self.state: RedisState | None = None
         self.first_tried = asyncio.Event()
         self._connector = Connector(url)

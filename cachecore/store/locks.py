@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from cachecore.store.layout import LOCK_PREFIX, Link, decode_stored
+from cachecore.store.layout import KEY_PREFIX, LOCK_PREFIX, Link, decode_stored
 
 LOCK_SECONDS = 60  # It outlasts the wait, so that a slow writer is followed and not replaced.
 
@@ -22,20 +22,18 @@ class Holder(NamedTuple):
     writer: Writer
 
 
+_LOCKS = KEY_PREFIX + LOCK_PREFIX
 _writer_decoder = msgspec.json.Decoder(Writer)
 
 
 class Locks:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._prefix = link.key_prefix + LOCK_PREFIX
 
     async def acquire(self, names: Sequence[str], writer: Writer) -> Holder | None:
         """Takes all the locks, or none and returns the last one that another holds. Without Redis nobody holds any."""
         value = msgspec.json.encode(writer)
-        if await self._link.write(
-            [("SET", self._prefix + name, value, "NX", "PX", LOCK_SECONDS * 1000) for name in names]
-        ):
+        if await self._link.write([("SET", _LOCKS + name, value, "NX", "PX", LOCK_SECONDS * 1000) for name in names]):
             return None
         holders = await self.holders(names)
         others = [holder for holder in holders if holder.writer != writer]
@@ -44,7 +42,7 @@ class Locks:
         return others[-1] if others else None
 
     async def holders(self, names: Sequence[str]) -> list[Holder]:
-        values = await self._link.read(("MGET", *(self._prefix + name for name in names))) or ()
+        values = await self._link.read(("MGET", *(_LOCKS + name for name in names))) or ()
         writers = (decode_stored(_writer_decoder, value) for value in values)
         return [Holder(name, writer) for name, writer in zip(names, writers, strict=False) if writer]
 
@@ -55,4 +53,4 @@ class Locks:
 
     async def _delete(self, names: Sequence[str]) -> None:
         if names:
-            await self._link.write([("DEL", self._prefix + name) for name in names])
+            await self._link.write([("DEL", _LOCKS + name) for name in names])

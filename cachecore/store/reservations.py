@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Iterable
 
-from cachecore.store.layout import RESERVED_PREFIX, Command, Link
+from cachecore.store.layout import KEY_PREFIX, RESERVED_PREFIX, Link
 
 KEEP_SECONDS = 60
 
@@ -15,8 +15,7 @@ class ReservationStore:
 
     async def publish(self, payer: Iterable[str], report: bytes) -> None:
         key = self._key(payer)
-        commands: list[Command] = [("HSET", key, self._worker, report), ("EXPIRE", key, KEEP_SECONDS)]
-        await self._link.write(commands)
+        await self._link.write([("HSET", key, self._worker, report), ("EXPIRE", key, KEEP_SECONDS)])
 
     async def trade(self, payer: Iterable[str], report: bytes) -> dict[bytes, bytes]:
         """Publishes first and reads then, so that of two workers that race, at least one sees the other's report."""
@@ -29,4 +28,4 @@ class ReservationStore:
         await self._link.write([("HDEL", self._key(payer), *workers)])
 
     def _key(self, payer: Iterable[str]) -> str:
-        return self._link.key_prefix + RESERVED_PREFIX + hashlib.sha256("\0".join(payer).encode()).hexdigest()[:32]
+        return KEY_PREFIX + RESERVED_PREFIX + hashlib.sha256("\0".join(payer).encode()).hexdigest()[:32]

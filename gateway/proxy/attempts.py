@@ -42,18 +42,11 @@ class Attempt(NamedTuple):
     dropped: tuple[str, ...] = ()  # The hints that translation has left out.
 
     @classmethod
-    def of(
-        cls,
-        service: Service,
-        target: Target,
-        outgoing: Outgoing,
-        expected: Expected | None = None,
-        dropped: tuple[str, ...] = (),
-    ) -> "Attempt":
+    def of(cls, service: Service, target: Target, outgoing: Outgoing) -> "Attempt":
         operation = outgoing.address.operation
         reader = DIALECTS[operation.interface].reader(operation, hides_usage=outgoing.request.hides_usage)
         reader.unpriced = outgoing.request.unpriced
-        return cls(provider_for(service, target), reader, time.time(), expected=expected, dropped=dropped)
+        return cls(provider_for(service, target), reader, time.time())
 
     @property
     def target(self) -> Target:
@@ -83,9 +76,8 @@ class Attempt(NamedTuple):
                 on_headers(response)
                 if not first_output:
                     timeout.reschedule(None)
-                is_patient = bool(first_output)
                 answer = await open_answer(
-                    response, self.reader, self.target, timeouts.idle, is_patient=is_patient, memory=memory
+                    response, self.reader, self.target, timeouts.idle, is_patient=bool(first_output), memory=memory
                 )
         except BaseException as error:
             if response:

@@ -4,7 +4,7 @@ import asyncio
 import io
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Protocol
+from typing import Any
 
 from django.conf import settings
 
@@ -15,6 +15,7 @@ from gateway.providers.compression import CorruptDataError, Decompressor, Unknow
 from gateway.providers.headers import Headers
 from gateway.proxy.budget import MAX_SMALL_BYTES, UNCOUNTED_BYTES, BodyLease, Holders
 from gateway.proxy.cors import with_cors
+from gateway.proxy.protocol import GuardedProtocol
 from models_config.snapshot import Caller, Service
 
 MAX_BODY_BYTES = 128 << 20
@@ -27,19 +28,6 @@ _large_body_turnstile = asyncio.Semaphore(4)
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
-
-
-class Connection(Protocol):
-    """What the server's protocol offers beyond ASGI."""
-
-    idle_seconds: float
-    on_lost: Callable[[], None] | None
-
-    def watch(self, on_lost: Callable[[], None]) -> None: ...
-
-    def write_at_once(self, scope: object, data: bytes) -> bool: ...
-
-    def abort(self) -> None: ...
 
 
 class Client:
@@ -57,7 +45,7 @@ class Client:
         self.status: int | None = None  # Set once the answer has begun.
         self.has_left = False
         self._receive = receive
-        self._connection: Connection | None = scope["state"]["connection"]()
+        self._connection: GuardedProtocol | None = scope["state"]["connection"]()
         self._watched: asyncio.Task[Any] | None = None  # The task that the client's leaving cancels.
         self._holders: Holders = ()
         self._leases: list[BodyLease] = []

@@ -21,11 +21,12 @@ from gateway.ledger import further_models
 from gateway.ledger.accounts import Account, Accounts
 from gateway.ledger.rows import Waited
 from gateway.providers.base import Address, Outgoing
+from gateway.providers.headers import forwardable
 from gateway.providers.http import UpstreamClient
 from gateway.proxy import admission, metering
 from gateway.proxy.attempts import Attempt, most_helpful
 from gateway.proxy.client import Client
-from gateway.proxy.editing import Edits, outgoing_for
+from gateway.proxy.editing import edit
 from models_config.interfaces import Operation
 from models_config.snapshot import Snapshot
 
@@ -99,7 +100,7 @@ class Dispatch:
                 await route.sleep(step.seconds)
             elif step is None:
                 break
-            elif (attempt := await self._attempt(route, step)) and not attempt.failure:
+            elif (attempt := await self._attempt(plan, step)) and not attempt.failure:
                 return attempt
         if plan.too_late and self._resources.router.is_stopping:
             raise shutting_down("The gateway is stopping, and cannot wait for an upstream to have room.")
@@ -241,19 +242,13 @@ class Dispatch:
                 self._has_left_owner = True
                 plan.reconfigure(self._admit())
 
-    async def _attempt(self, route: Route, step: Step) -> Attempt | None:
+    async def _attempt(self, plan: Plan, step: Step) -> Attempt | None:
         """None if the request cannot be translated for this upstream, and another may take it."""
-        plan, target, snapshot = route.plan, step.target, self.snapshot
-        service, prompt = plan.request.service, plan.request.prompt
-        edits = Edits(
-            [*map(prompt.keys.path, step.cache.added_markers)],
-            foreign_reasoning(snapshot, service, self._owners, target) if self._owners else frozenset(),
-            keeps_lifetimes=plan.shared is None,
-        )
+        target, snapshot, service, prompt = step.target, self.snapshot, plan.request.service, plan.request.prompt
+        foreign = foreign_reasoning(snapshot, service, self._owners, target) if self._owners else frozenset()
+        headers = forwardable(self._client.raw_headers, service.default_headers, has_body=bool(self._parsed.body.data))
         try:
-            outgoing, expected, dropped = await outgoing_for(
-                snapshot, service, target, self._address, self._client.raw_headers, self._parsed, edits
-            )
+            outgoing, done = await edit(Outgoing(self._address, headers, self._parsed), plan, step, snapshot, foreign)
         except ProxyError as error:
             plan.withdraw(step)
             self._unfit |= {each.id for each in service.targets if each.translated_to is target.translated_to}
@@ -263,7 +258,9 @@ class Dispatch:
             plan.reconfigure(self._admit())
             return None
         offer = offer_headers(prompt, plan.history.matches, target.id, step.began) if service.adapter else []
-        attempt = Attempt.of(service, target, outgoing, expected, dropped)
+        attempt = Attempt.of(service, target, outgoing)
+        if done:
+            attempt = attempt._replace(expected=done.answer, dropped=done.dropped)
         self.attempts.append((step, attempt))
         attempt = await attempt.made(
             *(self._resources.upstreams, outgoing, plan.waiting.deadline - attempt.began, offer),
@@ -274,7 +271,7 @@ class Dispatch:
         if not attempt.failure:
             self._kept = outgoing if service.keep_warm and self._resources.on_answer else None
             return attempt
-        has_edited_markers = bool(edits.markers or self._parsed.retimed)
+        has_edited_markers = bool(step.cache.added_markers or self._parsed.retimed)
         plan.note_failure(step, attempt.failure, has_edited_markers=has_edited_markers)
         if attempt.answer and (attempt.answer.is_complete or attempt.failure.verdict is not Verdict.REQUEST):
             attempt.answer.response.close()

@@ -1,56 +1,40 @@
 """What one upstream is sent: the client's bytes, unless markers or a translation are due."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from cachecore.keys import PrefixPath
+from cachecore.routing.plan import Plan, Step
 from gateway import translation
 from gateway.interfaces.json_text import edits_at
-from gateway.interfaces.parsing import ParsedRequest, added_markers, edited
+from gateway.interfaces.parsing import added_markers, edited
 from gateway.providers.base import Address, Outgoing
-from gateway.providers.headers import Headers, forwardable
 from gateway.proxy.parser import without_blocking
-from models_config.snapshot import Service, Snapshot, Target
+from gateway.translation.bodies import Translated
+from models_config.snapshot import Snapshot
 
 
-class Edits(NamedTuple):
-    markers: Sequence[PrefixPath]  # To be added, at the client's own positions.
-    foreign_reasoning: frozenset[str]  # The digests of what another account has encrypted.
-    keeps_lifetimes: bool  # The upstream has refused the one that `cacheTtl` gives.
-
-
-async def outgoing_for(
-    snapshot: Snapshot,
-    service: Service,
-    target: Target,
-    address: Address,
-    headers: Headers,
-    parsed: ParsedRequest,
-    edits: Edits,
-) -> tuple[Outgoing, translation.Expected | None, tuple[str, ...]]:
-    """Also returns how to translate the answer, and the hints that were dropped. Raises ProxyError."""
-    headers = forwardable(headers, service.default_headers, has_body=bool(parsed.body.data))
-    spoken, operation = target.translated_to, address.operation
-    if edits.keeps_lifetimes and parsed.retimed:
+async def edit(
+    outgoing: Outgoing, plan: Plan, step: Step, snapshot: Snapshot, foreign_reasoning: frozenset[str]
+) -> tuple[Outgoing, Translated | None]:
+    """`foreign_reasoning` has the digests of what another account has encrypted. Raises ProxyError."""
+    (address, headers, parsed), service, target = outgoing, plan.request.service, step.target
+    spoken, markers = target.translated_to, [*map(plan.request.prompt.keys.path, step.cache.added_markers)]
+    keeps_lifetimes = plan.shared is None  # An upstream has refused the one that `cacheTtl` gives.
+    if keeps_lifetimes and parsed.retimed:
         parsed = parsed._replace(body=await without_blocking(edited, parsed.body.data, edits_at(parsed.retimed)))
-    if edits.markers and not spoken:
-        markers = added_markers(edits.markers, service.body_rules)
-        parsed = parsed._replace(body=await without_blocking(edited, parsed.body.data, markers))
-    if not (spoken or parsed.has_foreign_reasoning or edits.foreign_reasoning):
-        return Outgoing(address, headers, parsed), None, ()
+    if markers and not spoken:
+        marking = added_markers(markers, service.body_rules)
+        parsed = parsed._replace(body=await without_blocking(edited, parsed.body.data, marking))
+    if not (spoken or parsed.has_foreign_reasoning or foreign_reasoning):
+        return Outgoing(address, headers, parsed), None
     rules = snapshot.body_rules[spoken].get(service.deployment) if spoken else None
     task = translation.Task(
-        *(operation, spoken or operation.interface, target.model, target.provider),
+        *(address.operation, spoken or service.interface, target.model, target.provider),
         defaults=rules.defaults if rules else {},
-        cache_ttl="" if edits.keeps_lifetimes else service.body_rules.cache_ttl,
-        markers=edits.markers,
+        cache_ttl="" if keeps_lifetimes else service.body_rules.cache_ttl,
+        markers=markers,
         hides_usage=parsed.hides_usage,
-        foreign_reasoning=edits.foreign_reasoning,
+        foreign_reasoning=foreign_reasoning,
     )
     done = await without_blocking(translation.translate, parsed.body.data, task)
     if spoken:
         address, headers = Address(done.operation), translation.upstream_headers(headers, spoken)
-        parsed = parsed._replace(body=done.body, model=target.model, hides_usage=False)
-    else:
-        parsed = parsed._replace(body=done.body)
-    return Outgoing(address, headers, parsed), done.answer, done.dropped
+        parsed = parsed._replace(model=target.model, hides_usage=False)
+    return Outgoing(address, headers, parsed._replace(body=done.body)), done

@@ -5,14 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from django.http import HttpResponse
-from django.urls import Resolver404, resolve
+from django.urls import resolve
 
 from gateway.interfaces.errors import ProxyError
 from gateway.proxy import cors
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Resources
 from gateway.proxy.request import ProxyRequest
-from gateway.proxy.unknown_routes import UnknownRouteView
 from gateway.proxy.views import error_response
 
 
@@ -44,8 +43,5 @@ async def _answer_preflight(request: ProxyRequest) -> None:
 
 @lru_cache(maxsize=512)
 def _resolve(path: str) -> tuple[Callable[..., Any], dict[str, Any]]:
-    try:
-        match = resolve(path, "gateway.proxy.urls")
-    except Resolver404:
-        return UnknownRouteView.as_view(), {}
+    match = resolve(path, "gateway.proxy.urls")
     return match.func, match.kwargs

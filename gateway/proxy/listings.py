@@ -109,11 +109,9 @@ class DialModelsView(ModelsView):
         }
 
 
-class DialDeploymentsView(DialModelsView):
+class DialDeploymentView(DialModelsView):
     kind = "deployment"
 
-
-class DialDeploymentView(DialDeploymentsView):
     def get_handler(self) -> Any:
         if self.incoming.method == "POST":  # A name may have slashes, so `/deployments/gpt/completions` arrives here.
             raise unknown_route(self.incoming)

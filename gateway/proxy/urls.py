@@ -1,8 +1,9 @@
 """The proxy's routes."""
 
-from django.urls import URLPattern, URLResolver, include, path
+from django.urls import URLPattern, URLResolver, include, path, re_path
 
-from gateway.proxy.listings import DialDeploymentsView, DialDeploymentView, DialModelsView, ModelsView
+from gateway.proxy.listings import DialDeploymentView, DialModelsView, ModelsView
+from gateway.proxy.unknown_routes import UnknownRouteView
 from gateway.proxy.views import OwnKeyView, RelayView
 from models_config.interfaces import Operation
 
@@ -35,7 +36,7 @@ _anthropic = [
 _deployments = [
     _relay("deployments/<path:deployment>/chat/completions", POST=Operation.CHAT),
     _relay("deployments/<path:deployment>/embeddings", POST=Operation.EMBED),
-    path("deployments", DialDeploymentsView.as_view()),
+    path("deployments", DialModelsView.as_view(kind="deployment")),
     path("deployments/<path:deployment>", DialDeploymentView.as_view()),
 ]
 _dial_models = [path("models", DialModelsView.as_view()), path("models/<path:deployment>", DialModelsView.as_view())]
@@ -57,4 +58,5 @@ urlpatterns: list[URLPattern | URLResolver] = [
     *_openai,
     *_anthropic,
     *_deployments,
+    re_path("", UnknownRouteView.as_view()),
 ]
