@@ -1,13 +1,15 @@
-"""Entries, sessions and owners in Redis, as the request path reads and writes them."""
+"""What is known of prefixes, sessions and owners in Redis, as a worker reads and writes it."""
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Generic
 
 import msgspec
 from msgspec.structs import replace
 
+from cachecore.keep_warm import Returns
 from cachecore.keys import CacheKeys
 from cachecore.routing.entries import Entry, History, Match, Pin, Session
 from cachecore.routing.request import Request
@@ -16,13 +18,14 @@ from cachecore.store.layout import KEY_PREFIX, STORED_APART, Command, Link, T, d
 
 OWNER_SECONDS = 86_400  # The database keeps owners for thirty days, but that many would crowd out the pins.
 UNANSWERED_SECONDS = 1500  # The SDKs give up after ten minutes, and then try twice more.
+RETURNS_SECONDS = 30 * 86_400
 FIRST_BATCH = 128  # A turn adds fewer positions than this, so a warm conversation costs one round trip.
 LATER_BATCH = 2048
 
 _ENTRIES, _SESSIONS = KEY_PREFIX + layout.ENTRY_PREFIX, KEY_PREFIX + layout.SESSION_PREFIX
 _FLUSHED, _UNANSWERED = KEY_PREFIX + layout.FLUSHED_PREFIX, KEY_PREFIX + layout.UNANSWERED_PREFIX
 _OWNERS = KEY_PREFIX + layout.OWNER_PREFIX
-_entry_decoder = msgspec.json.Decoder(Entry)
+_entry_decoder, _returns_decoder = msgspec.json.Decoder(Entry), msgspec.json.Decoder(Returns)
 _other_decoders: list[Any] = [msgspec.json.Decoder(kind) for kind in (float, Session, tuple[str, ...])]
 
 
@@ -89,6 +92,13 @@ class EntryStore:
                     value = replace(value, warm=tuple(warm))
             commands.append(_set(_ENTRIES + digest, msgspec.json.encode(value), seconds))
         await self._link.write(commands)
+
+    @asynccontextmanager
+    async def updating_returns(self, scope: str) -> AsyncIterator[Returns]:
+        """What all workers have learned of silent prefixes. It takes no lock, since a race loses only a few counts."""
+        key = KEY_PREFIX + layout.RETURNS_PREFIX + scope
+        yield (returns := decode_stored(_returns_decoder, await self._link.read(("GET", key))) or Returns())
+        await self._link.write([_set(key, msgspec.json.encode(returns), RETURNS_SECONDS)])
 
     async def _with_metadata(self, matches: list[Match]) -> list[Match]:
         """A confirmation whose metadata is gone counts as an ordinary pin."""

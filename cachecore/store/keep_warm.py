@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from cachecore.keep_warm import Returns
-from cachecore.store.layout import RETURNS_PREFIX, Link, decode_stored
+from cachecore.store.layout import KEY_PREFIX, RETURNS_PREFIX, Link, decode_stored
 
 KEPT_MILLISECONDS = 30 * 86_400_000
 
@@ -20,6 +20,6 @@ class ReturnsStore:
     @asynccontextmanager
     async def updating(self, scope: str) -> AsyncIterator[Returns]:
         """It takes no lock, since a race loses only a few counts."""
-        key = self._link.key_prefix + RETURNS_PREFIX + scope
+        key = KEY_PREFIX + RETURNS_PREFIX + scope
         yield (returns := decode_stored(_decoder, await self._link.read(("GET", key))) or Returns())
         await self._link.write([("SET", key, msgspec.json.encode(returns), "PX", KEPT_MILLISECONDS)])
