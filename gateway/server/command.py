@@ -17,9 +17,9 @@ from uvicorn.supervisors import Multiprocess
 
 from gateway.cli import set_up_django
 from gateway.data_dir import naming_failure
+from gateway.proxy.protocol import GuardedProtocol
 from gateway.server.demo.launch import isolated_demo
 from gateway.server.private_redis import private_redis
-from gateway.server.protocol import GuardedProtocol
 
 WILDCARD_HOSTS = ("0.0.0.0", "::")
 MAX_OPEN_FILES = 1 << 20

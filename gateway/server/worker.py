@@ -41,9 +41,9 @@ from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Resources
 from gateway.proxy.handler import handle, send_response
 from gateway.proxy.parser import stop_helpers
+from gateway.proxy.protocol import STALL_CHECK_SECONDS, drop_stalled_readers
 from gateway.proxy.views import json_response
 from gateway.refresh.refresher import Refresher
-from gateway.server.protocol import STALL_CHECK_SECONDS, drop_stalled_readers
 from gateway.site.groups import suspend_absent_users
 from models_config.loading import is_current, load_snapshot
 from models_config.snapshot import Snapshot
