@@ -66,7 +66,5 @@ class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
 
 def _users_managed_in(request: HttpRequest) -> QuerySet[User]:
     """One who may change users could take over any account anyway."""
-    user = request.user
-    return (
-        User.objects.all() if user.has_perm("auth.change_user") else User.objects.filter(username=user.get_username())
-    )
+    own = User.objects.filter(username=request.user.get_username())
+    return User.objects.all() if request.user.has_perm("auth.change_user") else own

@@ -43,6 +43,7 @@ class ClientKeyForm(IssuingForm, PageForm[ClientKey]):
 class ClientKeyAdmin(IssuingAdmin[ClientKey], EditingAdmin[ClientKey]):
     form, prefix = ClientKeyForm, KEY_PREFIX
     list_filter = ["revoked", "project", "roles"]
+    readonly_fields = ["state", "created"]
     search_fields = ["project", "label"]
     search_help_text = "A project, a label, or the key itself. Spend leaves out calls with no price or estimate."
 
@@ -58,10 +59,7 @@ class ClientKeyAdmin(IssuingAdmin[ClientKey], EditingAdmin[ClientKey]):
         return [each for each in self.list_filter if each != "project" or not has_many]
 
     def get_fields(self, request: HttpRequest, obj: ClientKey | None = None) -> Any:
-        return [*self.get_readonly_fields(request, obj), "project", "label", "roles", "expires_at"]
-
-    def get_readonly_fields(self, request: HttpRequest, obj: ClientKey | None = None) -> Any:
-        return ["state", "created"] if obj else []
+        return [*(self.readonly_fields if obj else ()), "project", "label", "roles", "expires_at"]
 
     def issue(self, request: HttpRequest, form: Any, secret: str) -> Any:
         form.instance.digest = Installation.digest_of(secret)

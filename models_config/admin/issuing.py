@@ -11,13 +11,11 @@ from django.contrib.admin.utils import model_ngettext
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
-from django.utils.html import format_html
 from django.utils.http import urlencode
 
 from models_config.admin.base import Row, sole_writer
@@ -43,6 +41,7 @@ class SecretSearch(admin.ModelAdmin[Row]):
     """Its search box also takes a secret's value. It posts, so that the value stays out of URLs and logs."""
 
     change_list_template = "admin/models_config/secret_search_list.html"
+    buttons_template: str  # A row's buttons post the list's actions, for that row alone.
 
     def rows_with_secret(self, text: str) -> QuerySet[Row]:
         raise NotImplementedError
@@ -62,12 +61,19 @@ class SecretSearch(admin.ModelAdmin[Row]):
             return redirect(request.path)
         return redirect(f"{request.path}?{urlencode({'q': sought})}")
 
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return [*self.list_display, *(["buttons"] if self.has_change_permission(request) else [])]
+
+    @admin.display(description="", empty_value="")
+    def buttons(self, row: Row) -> str:
+        return render_to_string(self.buttons_template, {"row": row})
+
 
 class IssuingAdmin(SecretSearch[Row]):
     """Its rows have `created_at`, `revoked` and `state`, and its form is an `IssuingForm`."""
 
     prefix: str  # Of the secrets that it makes.
-    actions = ["revoke"]
+    actions, buttons_template = ["revoke"], "admin/models_config/revoke_button.html"
 
     def issue(self, request: HttpRequest, form: Any, secret: str) -> Row:
         """Saves the form as the row that has this secret."""
@@ -80,57 +86,37 @@ class IssuingAdmin(SecretSearch[Row]):
         """What else the page that shows the secret needs."""
         return {}
 
-    def get_urls(self) -> list[URLPattern]:
-        name = f"{self.opts.app_label}_{self.opts.model_name}_revoke"
-        return [path("<int:pk>/revoke/", self.admin_site.admin_view(self.revoke_view), name=name), *super().get_urls()]
-
-    def get_list_display(self, request: HttpRequest) -> Any:
-        return [*self.list_display, *(["buttons"] if self.has_change_permission(request) else [])]
-
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         """Answers the POST itself: to survive a redirect, the secret would have to be stored."""
+        kind = self.opts.verbose_name
         with sole_writer(request):
             form: Any = self.get_form(request)(request.POST)
             if not (request.method == "POST" and self.has_add_permission(request) and form.is_valid()):
-                return super().add_view(request, extra_context={"title": f"Create a {self.opts.verbose_name}"})
+                return super().add_view(request, extra_context={"title": f"Create a {kind}"})
             secret = form.secret(request, self.prefix)
             row: Any = self.rows_with_secret(secret).first() or self.issue(request, form, secret)
         if timezone.now() - row.created_at < REPEAT_WINDOW:
-            context = {"title": f"Your new {self.opts.verbose_name}", "row": row, "secret": secret} | self.advice_on(
-                row
-            )
-            return self._page(request, f"admin/{self.opts.app_label}/{self.opts.model_name}/created.html", context)
+            template = f"admin/{self.opts.app_label}/{self.opts.model_name}/created.html"
+            return self._page(request, template, f"Your new {kind}", row=row, secret=secret, **self.advice_on(row))
         # A form that is sent again later, as after Back, must not show the secret a second time.
         self.message_user(request, f"This form has made “{row}” already, and it is shown only once.", messages.WARNING)
         return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
-
-    def revoke_view(self, request: HttpRequest, pk: int) -> HttpResponse:
-        if not self.has_change_permission(request):
-            raise PermissionDenied
-        with sole_writer(request):
-            return self.revoke(request, [get_object_or_404(self.get_queryset(request), pk=pk)])
 
     @admin.action(description="Revoke selected %(verbose_name_plural)s", permissions=["change"])
     def revoke(self, request: HttpRequest, rows: Any) -> HttpResponse:
         kind = model_ngettext(self.opts, len(rows))
         if "confirmed" not in request.POST:
             title = f"Revoke {'this' if len(rows) == 1 else len(rows)} {kind}?"
-            return self._page(request, "admin/models_config/revoke.html", {"title": title, "rows": rows})
+            return self._page(request, "admin/models_config/revoke.html", title, rows=rows)
         for row in rows:
             self.revoke_row(request, row)
         done = f"“{rows[0]}” is revoked." if len(rows) == 1 else f"{len(rows)} {kind} are revoked."
         self.message_user(request, done)
-        return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+        return redirect(request.get_full_path())
 
-    def _page(self, request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-        return TemplateResponse(
-            request, template, self.admin_site.each_context(request) | {"opts": self.opts} | context
-        )
-
-    @admin.display(description="", empty_value="")
-    def buttons(self, row: Any) -> str:
-        link = '<a class="config-button" href="{}/revoke/" aria-label="Revoke {}">Revoke</a>'
-        return "" if row.revoked else format_html(link, row.pk, row)
+    def _page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        context |= {"opts": self.opts, "title": title}
+        return TemplateResponse(request, template, self.admin_site.each_context(request) | context)
 
     @admin.display(description="created", ordering="created_at")
     def created(self, row: Any) -> str:

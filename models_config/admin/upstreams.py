@@ -71,14 +71,14 @@ def set_draining(request: HttpRequest, row: Upstream, draining: bool) -> None:
 
 class UpstreamAdmin(SecretSearch[Upstream], EditingAdmin[Upstream]):
     read_troubles: Callable[..., Troubles]  # Only the running gateway can supply it.
-    change_list_template = "admin/models_config/upstream/change_list.html"
+    list_display = ["name", "deployment", "host", "weight", "tier"]
     list_select_related = ["deployment"]
     ordering = ["deployment__name", "tier", "pk"]
     search_fields = ["name", "deployment__name", "account"]
     search_help_text = (
         "An id, a deployment, an account, or a provider's key itself. Edit upstreams on their deployment's page."
     )
-    actions = ["drain", "resume"]
+    actions, buttons_template = ["drain", "resume"], "admin/models_config/upstream/buttons.html"
     lacks_pages = ("add", "change", "delete", "history")  # The stock ones would show its secrets.
     has_add_permission = for_nobody
 
@@ -89,8 +89,8 @@ class UpstreamAdmin(SecretSearch[Upstream], EditingAdmin[Upstream]):
         def state(row: Upstream) -> str:
             return render_to_string("admin/models_config/upstream/state.html", {"upstream": Summary(row, troubles())})
 
-        buttons = ["buttons"] if self.has_change_permission(request) else []
-        return ["name", "deployment", state, "host", "weight", "tier", *buttons]
+        name, deployment, *others = super().get_list_display(request)
+        return [name, deployment, state, *others]
 
     def rows_with_secret(self, text: str) -> QuerySet[Upstream]:
         words = set(candidates_in(text))
@@ -125,7 +125,3 @@ class UpstreamAdmin(SecretSearch[Upstream], EditingAdmin[Upstream]):
     @admin.display(description="host")
     def host(self, row: Upstream) -> str:
         return Summary(row).hosts
-
-    @admin.display(description="")
-    def buttons(self, row: Upstream) -> str:
-        return render_to_string("admin/models_config/upstream/buttons.html", {"row": row})

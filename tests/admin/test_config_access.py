@@ -14,7 +14,7 @@ from gateway.management_api.models import TOKEN_PREFIX, Token
 from models_config import revision
 from models_config.file import import_document
 from models_config.models import ClientKey, Deployment, HistoryEntry, Installation, Role, RoleLimit, Upstream
-from tests.admin.config_pages import ROOT, Visitor, errors_in, history, page_of
+from tests.admin.config_pages import ROOT, Visitor, errors_in, fields_in, history, page_of
 from tests.models_config.documents import CLIENT_KEY, caller, service, with_key, with_model
 
 NEW_KEY = f"{ROOT}/clientkey/add/"
@@ -95,9 +95,9 @@ def test_a_key_expires_at_the_start_of_a_date(operator, configured):
 
 def test_a_key_is_revoked_after_a_confirmation_and_no_edit_brings_it_back(operator, configured):
     row, before = ClientKey.objects.get(), revision.current()
-    confirmation = operator.fields(page_of(row, "revoke"))
+    confirmation = fields_in(operator.press(f"{ROOT}/clientkey/", action="revoke", _selected_action=row.pk))
     assert not caller().revoked
-    operator.submit(page_of(row, "revoke"), fields=confirmation)
+    operator.submit(f"{ROOT}/clientkey/", fields=confirmation)
     assert revision.current() > before
     operator.save(page_of(row), {"label": "old", "revoked": ""})
     assert caller().revoked
@@ -202,12 +202,14 @@ def test_others_can_neither_open_nor_post_to_any_page(configured, group):
         ),
         *(f"{ROOT}/{name}/add/" for name in ("deployment", "clientkey", "role")),
         *(page_of(row, tail) for row in (deployment, key, role) for tail in ("change", "history", "delete")),
-        *(page_of(deployment, "test"), page_of(key, "revoke"), page_of(Installation.objects.get())),
+        *(page_of(deployment, "test"), page_of(Installation.objects.get())),
     ]
     assert {url: visitor.get(url, follow=True).status_code for url in pages} == dict.fromkeys(pages, 403)
     pages.remove(f"{ROOT}/installation/")  # It only leads to the one page of settings.
     assert {url: visitor.press(url, confirmed=1).status_code for url in pages} == dict.fromkeys(pages, 403)
-    assert visitor.press(f"{ROOT}/upstream/", action="drain", _selected_action=upstream.pk).status_code == 403
+    for row, action in ((upstream, "drain"), (key, "revoke")):
+        listed = f"{ROOT}/{row._meta.model_name}/"
+        assert visitor.press(listed, action=action, _selected_action=row.pk, confirmed=1).status_code == 403
     assert revision.current() == before
 
 
@@ -217,8 +219,8 @@ def test_a_reader_sees_the_pages_and_can_change_nothing(configured):
     deployment, upstream, key, role = (model.objects.get() for model in (Deployment, Upstream, ClientKey, Role))
     pages = [page_of(row) for row in (deployment, key, role, Installation.objects.get())]
     assert [reader.get(url).status_code for url in pages] == [200] * 4
-    pages += [page_of(deployment, "test"), page_of(key, "revoke")]
-    assert [reader.press(url, confirmed=1).status_code for url in pages] == [403] * 6
+    pages += [page_of(deployment, "test")]
+    assert [reader.press(url, confirmed=1).status_code for url in pages] == [403] * 5
     for row, action in ((upstream, "drain"), (key, "revoke")):
         reader.press(f"{ROOT}/{row._meta.model_name}/", action=action, _selected_action=row.pk, confirmed=1)
     assert (service().targets[0].draining, caller().revoked) == (False, False)

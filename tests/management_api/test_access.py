@@ -87,10 +87,10 @@ def test_only_a_digest_is_stored_and_the_last_use_is_recorded(api):
 def test_staff_see_and_revoke_only_their_own_tokens(api):
     support, theirs = Visitor("support", "Support"), Token.objects.get()
     assert "operator" not in support.get("/admin/management_api/token/").text
-    assert support.press(f"/admin/management_api/token/{theirs.pk}/revoke/", confirmed=1).status_code == 404
-    support.press("/admin/management_api/token/", action="revoke", _selected_action=theirs.pk, confirmed=1)
+    revocation = {"action": "revoke", "_selected_action": theirs.pk, "confirmed": 1}
+    support.press("/admin/management_api/token/", **revocation)
     assert "wgm-" not in support.submit("/admin/management_api/token/add/", {"user": api.user.pk}).text
     assert list(Token.objects.values_list("revoked", flat=True)) == [False]
 
-    Visitor("boss", permissions=["change_user"]).save(f"/admin/management_api/token/{theirs.pk}/revoke/")
+    Visitor("boss", permissions=["change_user"]).press("/admin/management_api/token/", **revocation)
     assert "revoked" in api("GET", "keys/").json()["detail"]

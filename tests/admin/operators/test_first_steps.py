@@ -58,8 +58,9 @@ def test_edits_are_live_without_a_restart(page, given_deployment, fresh_gateway,
     assert deployment.trail[-4:] == "BBBA"
 
     page.goto(f"{ROOT}/clientkey/?project=live")
-    page.locator("#result_list").get_by_role("link", name="Revoke").click()
-    page.get_by_role("button", name="Revoke").click()
+    page.locator("#result_list").get_by_role("link", name="live").click()
+    page.get_by_role("button", name="Revoke live").click()
+    page.get_by_role("button", name="Revoke", exact=True).click()
     await_status(fresh_gateway, key, 401)
 
 

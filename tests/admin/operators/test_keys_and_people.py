@@ -168,7 +168,7 @@ def test_a_token_is_made_used_found_and_revoked_in_the_admin(page, fresh_gateway
     page.reload()
     assert token not in page.content()
     search(page, page.url, token)
-    page.get_by_role("link", name="Revoke Terraform").click()
-    page.get_by_role("button", name="Revoke").click()
+    page.get_by_role("button", name="Revoke Terraform").click()
+    page.get_by_role("button", name="Revoke", exact=True).click()
     expect(page.locator("#result_list .revoked")).to_have_count(1)
     assert fresh_gateway.http.get("/manage/roles/", headers=bearer(token)).status_code == 401
