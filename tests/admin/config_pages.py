@@ -59,13 +59,17 @@ class Visitor(Client):
         self.force_login(user, "django.contrib.auth.backends.ModelBackend")
 
     def fields(self, url):
-        page = self.get(url)
-        assert page.status_code == 200
-        return fields_in(page)
+        if not url.startswith(f"{ROOT}/deployment/"):
+            return self._opened(url)
+        shown = (Deployment, Upstream, Role, Deployment.roles.through)
+        state = url, self.name, repr([list(model.objects.values()) for model in shown])
+        if state not in _DEPLOYMENT_PAGES:
+            _DEPLOYMENT_PAGES[state] = self._opened(url)
+        return dict(_DEPLOYMENT_PAGES[state])
 
     def submit(self, url, changes=None, fields=None):
         """A change to None unticks a box."""
-        sent = (fields or self._as_opened(url)) | (changes or {})
+        sent = (fields or self.fields(url)) | (changes or {})
         body = urlencode({name: value for name, value in sent.items() if value is not None}, doseq=True)
         return self.post(url, body, "application/x-www-form-urlencoded")
 
@@ -77,14 +81,10 @@ class Visitor(Client):
     def press(self, url, **fields):
         return self.submit(url, fields, {"csrfmiddlewaretoken": _CSRF_SECRET})
 
-    def _as_opened(self, url):
-        if not url.startswith(f"{ROOT}/deployment/"):
-            return self.fields(url)
-        shown = (Deployment, Upstream, Role, Deployment.roles.through)
-        state = url, self.name, repr([list(model.objects.values()) for model in shown])
-        if state not in _DEPLOYMENT_PAGES:
-            _DEPLOYMENT_PAGES[state] = self.fields(url)
-        return _DEPLOYMENT_PAGES[state]
+    def _opened(self, url):
+        page = self.get(url)
+        assert page.status_code == 200
+        return fields_in(page)
 
 
 def page_of(row, tail="change"):
