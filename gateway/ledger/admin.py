@@ -59,10 +59,10 @@ class LedgerFilterForm(FilterForm):
             labels.setdefault(chosen, f"Number {chosen}")
         self.fields["key"].widget.choices = [("", "All"), *sorted(labels.items(), key=lambda each: each[1])]
 
-    def selection_with(self, **more: Any) -> Selection:
-        names = ("project", "deployment", "upstream", "user", "interface", "cause", "outcome")
-        wanted: dict[str, Any] = {name: self.cleaned_data.get(name) or None for name in names}
-        return Selection(key_id=self.cleaned_data["key"], **wanted, **more)
+    def selection(self) -> Selection:
+        given, names = self.cleaned_data, ("project", "deployment", "upstream", "user", "interface", "cause", "outcome")
+        wanted: dict[str, Any] = {name: given.get(name) or None for name in (*names, "since")}
+        return Selection(until=given["before"], key_id=given["key"], only_requests=bool(given.get("only")), **wanted)
 
 
 def _time_field(label: str) -> forms.CharField:
@@ -95,10 +95,6 @@ class RequestFilterForm(LedgerFilterForm):
         except UnclearTime as error:
             raise forms.ValidationError(str(error)) from None
 
-    def selection(self) -> Selection:
-        given = self.cleaned_data
-        return self.selection_with(since=given["since"], until=given["before"], only_requests=bool(given["only"]))
-
 
 def _day_field(label: str) -> forms.DateField:
     bounds = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(9000, 1, 1))]
@@ -118,11 +114,8 @@ class UsageForm(LedgerFilterForm):
         first, last = self.cleaned_data.get("first"), self.cleaned_data.get("last")
         if first and last and last < first:
             self.add_error("last", "This must not be earlier than the first day.")
-
-    def selection(self) -> Selection:
-        days = self.cleaned_data["first"], self.cleaned_data["last"]
-        first, last = (day and datetime.combine(day, time(), UTC) for day in days)
-        return self.selection_with(since=first, until=last and last + timedelta(days=1))
+        self.cleaned_data["since"] = first and datetime.combine(first, time(), UTC)
+        self.cleaned_data["before"] = last and datetime.combine(last + timedelta(days=1), time(), UTC)
 
 
 @admin.register(Request)

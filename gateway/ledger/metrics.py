@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
-from prometheus_client.registry import Collector
 
 from cachecore.routing.fleet import Fleet
 from cachecore.store.link import RedisState
@@ -100,15 +100,7 @@ def state_gauges(snapshot: Snapshot, fleet: Fleet, redis: RedisState | None, dat
     return [healthy, cooling, load, redis_state, database]
 
 
-class _Page(Collector):
-    def __init__(self, gauges: list[Metric]) -> None:
-        self._gauges = gauges
-
-    def collect(self) -> Iterable[Metric]:
-        has_peers = "PROMETHEUS_MULTIPROC_DIR" in os.environ
-        counters = MultiProcessCollector(None) if has_peers else registry  # type: ignore[no-untyped-call]
-        return [*counters.collect(), *self._gauges]
-
-
 def render(gauges: list[Metric]) -> bytes:
-    return generate_latest(_Page(gauges))
+    has_peers = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+    counters = MultiProcessCollector(None) if has_peers else registry  # type: ignore[no-untyped-call]
+    return generate_latest(SimpleNamespace(collect=lambda: [*counters.collect(), *gauges]))

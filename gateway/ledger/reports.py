@@ -6,15 +6,15 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from django.conf import settings
-from django.db.models import BigIntegerField, F, Max, Q, QuerySet, TextField
+from django.db.models import Aggregate, BigIntegerField, Case, Count, F, Max, Q, QuerySet, Sum, TextField, When
 from django.db.models.functions import Cast, Coalesce, Left
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from cachecore.routing.causes import Cause
-from gateway.ledger.models import SUM_COLUMNS, HourlyTotal, Request
-from gateway.ledger.rows import REFRESH
-from gateway.ledger.totals import IS_REQUEST, IS_TOTALLED, sum_of_rows, sum_of_totals
+from gateway.ledger.models import MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal, Request
+from gateway.ledger.money import MoneySum
+from gateway.ledger.rows import MODEL_RUNS, REFRESH
 from models_config.models import ClientKey
 
 HOUR = timedelta(hours=1)
@@ -30,6 +30,14 @@ SHOWN_SUMS = (
 )
 # A time's text begins with these units. Truncating the time itself would call Python for each of SQLite's rows.
 _LENGTH_OF_UNIT = {"month": 7, "day": 10, "hour": 13, "minute": 16, "second": 19}
+# These count rows as `storing.add_to_totals` does.
+_COUNTED = {
+    "requests": Q(operation__in=sorted(MODEL_RUNS)),
+    "refreshes": Q(operation=REFRESH),
+    "estimated_requests": Q(estimated=True),
+    "unpriced_requests": Q(cost__isnull=True) & (Q(estimated=True) | Q(input_tokens__isnull=False)),
+}
+_IS_TOTALLED = _COUNTED["requests"] | _COUNTED["refreshes"] | Q(input_tokens__isnull=False)  # A retrieval may settle.
 
 Line = dict[str, Any]
 Sums = Sequence[str]  # Some of SUM_COLUMNS.
@@ -58,7 +66,7 @@ class Selection:
     only_requests: bool = False  # It leaves out refreshes, and calls that run no model.
 
     def rows(self) -> QuerySet[Request]:
-        return Request.objects.filter(self._condition("time"), IS_REQUEST if self.only_requests else Q())
+        return Request.objects.filter(self._condition("time"), _COUNTED["requests"] if self.only_requests else Q())
 
     def hours(self) -> QuerySet[HourlyTotal]:
         """The stored totals whose hour begins inside the selection."""
@@ -149,10 +157,10 @@ def exact_parts(selection: Selection, groups: Sequence[str], columns: Sums) -> l
 def _summed(
     selection: Selection, groups: Sequence[str], columns: Sums, from_rows: bool, limit: int | None = None
 ) -> list[Line]:
-    source: QuerySet[Any] = selection.rows().filter(IS_TOTALLED) if from_rows else selection.hours()
+    source: QuerySet[Any] = selection.rows().filter(_IS_TOTALLED) if from_rows else selection.hours()
     # Django gives no annotation the name of a field, so each has an underscore before it.
     by = {f"_{group}": _expression(group, "time" if from_rows else "hour") for group in groups}
-    sums = {f"_{name}": (sum_of_rows if from_rows else sum_of_totals)(name) for name in columns}
+    sums = {f"_{name}": _sum(name, from_rows) for name in columns}
     sums |= {"_key_label": Max("key_label")} if "key" in groups else {}
     found = source.values(**by).annotate(**sums).order_by(*by)[:limit] if by else [source.aggregate(**sums)]
     lines = [{name[1:]: value for name, value in each.items()} for each in found]
@@ -161,6 +169,14 @@ def _summed(
         for line in lines:
             line |= {"key_label": labels.get(line["key"], line["key_label"]), "key_id": line.pop("key") or None}
     return lines
+
+
+def _sum(name: str, of_rows: bool) -> Aggregate:
+    if of_rows and name in _COUNTED:
+        return Count("time", filter=_COUNTED[name])
+    if of_rows and name == "refresh_cost":
+        return MoneySum(Case(When(_COUNTED["refreshes"], "cost")))
+    return MoneySum(name) if name in MONEY_COLUMNS else Sum(name, default=0)
 
 
 def _expression(group: str, time_column: str) -> Any:

@@ -1,9 +1,11 @@
 """The ledger's queries for the request path. They run in a database thread."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 from django.conf import settings
@@ -16,10 +18,14 @@ from gateway.db.journal import Section
 from gateway.db.sql import insert, insert_columns
 from gateway.interfaces.references import OWNER_SECONDS
 from gateway.ledger.limits import Bucket, Meter
-from gateway.ledger.models import Request, Spend, UnsettledResponse
-from gateway.ledger.rows import Estimate, Row
-from gateway.ledger.totals import add_to_totals
+from gateway.ledger.models import GROUP, MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal, Request, Spend, UnsettledResponse
+from gateway.ledger.rows import BILLED_COLUMNS, MODEL_RUNS, REFRESH, Estimate, Row
 from models_config.snapshot import Per
+
+_OF_ROWS = tuple(name for name in SUM_COLUMNS if name in Row.__struct_fields__)
+_amounts_of = attrgetter(*_OF_ROWS)
+_kind_of = attrgetter(*GROUP[1:], "operation", "estimated")
+_ADDED = (*SUM_COLUMNS, "failed_attempts")
 
 
 def store_rows(rows: list[Row]) -> None:
@@ -29,6 +35,52 @@ def store_rows(rows: list[Row]) -> None:
         # A row that two workers store at once must fail here, or its totals would count twice.
         insert_columns(Request, columns, None)
         add_to_totals(rows)
+
+
+def add_to_totals(rows: Iterable[Row]) -> None:
+    totals: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_ADDED, 0))
+
+    def sums_at(row: Row, deployment: str, upstream: str) -> dict[str, Any]:
+        hour = row.time // 3600 * 3600
+        sums = totals[hour, row.project, row.key_id or 0, deployment, upstream, row.outcome, row.cause]
+        sums["key_label"] = row.key_label
+        return sums
+
+    alike: defaultdict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.operation in MODEL_RUNS or row.operation == REFRESH or row.input_tokens is not None:
+            alike[row.time // 3600, _kind_of(row)].append(row)
+    for some in alike.values():
+        last = some[-1]
+        sums = sums_at(last, last.deployment, last.upstream)
+        for name, amounts in zip(_OF_ROWS, zip(*map(_amounts_of, some), strict=True), strict=True):
+            sums[name] += sum(filter(None, amounts))
+        sums["requests"] += len(some) * (last.operation in MODEL_RUNS)
+        sums["estimated_requests"] += len(some) * last.estimated
+        for row in some:
+            sums["unpriced_requests"] += row.cost is None and (row.estimated or row.input_tokens is not None)
+            for billed in row.billed_elsewhere:  # An upstream's total must agree with its own invoice.
+                there = sums_at(row, billed.deployment, billed.upstream)
+                for name in BILLED_COLUMNS:
+                    sums[name] -= getattr(billed, name) or 0
+                    there[name] += getattr(billed, name) or 0
+            if row.operation == REFRESH:  # Its failure counts against nobody.
+                sums["refreshes"] += 1
+                sums["refresh_cost"] += row.cost or 0
+                continue
+            for attempt in row.attempt_log:
+                if attempt.has_failed:
+                    deployment = attempt.deployment_in(row.deployment, row.fallback_from)
+                    sums_at(row, deployment, attempt.upstream)["failed_attempts"] += 1
+    # They are sorted, so that two workers lock them in the same order.
+    lines = [dict(zip(GROUP, group, strict=True)) | totals[group] for group in sorted(totals)]
+    insert(HourlyTotal, lines, f"({', '.join(GROUP)}) DO UPDATE SET {', '.join(map(_addition, _ADDED))}")
+
+
+def _addition(name: str) -> str:
+    if name in MONEY_COLUMNS and connection.vendor == "sqlite":
+        return f"{name} = money_add(old.{name}, excluded.{name})"
+    return f"{name} = old.{name} + excluded.{name}"
 
 
 def store_estimates(estimates: list[Estimate]) -> None:

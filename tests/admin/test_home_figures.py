@@ -275,7 +275,7 @@ def test_load_is_summed_over_workers_and_set_against_each_share(home, publish):
     assert rows["east"].state.text == "Healthy"
     assert rows["west"].state.text.startswith("Ejected for")
     assert rows["spare"].state.text.startswith("Rate limited for")
-    assert rows["spare"].room == "3 waiting."
+    assert re.findall('"room">(.*?)<', page.text) == ["3 waiting."]
     assert rows["off"].state.text == "No recent answers"
 
 

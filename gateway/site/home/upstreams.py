@@ -6,7 +6,7 @@ from typing import Any
 from cachecore.admin.wording import State, trouble_of
 from cachecore.routing.fleet import Fleet, UpstreamState
 from cachecore.routing.health import Health
-from cachecore.store.catalog import Catalog, StoreError
+from cachecore.store.catalog import Catalog
 from gateway.ledger.rows import Outcome
 from gateway.site.home.traffic import Figures, Traffic
 from models_config.models import Deployment
@@ -16,13 +16,9 @@ TROUBLING_SHARE = 0.25
 
 def read_fleet(now: float) -> Fleet | None:
     """Returns None if Redis does not answer."""
-    try:
-        observations = Catalog().observations()
-    except StoreError:
-        return None
-    fleet = Fleet()
-    fleet.absorb((seen for seen in observations if not seen.is_stale(now)), now)
-    return fleet
+    with Catalog() as catalog:
+        return catalog.fleet(now)
+    return None
 
 
 def upstream_rows(
@@ -44,7 +40,7 @@ def upstream_rows(
         row: dict[str, Any] = {"name": name, "upstream": configured.get(name), "figures": own, "recent": recent}
         row |= {"share": shares.get(name, 0), "load": loads.get(name), "input_share": inputs.get(name)}
         row["state"] = _state(state.health if state else None, recent, now) if name in configured else None
-        rows.append(row | {"room": _room(state, now) if state else ""})
+        rows.append(row | _room(state, now) if state else row)
     return rows
 
 
@@ -71,13 +67,8 @@ def _state(health: Health | None, latest: Figures, now: float) -> State:
     return State("good", "Healthy") if answered else State("unknown", "No recent answers")
 
 
-def _room(state: UpstreamState, now: float) -> str:
-    """Names the quota that has the least room, by the upstream's rate-limit headers, and the line for it."""
-    parts = []
+def _room(state: UpstreamState, now: float) -> dict[str, Any]:
+    """The quota that has the least room, by the upstream's rate-limit headers, and the line for it."""
     buckets = [bucket for quota in state.quotas.values() for bucket in quota.buckets]
-    if tightest := min(buckets, key=lambda each: each.level_at(now) / (each.capacity or 1), default=None):
-        free = max(tightest.level_at(now), 0)
-        parts.append(f"Room for {free:,.0f} of {tightest.capacity:,.0f} {tightest.measure}.")
-    if state.waiting:
-        parts.append(f"{state.waiting:,} waiting.")
-    return " ".join(parts)
+    tightest = min(buckets, key=lambda each: each.level_at(now) / (each.capacity or 1), default=None)
+    return {"quota": tightest, "free": tightest and max(tightest.level_at(now), 0), "waiting": state.waiting}

@@ -1,3 +1,0 @@
-from gateway.alerts.announcer import outdated_alerts
-
-__all__ = ["outdated_alerts"]
