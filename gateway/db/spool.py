@@ -1,3 +1,0 @@
-from gateway.db.journal import Section, Spool
-
-__all__ = ["Section", "Spool"]
