@@ -63,6 +63,15 @@ def test_a_deployments_edit_needs_the_permission_for_what_it_does_to_upstreams(a
     assert len(api.ok("GET", "deployments/m/")["upstreams"]) == 2
 
 
+def test_a_roles_edit_needs_no_permission_for_the_limits_that_it_leaves_alone(api):
+    api.ok("PATCH", "roles/eng/", {"limits": {"m": {"day": 5}}})
+    editor = Script("editor", permissions=["change_role"])
+    editor.ok("PATCH", "roles/eng/", {"costLimit": {"day": 1}})
+    for verb, limits in {"change": {"m": {"day": 6}}, "add": {"n": {}}, "delete": {"m": None}}.items():
+        assert f"{verb}_rolelimit" in editor("PATCH", "roles/eng/", {"limits": limits}).json()["detail"]
+    assert api.ok("GET", "roles/eng/")["limits"]["m"]["day"] == 5
+
+
 @pytest.mark.parametrize("change", [{"is_active": False}, {"is_staff": False}])
 def test_a_token_works_only_while_its_user_is_active_staff(api, change):
     assert api("GET", "keys/").status_code == 200
