@@ -136,7 +136,12 @@ def test_rows_are_selected_by_time_project_and_deployment():
 
 @pytest.mark.parametrize(
     "options",
-    [["--since=yesterday"], ["--daily", "--since=2027-01-05T10:30"], ["--since=2027-01-05", "--until=2027-01-05"]],
+    [
+        ["--since=yesterday"],
+        ["--since=0001-01-01T00:00+05:00"],
+        ["--daily", "--since=2027-01-05T10:30"],
+        ["--since=2027-01-05", "--until=2027-01-05"],
+    ],
 )
 def test_a_selection_that_cannot_be_answered_is_refused(options):
     with pytest.raises(CommandError, match="--since"):

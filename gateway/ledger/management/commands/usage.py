@@ -13,9 +13,9 @@ FORMATS = {"json": exports.as_json, "csv": exports.as_csv}
 def moment(text: str) -> datetime:
     try:
         parsed = datetime.fromisoformat(text)
-    except ValueError:
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
         raise ArgumentTypeError(f"{text!r} is not a date or time such as 2027-01-31 or 2027-01-31T09:00") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def key_id(text: str) -> int:
