@@ -101,10 +101,15 @@ class Accounts:
             try:
                 self._complete(account)
                 lines += [msgspec.json.encode(account.row) + b"\n"] if is_logged else []
+                for observe in self.observers:
+                    observe(account)
             except Exception:
                 logger.exception("Request %s could not be recorded in full", account.row.request_id)
-        metrics.observe(rows)
         logs.stdout.write(*lines)
+        try:
+            metrics.observe(rows)
+        except OSError:  # With several workers the counters are files. A worker that stops must still store its rows.
+            logger.exception("Requests could not be counted in the metrics")
 
     async def claim_estimate(self, response_id: str) -> Estimate | None:
         """Gives a response's estimate to exactly one caller. Without the database, a later call will get it."""
@@ -155,8 +160,6 @@ class Accounts:
             row.cause = REFRESH
         if account.charges:
             enter_savings(row, account.charges[-1], self._keep_warm)
-        for observe in self.observers:
-            observe(account)
 
 
 class Account:
@@ -218,7 +221,8 @@ class Account:
         accounts, self.client_headers = self._accounts, client_headers
         accounts.uncharged.append(self)
         accounts.record_soon()
-        if self.caller.limited_per:  # Its estimate gives way to its charge at once, for the other workers too.
+        # Its estimate gives way to its charge at once, for the other workers too. Its key may have lost its limits.
+        if self._counted_at or self.caller.limited_per:
             accounts.reservations.release(self.row.request_id)
             accounts.current_tally()
 
@@ -241,8 +245,8 @@ class Account:
         self._price(used)
         if (last := self.charges[-1]).settles:
             self._settle(last.settles, used, now)
-            return
-        self._count(payers, used, now)
+        else:
+            self._count(payers, used, now)
         if last.response_id:
             holders = [payer.holder for payer in payers if payer.holder]
             digest, tokens, cost = digest_of(last.response_id), int(used[row.deployment, "tokens"]), Decimal(used[COST])

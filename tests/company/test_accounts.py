@@ -1,6 +1,7 @@
 """What an `Account` counts and records for each way in which a request can go."""
 
 import asyncio
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -9,8 +10,10 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from cachecore.routing.causes import CacheUse
+from gateway import logs
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.usage import Usage
+from gateway.ledger import metrics
 from gateway.ledger.accounts import Account, Accounts, Forecast
 from gateway.ledger.limits import Payer
 from gateway.ledger.rows import REFRESH, Attempt, Charge, Estimate, Row
@@ -167,3 +170,40 @@ def test_a_fault_in_one_account_costs_no_row_of_its_batch(run, caplog):
 
     assert run(steps) == (["before", "faulty", "after"], [3])
     assert "Request faulty could not be charged" in caplog.text
+
+
+def test_an_estimate_is_released_although_its_key_has_lost_its_limits_meanwhile(run):
+    async def steps(worker):
+        account = worker.open("waited")
+        assert await is_admitted(account, "first", 1000)
+        account.caller = UNLIMITED  # A waiting request is checked again, against the configuration of that moment.
+        close(account)
+        return await is_admitted(worker.open("later"), "first")
+
+    assert run(steps)
+
+
+def test_the_output_that_a_retrieval_shows_counts_as_a_recent_answer(run):
+    async def steps(worker):
+        settlement = charge_of("first", 1, settles=Estimate("digest", "asked", time.time(), 1, Decimal(0)))
+        settlement.usage = Usage(input=1, output=30_000)
+        close(worker.open(), settlement)
+        return worker.outputs["search", "first"].longest
+
+    assert run(steps) == 30_000
+
+
+@pytest.mark.parametrize("faulty", ["observer", "metrics"])
+def test_a_fault_in_an_observer_or_the_metrics_costs_no_row_and_no_line_of_the_log(run, settings, monkeypatch, faulty):
+    settings.REQUEST_LOG, fail = True, Mock(side_effect=OSError)
+    monkeypatch.setattr(logs, "stdout", stdout := Mock())
+    monkeypatch.setattr(metrics, "observe", fail if faulty == "metrics" else Mock())
+
+    async def steps(worker):
+        worker.observers += [fail] if faulty == "observer" else []
+        for name in ("one", "two"):
+            close(worker.open(name), charge_of("first", 1))
+        return [row.request_id for row in worker.rows()]
+
+    assert run(steps) == [json.loads(line)["request_id"] for line in stdout.write.call_args.args] == ["one", "two"]
+    assert fail.called
