@@ -1,7 +1,6 @@
 """Tells WARMGATE_ALERT_WEBHOOK of budgets that run out and of blocked upstreams. A request only leaves a note."""
 
 import asyncio
-import contextlib
 import hashlib
 import html
 import logging
@@ -31,7 +30,6 @@ PERCENTS = (80, 100)
 WATCH_SECONDS = 5  # A budget is watched until what other workers spent at the same moment has been read.
 REPEAT_BLOCKED_SECONDS = 3600  # A restart forgets a block without announcing its end.
 CALL_SECONDS = 10
-QUERY_SECONDS = 30
 RETRY_AFTER = timedelta(seconds=30)  # It is longer than a call to the receiver may take.
 GIVE_UP_AFTER = timedelta(days=1)
 KEPT_FOR = timedelta(days=30)
@@ -82,15 +80,14 @@ class Announcer:
         if self._pending:
             pending, self._pending = self._pending, {}
             try:
-                await self._database.run(partial(add_news, list(pending.values())), QUERY_SECONDS)
+                await self._database.run(partial(add_news, list(pending.values())))
             except DatabaseUnavailableError:
                 self._pending = pending | self._pending
 
     async def send(self) -> None:
-        with contextlib.suppress(DatabaseUnavailableError):
-            while alert := await self._database.run(claim_alert, QUERY_SECONDS):
-                if await self._post(alert.body):
-                    await self._database.run(partial(mark_sent, alert), QUERY_SECONDS)
+        while alert := await self._database.run(claim_alert):
+            if await self._post(alert.body):
+                await self._database.run(partial(mark_sent, alert))
 
     def _thresholds_passed(self, payer: Payer, limit: Limit, key: str, now: float) -> Iterator[News]:
         used, amount = self._tally.used(limit, payer, ALL_DEPLOYMENTS, now), plain(Decimal(limit.amount))

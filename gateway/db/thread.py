@@ -14,6 +14,7 @@ from django.db import Error, connections
 logger = logging.getLogger(__name__)
 
 CONNECTION_SECONDS = 600
+QUERY_SECONDS = 30
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class DatabaseThread:
         # Python waits for an executor's threads at exit, which a frozen database would block for ever.
         threading.Thread(target=self._serve, name=f"database {purpose}", daemon=True).start()
 
-    async def run(self, job: Callable[[], T], seconds: float) -> T:
+    async def run(self, job: Callable[[], T], seconds: float = QUERY_SECONDS) -> T:
         """After a timeout the job may still complete, so it must be safe to repeat."""
         if self._overdue.running():
             raise DatabaseUnavailableError

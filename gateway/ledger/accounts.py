@@ -21,7 +21,7 @@ from cachecore.store.layout import Link
 from cachecore.store.reservations import ReservationStore
 from gateway import logs
 from gateway.db.journal import Journal
-from gateway.db.thread import DatabaseThread, DatabaseUnavailableError
+from gateway.db.thread import QUERY_SECONDS, DatabaseThread, DatabaseUnavailableError
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.references import digest_of
 from gateway.ledger import metrics, standing
@@ -40,7 +40,6 @@ logger = logging.getLogger(__name__)
 
 SHARE_SECONDS = 0.4
 RECORD_SECONDS = 0.05
-QUERY_SECONDS = 30
 REMAINING_HEADER = b"x-warmgate-budget-remaining"
 
 
@@ -117,7 +116,7 @@ class Accounts:
         if (digest := digest_of(response_id)) in self._fresh_estimates:
             await self._journal.flush()
         with contextlib.suppress(DatabaseUnavailableError):
-            return await self._database.run(partial(claim_unsettled, digest), QUERY_SECONDS)
+            return await self._database.run(partial(claim_unsettled, digest))
         return None
 
     async def describe_key(self, caller: Caller, user: str) -> dict[str, Any]:
@@ -126,7 +125,7 @@ class Accounts:
         query = partial(standing.stored_tally, payers.values(), caller.allowances)
         try:
             async with self._inquiry:  # Or many clients who ask could hold up a revocation, which this thread reads.
-                tally = await self._database.run(query, QUERY_SECONDS)
+                tally = await self._database.run(query)
         except DatabaseUnavailableError:
             raise ProxyError(503, "database_unavailable", "The database, which knows the spend, is down.") from None
         for payer in payers.values():
@@ -142,7 +141,7 @@ class Accounts:
         if self._limited:
             query = partial(load_buckets, self._limited, self._read_since, self.tally.worker)
             with contextlib.suppress(DatabaseUnavailableError):
-                buckets, asked_at = await self._database.run(query, QUERY_SECONDS)
+                buckets, asked_at = await self._database.run(query)
                 self.tally.absorb(buckets)
                 self._read_since = asked_at - DATABASE_LAG_SECONDS
 

@@ -21,7 +21,7 @@ from cachecore.store.catalog import Scope
 from gateway.ledger import exports, search
 from gateway.ledger.models import HourlyTotal, Request
 from gateway.ledger.reports import ANY_MISS, CAUSES, GROUPS, SHOWN_SUMS, Report, Selection
-from gateway.ledger.rows import MAX_USER_LENGTH, MODEL_RUNS, REFRESH, Attempt, Outcome
+from gateway.ledger.rows import MAX_USER_LENGTH, RUNS_AND_REFRESHES, Attempt, Outcome
 from gateway.ledger.wording import ROUTES
 from models_config.admin.typed_times import UnclearTime, parse_time
 from models_config.models import ClientKey
@@ -140,7 +140,8 @@ class RequestAdmin(PagesAdmin):
             except UnclearTime:
                 raise BadRequest("Invalid cursor.") from None
             page = search.page(form.selection(), cursor)
-            context |= {"page": page, "rows": page.rows, "lists_other_calls": not all(map(_runs_model, page.rows))}
+            other_calls = {row.operation for row in page.rows} - RUNS_AND_REFRESHES
+            context |= {"page": page, "rows": page.rows, "lists_other_calls": bool(other_calls)}
             context["sums"] = search.totals(form.selection()) if form.changed_data else None
         return self.show(request, "list", context)
 
@@ -164,7 +165,7 @@ class RequestAdmin(PagesAdmin):
             "row": row,
             "interface": interface_label(row.interface),
             "operation": row.operation.replace("_", " "),
-            "runs_model": _runs_model(row),
+            "runs_model": row.operation in RUNS_AND_REFRESHES,
             "attempts": attempts,
             "has_moved": len({attempt.upstream for attempt in attempts}) > 1,
             "failure": failures[-1] if failures and row.outcome in (Outcome.FAILED, Outcome.BROKEN) else None,
@@ -172,10 +173,6 @@ class RequestAdmin(PagesAdmin):
             "route": ROUTES.get(row.route, ""),
         }
         return self.show(request, "story", context)
-
-
-def _runs_model(row: Request) -> bool:
-    return row.operation in MODEL_RUNS or row.operation == REFRESH
 
 
 @admin.register(HourlyTotal)

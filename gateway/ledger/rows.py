@@ -20,6 +20,7 @@ MAX_ESTIMATED_INPUT = 250_000  # A larger body is mostly images or files, which 
 MAX_USER_LENGTH = 200
 REFRESH = "refresh"  # The operation and the cause of a call that the gateway made by itself, to keep a cache warm.
 MODEL_RUNS = frozenset(operation.ledger_name for operation in Operation if operation.runs_model)
+RUNS_AND_REFRESHES = MODEL_RUNS | {REFRESH}
 
 # The kinds of text that have a column of limited length.
 Word = Annotated[str, "word"]

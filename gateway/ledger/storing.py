@@ -19,7 +19,7 @@ from gateway.db.sql import insert, insert_columns
 from gateway.interfaces.references import OWNER_SECONDS
 from gateway.ledger.limits import Bucket, Meter
 from gateway.ledger.models import GROUP, MONEY_COLUMNS, SUM_COLUMNS, HourlyTotal, Request, Spend, UnsettledResponse
-from gateway.ledger.rows import BILLED_COLUMNS, MODEL_RUNS, REFRESH, Estimate, Row
+from gateway.ledger.rows import BILLED_COLUMNS, MODEL_RUNS, REFRESH, RUNS_AND_REFRESHES, Estimate, Row
 from models_config.snapshot import Per
 
 _OF_ROWS = tuple(name for name in SUM_COLUMNS if name in Row.__struct_fields__)
@@ -48,7 +48,7 @@ def add_to_totals(rows: Iterable[Row]) -> None:
 
     alike: defaultdict[tuple[Any, ...], list[Row]] = defaultdict(list)
     for row in rows:
-        if row.operation in MODEL_RUNS or row.operation == REFRESH or row.input_tokens is not None:
+        if row.operation in RUNS_AND_REFRESHES or row.input_tokens is not None:
             alike[row.time // 3600, _kind_of(row)].append(row)
     for some in alike.values():
         last = some[-1]

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from gateway.ledger.accounts import Account
-from gateway.ledger.rows import MODEL_RUNS, REFRESH, Charge, Outcome, user_name
+from gateway.ledger.rows import REFRESH, RUNS_AND_REFRESHES, Charge, Outcome, user_name
 from models_config.interfaces import Interface
 
 LAST_EXPORT_SECONDS = 3
@@ -46,7 +46,7 @@ class Tracing:
         if not span.is_recording():
             return
         operation = row.operation
-        if operation in MODEL_RUNS or operation == REFRESH:
+        if operation in RUNS_AND_REFRESHES:
             operation = "embeddings" if row.interface == Interface.EMBEDDINGS else "chat"
         # An upstream may be tried twice, and then its charge is that of the later attempt.
         charges = {(each.service.deployment, each.target.id): each for each in account.charges}
