@@ -88,3 +88,17 @@ def test_output_is_estimated_from_recent_answers(recent, maximum, reserved, cut_
     (outputs := RecentOutputs()).extend(recent)
     unseen = [outputs.unseen(10, maximum, ran_on=ran_on) for ran_on in (False, True)]
     assert [outputs.to_reserve(maximum), *unseen] == [reserved, cut_after_10_s, abandoned]
+
+
+def test_the_log_the_rows_the_totals_and_the_spend_agree_after_a_stop_straight_after_a_rush(own_gateway):
+    deployment = own_gateway("--workers", 2)
+    with ThreadPoolExecutor(8) as threads:
+        answers = list(threads.map(lambda _: deployment.turn(CHAT), range(200)))
+    (gateway := deployment.gateway).stop()
+    rows, (total,) = gateway.ledger(), gateway.ledger("--by", "project")
+    ids = sorted(answer.headers["X-Warmgate-Request-Id"] for answer in answers)
+    assert (
+        sorted(row["request_id"] for row in rows) == sorted(row["request_id"] for row in gateway.logged_rows()) == ids
+    )
+    assert (total["requests"], Decimal(total["cost"])) == (200, sum(Decimal(row["cost"]) for row in rows))
+    assert own(own_gateway())["spend"]["month"] == float(total["cost"]) > 0
