@@ -4,12 +4,11 @@ import gc
 import shutil
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from random import Random
-
-from tqdm import tqdm
+from typing import Any
 
 from cachecore.simulation import report
 from cachecore.simulation.provider import Setting
@@ -26,19 +25,17 @@ TRACE_HELP = """JSON lines of {"time": ..., "body": {...}}, or in Mooncake's or 
 def simulate(arguments: list[str]) -> None:
     options = vars(_parser().parse_args(arguments))
     trace, chart, block_tokens, interface = map(options.pop, ("trace", "chart", "block_tokens", "interface"))
-    setting, (columns, rows) = Setting(**options), shutil.get_terminal_size()
-    # It shows on a terminal only. Left to itself, tqdm draws nothing on one that reports no size.
-    progress = partial(tqdm, leave=False, disable=None, ncols=columns - 1, nrows=rows)
-    tqdm.monitor_interval = 0  # Its thread would make a fork unsafe.
+    setting = Setting(**options)
     gc.set_threshold(GC_THRESHOLD)
     gc.enable()
     try:
-        with progress(lines_of(trace), "Reading", unit=" lines") as lines:
+        with _progress(lines_of(trace), "Reading", " lines") as lines:
             traffic = read_traffic(lines, Random(f"starts {setting.seed}"), block_tokens, INTERFACES.get(interface))
     except TraceError as error:
         sys.exit(f"warmgate: {trace}: {error}.")
     gc.freeze()  # The two processes then share the traffic's memory, and neither walks it.
-    comparison = compare(traffic, setting, partial(progress, desc="Replaying", unit=" requests"))
+    with _progress(traffic, "Replaying", " requests") as shown:
+        comparison = compare(traffic, setting, shown)
 
     notes, measures = report.describe(comparison, setting), report.measures_for(setting)
     print(*notes, *report.savings(comparison.bills), "", *report.table(comparison.scores, measures), sep="\n")
@@ -48,6 +45,16 @@ def simulate(arguments: list[str]) -> None:
             chart.write_text(drawn, encoding="utf-8")
         except OSError as error:
             sys.exit(f"warmgate: {chart}: cannot be written: {error.strerror}.")
+
+
+def _progress(items: Iterable[Any], title: str, unit: str) -> AbstractContextManager[Any]:
+    if not sys.stderr.isatty():
+        return nullcontext(items)
+    from tqdm import tqdm  # It is a quarter of the start.
+
+    tqdm.monitor_interval = 0  # Its thread would make a fork unsafe.
+    columns, rows = shutil.get_terminal_size()  # Left to itself, it draws nothing on a terminal that reports no size.
+    return tqdm(items, title, unit=unit, leave=False, ncols=columns - 1, nrows=rows)
 
 
 def _parser() -> ArgumentParser:

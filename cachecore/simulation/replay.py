@@ -4,7 +4,7 @@ import asyncio
 import multiprocessing
 import selectors
 import signal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachecore.simulation.lifetimes import Account, Bills
@@ -42,10 +42,11 @@ class VirtualTime(selectors.SelectSelector):
         return loop
 
 
-def compare(
-    traffic: Iterable[Arrival], setting: Setting, progress: Callable[[Iterable[Arrival]], Iterable[Arrival]] = iter
-) -> Comparison:
-    """Warmgate takes longer than all the rest together, so those run beside it in a second process."""
+def compare(traffic: Iterable[Arrival], setting: Setting, shown: Iterable[Arrival] | None = None) -> Comparison:
+    """Warmgate takes longer than all the rest, which run beside it in a second process.
+
+    `shown` is the same traffic behind a progress bar, which only Warmgate then moves.
+    """
     time, (receiver, sender) = VirtualTime(), multiprocessing.Pipe(duplex=False)
 
     def play_the_rest() -> None:
@@ -60,7 +61,7 @@ def compare(
         helper = multiprocessing.get_context("fork").Process(target=play_the_rest, daemon=True)
         helper.start()
     with receiver:
-        _play(progress(traffic), [warmgate := Warmgate(setting, time.read)], time)
+        _play(shown or traffic, [warmgate := Warmgate(setting, time.read)], time)
         comparison: Comparison = receiver.recv()
     helper.join()
     comparison.scores.insert(0, warmgate.score(comparison.scores[-1].hit_rate))

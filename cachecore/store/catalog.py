@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from cachecore.routing.entries import Entry, Session
-from cachecore.routing.fleet import Fleet, Observation
+from cachecore.routing.fleet import Fleet
 from cachecore.store import layout
 from cachecore.store.fleet import observations_in
 from cachecore.store.layout import KEY_PREFIX, decode_stored
@@ -85,9 +85,6 @@ class Catalog:
 
     def entry(self, digest: str) -> Entry | None:
         return decode_stored(_DECODERS[_ENTRIES], self.redis.get(_ENTRIES + digest.encode()))
-
-    def observations(self) -> list[Observation]:
-        return observations_in(self.redis.hvals(KEY_PREFIX + layout.FLEET_KEY))
 
     def fleet(self, now: float) -> Fleet:
         """As the workers report it."""

@@ -89,3 +89,10 @@ def test_a_read_only_redis_is_named_as_such(desk, staff_with):
     desk.redis.config_set("min-replicas-to-write", 1)
     page = staff_with("view_cacheentry", "flush_cacheentry").post(f"{ENTRIES}flush/", {"post": "yes"}, follow=True)
     assert "Redis refused the command." in page.text
+
+
+def test_a_flush_leaves_an_entry_that_has_its_name_in_another_field(desk):
+    kept = {desk.store(deployment="other", project="search"), desk.store(deployment="search-2")}
+    desk.store(deployment="search")
+    Walk(Scope(deployment="search"), 60).flush()
+    assert set(desk.stored()) == kept
