@@ -96,7 +96,7 @@ class ManagementView(viewsets.GenericViewSet[Any]):
         if request.method not in self.allowed_methods:
             return
         self.require(*self.needs[self.action])
-        given: dict[str, Any] = request.query_params.dict()
+        given: dict[str, Any] = {} if self.action == "retrieve" else request.query_params.dict()
         if self.action == "list":
             for paging in self.pagination_class().get_schema_operation_parameters(self):
                 given.pop(paging["name"], None)

@@ -148,7 +148,11 @@ def test_lists_are_paged_and_filtered(api):
     assert [api.ok("GET", f"keys/?{query}")["count"] for query in ("role=eng", "revoked=true", "")] == [1, 0, 6]
     assert api.ok("GET", f"keys/?offset={10**30}")["results"] == []
     assert [api("GET", f"keys/?{query}").status_code for query in ("projekt=ci", "project=%00")] == [400, 400]
-    assert api("GET", "roles/eng/?projekt=ci").status_code == 400
+
+
+@pytest.mark.parametrize("path", ["deployments/m/", EAST, "roles/eng/"])
+def test_reading_one_row_overlooks_a_query_such_as_a_cache_buster(api, path):
+    assert api.ok("GET", f"{path}?_=1700000000") == api.ok("GET", path)
 
 
 def test_a_forgotten_body_resets_nothing(api):
