@@ -92,9 +92,6 @@ class DeploymentAdmin(EditingAdmin[Deployment]):
         """An adapter's URL decides where the upstreams' keys go."""
         return super().has_change_permission(request, obj) and request.user.has_perm("models_config.change_upstream")
 
-    def has_delete_permission(self, request: HttpRequest, obj: Deployment | None = None) -> bool:
-        return super().has_delete_permission(request, obj) and request.user.has_perm("models_config.delete_upstream")
-
     def get_readonly_fields(self, request: HttpRequest, obj: Deployment | None = None) -> Any:
         return ["name"] if obj else []
 
@@ -177,6 +174,12 @@ class DeploymentAdmin(EditingAdmin[Deployment]):
         context = {"deployment": obj, "has_keys": ClientKey.objects.exists()}
         self.message_user(request, render_to_string("admin/models_config/deployment/next_steps.html", context))
         return response
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        lines, counts, missing_permissions, protected = super().get_deleted_objects(objs, request)
+        if any(row.upstreams.all() for row in objs) and not request.user.has_perm("models_config.delete_upstream"):
+            missing_permissions.add("upstream")
+        return lines, counts, missing_permissions, protected
 
     def consequences_of_deleting(self, row: Deployment) -> list[str]:
         upstreams = [f"Its upstream “{each}” is deleted too, with its key." for each in row.upstreams.all()]

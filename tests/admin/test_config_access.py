@@ -231,6 +231,10 @@ def test_deleting_a_deployment_needs_the_permission_to_delete_its_upstreams(conf
     assert remover.press(page_of(Deployment.objects.get(), "delete"), post="yes").status_code == 403
     remover.press(f"{ROOT}/deployment/", action="delete_selected", _selected_action=Deployment.objects.get().pk, post=1)
     assert Upstream.objects.exists()
+    assert "<li>upstream</li>" in remover.get(page_of(Deployment.objects.get(), "delete")).text
+    Upstream.objects.all().delete()
+    remover.press(page_of(Deployment.objects.get(), "delete"), post="yes")
+    assert not Deployment.objects.exists()
 
 
 def test_a_page_that_is_not_offered_does_not_exist_even_for_a_superuser(operator, configured):
