@@ -42,7 +42,7 @@ def parse_file(path: Path) -> object:
         refuse(str(path), f"a configuration file may have {MAX_FILE_BYTES >> 20} MiB.")
     try:
         if path.suffix.lower() in (".yaml", ".yml"):
-            return yaml.load(data, _Loader)
+            return _parse_yaml(data)
         return json.loads(data, object_pairs_hook=Members, parse_int=Number, parse_float=Number, parse_constant=Number)
     except json.JSONDecodeError as error:
         hint = "JSON allows no comments or trailing commas, and a YAML file's name must end in .yaml"
@@ -56,6 +56,15 @@ def parse_file(path: Path) -> object:
     raise ConfigError(Problem(str(path), f"{problem}."))
 
 
+def _parse_yaml(data: bytes) -> object:
+    try:
+        return yaml.load(data, _QuickLoader)
+    except yaml.MarkedYAMLError as error:
+        if error.problem != "found unexpected ':'":
+            raise
+    return yaml.load(data, _Loader)  # libyaml refuses {name:}, which is valid.
+
+
 def _describe(error: yaml.MarkedYAMLError) -> str:
     """PyYAML's own message shows the line and quotes aliases and tags, any of which may be a key."""
     problem = re.sub(r"(alias|anchor|handle) '.*'", r"\1", ", ".join(filter(None, [error.context, error.problem])))
@@ -64,15 +73,8 @@ def _describe(error: yaml.MarkedYAMLError) -> str:
     return (f"line {mark.line + 1}, column {mark.column + 1}: " if mark else "") + f"not valid YAML: {problem}"
 
 
-class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
-    """YAML 1.2's scalars. Under PyYAML's own 1.1, a region `no` is false and a key 0123 is 83.
-
-    libyaml parses, and Python composes: with an older libyaml, deep nesting would overflow the stack in C.
-    """
-
-    def __init__(self, data: bytes) -> None:
-        yaml.CBaseLoader.__init__(self, data)
-        yaml.composer.Composer.__init__(self)
+class _Loader(yaml.BaseLoader):
+    """YAML 1.2's scalars. Under PyYAML's own 1.1, a region `no` is false and a key 0123 is 83."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         pairs = []
@@ -87,6 +89,15 @@ class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
                 _invalid("<< takes a mapping or a list of them", node)
             members.update({name: value for name, value in defaults.items() if name not in members})
         return members
+
+
+class _QuickLoader(_Loader):
+    """libyaml parses, and Python composes: with an older libyaml, deep nesting would overflow the stack in C."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(b"")
+        parser: Any = yaml.CBaseLoader(data)
+        vars(self).update(check_event=parser.check_event, peek_event=parser.peek_event, get_event=parser.get_event)
 
 
 def _invalid(problem: str, node: yaml.Node) -> NoReturn:

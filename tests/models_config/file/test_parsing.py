@@ -125,3 +125,8 @@ def test_a_huge_or_missing_file_is_refused(load, tmp_path):
         load("c.json", b" " * (MAX_FILE_BYTES + 1))
     with pytest.raises(ConfigError, match="No such file"):
         import_file(tmp_path / "absent.json")
+
+
+def test_a_name_without_a_value_may_stand_in_braces(load):
+    load("c.yaml", "roles: {eng:, ops: {per: key}, guest:}")
+    assert export_document()["roles"] == {"eng": {}, "guest": {}, "ops": {"per": "key"}}
