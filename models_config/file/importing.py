@@ -18,7 +18,7 @@ from models_config.schema.kinds import Context, Kind
 from models_config.schema.report import Change, Report
 from models_config.schema.sections import FILE, Whole
 from models_config.schema.values import MIN_KEY_LENGTH, read_key
-from models_config.writing import keys
+from models_config.writing import checks, keys
 from models_config.writing.drafts import Draft, read_key_entry
 from models_config.writing.keys import KeyFields
 from models_config.writing.service import Writer, writing
@@ -106,6 +106,8 @@ class _Import:
                 writer.defined_roles[name] = self._entries("roles")[name]
             stored_models = Deployment.objects.prefetch_related("upstreams", "roles").in_bulk(field_name="name")
             models = self._put_all(writer, "models", stored_models, found)
+            faulty = self._entries("models").keys() - models.keys()
+            found += checks.among_aliases(writer.written, leaving=[*faulty, *(stored_models if prune else ())])
             unlisted_keys = self._put_keys(writer, found)
             if self._conversion:
                 found = self._conversion.relocated(found)

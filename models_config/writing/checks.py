@@ -27,6 +27,7 @@ from models_config.snapshot import AuthType, Format, name_table, resolve_alias
 from models_config.validators import parsed_json
 
 Origin = tuple[str, str | None, int]
+Written = list[tuple[Deployment, Deployment | None, str]]  # Saved models, each with the one it replaced and its place.
 
 TYPE_OF_COLUMN = {
     "auth_name": AuthType.FILE,
@@ -102,20 +103,23 @@ def in_upstream(row: Upstream, stored: Upstream | None, entered: Collection[Secr
     yield from _in_new_keys(row, stored.get_secrets() if stored else {})
 
 
-def among_names(written: list[tuple[Deployment, Deployment | None, str]]) -> Iterator[Problem]:
-    """For models that were just saved, each with the one that it replaced and its place.
-
-    It runs once all are saved, since an alias may move between two of them, and a fallback may name a later one.
-    """
-    aliases, own = dict(Deployment.objects.values_list("name", "aliases")), {row.name for row, *_ in written}
-    owners = {each: name for name in aliases.keys() - own for each in (name, *aliases[name])}
-    names = name_table(aliases)
-    for row, stored, place in written:
+def among_aliases(written: Written, leaving: Collection[str] = ()) -> Iterator[Problem]:
+    """It runs once all are saved, since an alias may move between two models. Those of `leaving` count as free."""
+    others = dict(Deployment.objects.values_list("name", "aliases"))
+    staying = others.keys() - {*leaving, *(row.name for row, *_ in written)}
+    owners = {each: name for name in staying for each in (name, *others[name])}
+    for row, _, place in written:
         if (other := owners.setdefault(row.name, row.name)) != row.name:
             yield Problem(place, f"the name {row.name!r} is already an alias of {other!r}.")
         for alias in row.aliases:  # Patterns may overlap, since the longest wins.
             if (other := owners.setdefault(alias, row.name)) != row.name:
                 yield Problem(child_place(place, "aliases"), f"{alias!r} already names the deployment {other!r}.")
+
+
+def among_fallbacks(written: Written) -> Iterator[Problem]:
+    """It runs once all are saved, since a fallback may name a later model."""
+    names = name_table(aliases := dict(Deployment.objects.values_list("name", "aliases")))
+    for row, stored, place in written:
         for name in row.fallbacks:
             # One that is stored already may have lost its model since. Requests pass over it, and so does this.
             if (found := resolve_alias(names, name)) not in aliases and not (stored and name in stored.fallbacks):

@@ -28,7 +28,7 @@ def writing(user: Any = None, report: Report | None = None) -> Iterator["Writer"
         writer = Writer(installation, user, report or Report())
         yield writer
         if writer.written:
-            Problems(checks.among_names(writer.written)).raise_any()
+            Problems([*checks.among_aliases(writer.written), *checks.among_fallbacks(writer.written)]).raise_any()
         transaction.set_rollback(writer.report.dry_run)
 
 
@@ -42,7 +42,7 @@ class Writer:
         self.installation, self.report, self._user = installation, report, user
         self._roles = {row.name: row for row in Role.objects.all()}
         self.defined_roles: dict[str, Any] = {}  # A file's, so that one that was deleted comes back with its limits.
-        self.written: list[tuple[Deployment, Deployment | None, str]] = []
+        self.written: checks.Written = []
 
     def put_model(self, name: str, data: object, stored: Deployment | None, place: str = "") -> Model:
         return self.save(Draft(name, stored, place, self.report, by_person=bool(self._user)).model(data), stored, place)

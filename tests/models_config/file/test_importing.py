@@ -291,3 +291,14 @@ def test_a_start_applies_the_statuses_only_when_the_file_changes_them(tmp_path):
     import_document({"retriableErrorCodes": [425]})
     assert statuses_after(retriableErrorCodes=[408], roles={}) == [425]
     assert statuses_after(retriableErrorCodes=[409]) == [409]
+
+
+def test_a_taken_alias_is_named_with_the_other_faults_but_not_one_that_is_on_its_way_out():
+    def model(*aliases, **fields):
+        return with_model(aliases=list(aliases), **fields)["models"]["m"]
+
+    import_document({"models": {"faulty": model("moved"), "unlisted": model("taken")}})
+    document = {"models": {"faulty": model(pinSeconds="x"), "new": model("moved", "taken")}}
+    fault, clash = refusal(document).splitlines()
+    assert clash == "models.new.aliases: 'taken' already names the deployment 'unlisted'."
+    assert refusal(document, prune=True) == fault
