@@ -12,8 +12,11 @@ from cryptography.fernet import Fernet, InvalidToken
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.forms.utils import flatatt
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from models_config.admin.typed_times import UnclearTime, parse_time
 from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
@@ -23,7 +26,6 @@ from models_config.validators import validate_object
 
 SEALED_SECONDS = 86_400
 
-_NUMBER_BOX = {"inputmode": "decimal", "class": "config-number"}
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.000")
 
 
@@ -35,13 +37,20 @@ def parse_as(section: Section, masks_names: bool = False, **fields: Any) -> Any:
         raise ValidationError([str(problem) for problem in error.problems]) from None
 
 
-class PlainNumber(forms.Field):
+class NumberBox(forms.TextInput):
     """A text box. A browser's number box drops what it cannot read, and so sends "0,50" as 50 and "100k" as 100."""
 
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        """Without Django's three templates for each box, since a role's page can have thousands."""
+        attrs = self.build_attrs(self.attrs, attrs) | {"name": name, "value": self.format_value(value)}
+        return format_html('<input type="text" inputmode="decimal" class="config-number"{}>', flatatt(attrs))
+
+
+class PlainNumber(forms.Field):
     advice = "Use digits and at most one decimal point, such as 1500 or 0.5, without commas or units."
 
     def __init__(self, **options: Any) -> None:
-        options["widget"] = forms.TextInput(_NUMBER_BOX)
+        options["widget"] = NumberBox
         super().__init__(**options)
 
     def prepare_value(self, value: Any) -> Any:
@@ -73,7 +82,7 @@ class PriceField(forms.CharField):
     """USD per million tokens, as text."""
 
     def __init__(self, label: str) -> None:
-        super().__init__(label=label, required=False, widget=forms.TextInput(_NUMBER_BOX))
+        super().__init__(label=label, required=False, widget=NumberBox)
 
     def to_python(self, value: Any) -> str:
         return str(super().to_python(value)).removeprefix("$").strip()

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from models_config.file import import_document
 from models_config.models import ClientKey, Deployment, Role
-from tests.admin.config_pages import ROOT, Visitor, page_of
+from tests.admin.config_pages import ROOT, Visitor, fields_in, page_of
 from tests.management_api.conftest import Script
 from tests.models_config.documents import upstream
 
@@ -75,3 +75,10 @@ def test_a_new_keys_settings_find_the_one_deployment_that_answers_among_many(ope
     chat = {"off": {"upstreams": [upstream(weight=0)]}, "on": {"upstreams": [upstream()]}}
     import_document({"models": {f"e{number}": embedding for number in range(30)} | chat})
     assert "ANTHROPIC_MODEL=on\n" in operator.submit(f"{ROOT}/clientkey/add/", {"project": "p"}).text
+
+
+def test_a_number_box_shows_a_zero_and_keeps_what_was_typed_as_text(operator):
+    import_document({"roles": {"closed": {"limits": {"m": {"day": 0}}}}})
+    page, typed = page_of(Role.objects.get()), '"><b>1'
+    shown = fields_in(operator.submit(page, {"cost_day": typed}))
+    assert (shown["cost_day"], shown["limits-0-tokens_day"], shown["limits-0-tokens_week"]) == (typed, "0", "")
