@@ -7,6 +7,8 @@ from typing import Any
 
 import brotli
 
+from gateway.providers.headers import Headers
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -14,10 +16,7 @@ else:
 
 PIECE_BYTES = 256 << 10
 MAX_LAYERS = 4
-
-
-class UnknownCodingError(ValueError):
-    pass
+REQUEST_CODINGS = (b"", b"identity", b"gzip", b"x-gzip", b"deflate", b"zstd")  # A request may have one of these.
 
 
 class CorruptDataError(ValueError):
@@ -56,16 +55,6 @@ class Decompressor:
         self._decoder: Any = None
         self._inner = Decompressor(codings[:-1]) if codings[:-1] else None
 
-    @classmethod
-    def for_header(cls, content_encoding: bytes) -> "Decompressor | None":
-        """For a request, which may have one coding."""
-        coding = content_encoding.strip().lower()
-        if coding in (b"", b"identity"):
-            return None
-        if coding not in _DECODERS or coding == b"br":
-            raise UnknownCodingError
-        return cls([coding])
-
     def feed(self, data: bytes) -> Iterator[bytes]:
         piece = b""
         while data or (piece and not self._decoder.eof):
@@ -86,7 +75,11 @@ class Decompressor:
             self._inner.finish()
 
 
-def answer_decompressor(content_encoding: bytes) -> Decompressor | None:
-    """An answer is already billed, so it may use more codings than a request, and an unknown name is ignored."""
-    named = map(bytes.strip, content_encoding.lower().split(b",")[-MAX_LAYERS:])
+def content_encoding(headers: Headers) -> bytes:
+    return b", ".join(value for name, value in headers if name == b"content-encoding")
+
+
+def decompressor_for(headers: Headers) -> Decompressor | None:
+    """An unknown name is ignored, since an answer that has one is already billed."""
+    named = map(bytes.strip, content_encoding(headers).lower().split(b",")[-MAX_LAYERS:])
     return Decompressor(codings) if (codings := [coding for coding in named if coding in _DECODERS]) else None

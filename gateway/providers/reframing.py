@@ -10,7 +10,7 @@ from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.json_text import compact, json_or_none, loads
 from gateway.interfaces.sse import Frame, Framer, format_event, parse_event
 from gateway.interfaces.usage import dig
-from gateway.providers.http import UpstreamError, UpstreamResponse
+from gateway.providers.http import Reframed, UpstreamError, UpstreamResponse
 from models_config.interfaces import Interface
 
 MAX_REWRITTEN_BYTES = 1 << 20
@@ -33,24 +33,7 @@ _AWS_STATUSES = {
 }
 
 
-class _Reframed(UpstreamResponse):
-    def __init__(self, source: UpstreamResponse, status: int, content_type: bytes | None) -> None:
-        headers = source.raw_headers
-        if content_type:
-            headers = [*(each for each in headers if each[0] != b"content-type"), (b"content-type", content_type)]
-        super().__init__(status, headers)
-        self.secrets = source.secrets
-        self._source = source
-
-    @property
-    def has_arrived(self) -> bool:
-        return self._source.has_arrived
-
-    def close(self) -> None:
-        self._source.close()
-
-
-class ShortAnswer(_Reframed):
+class ShortAnswer(Reframed):
     """Its body is read whole, but only when it is asked for. `rewrite` replaces it by JSON."""
 
     def __init__(self, source: UpstreamResponse, status: int, rewrite: Callable[[bytes], bytes] | None = None) -> None:
@@ -103,7 +86,7 @@ async def counted(response: UpstreamResponse, interface: Interface) -> UpstreamR
     return answer
 
 
-class VertexEvents(_Reframed):
+class VertexEvents(Reframed):
     """Messages events, among which Google may put an error of its own: as an event, or as bare JSON at the end."""
 
     def __init__(self, source: UpstreamResponse) -> None:
@@ -128,7 +111,7 @@ class VertexEvents(_Reframed):
         return frame.data
 
 
-class BedrockEvents(_Reframed):
+class BedrockEvents(Reframed):
     """InvokeModel's binary frames, each of which holds a Messages event or an exception."""
 
     def __init__(self, source: UpstreamResponse, frames: Any) -> None:

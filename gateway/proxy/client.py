@@ -11,7 +11,7 @@ from django.conf import settings
 from cachecore.silence import SilenceTimeout
 from gateway.interfaces.errors import ProxyError, malformed, quoted, too_large
 from gateway.ledger.rows import user_name
-from gateway.providers.compression import CorruptDataError, Decompressor, UnknownCodingError
+from gateway.providers.compression import REQUEST_CODINGS, CorruptDataError, content_encoding, decompressor_for
 from gateway.providers.headers import Headers
 from gateway.proxy.budget import MAX_SMALL_BYTES, UNCOUNTED_BYTES, BodyLease, Holders
 from gateway.proxy.cors import with_cors
@@ -64,14 +64,12 @@ class Client:
         if length > LARGE_BODY_BYTES:
             async with _large_body_turnstile:
                 await asyncio.sleep(0)
-        coding = b""
-        if b"content-encoding" in self.headers:
-            coding = b", ".join(value for name, value in self.raw_headers if name == b"content-encoding")
-        try:
-            body = await self._read(length, Decompressor.for_header(coding) if coding else None)
-        except UnknownCodingError:
+        coding = content_encoding(self.raw_headers) if b"content-encoding" in self.headers else b""
+        if coding and coding.strip().lower() not in REQUEST_CODINGS:
             message = f"Content-Encoding {quoted(coding)} is not supported. Use gzip, zstd or none."
-            raise ProxyError(415, "unsupported_encoding", message) from None
+            raise ProxyError(415, "unsupported_encoding", message)
+        try:
+            body = await self._read(length, is_encoded=bool(coding))
         except CorruptDataError:
             raise malformed(f"The body is not valid {quoted(coding)} data, or is cut short.") from None
         except TimeoutError:
@@ -132,7 +130,8 @@ class Client:
         if self._connection and self._connection.on_lost == self._note_leaving:
             self._connection.on_lost = None
 
-    async def _read(self, length: int, decompressor: Decompressor | None) -> bytes:
+    async def _read(self, length: int, *, is_encoded: bool) -> bytes:
+        decompressor = decompressor_for(self.raw_headers) if is_encoded else None
         received, patience = 0, settings.CLIENT_TIMEOUT_SECONDS
         message = await self._next_message(patience)
         if not (message["more_body"] or decompressor) and len(message["body"]) <= UNCOUNTED_BYTES:

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.providers import network
-from gateway.providers.compression import PIECE_BYTES, CorruptDataError, answer_decompressor
+from gateway.providers.compression import PIECE_BYTES, CorruptDataError, decompressor_for
 from gateway.providers.credentials.token_http import TokenSession
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError
 from tests.harness.processes import unused_port
@@ -45,7 +45,7 @@ def test_an_answer_in_any_usual_coding_is_relayed_from_one_call(cloud, coding, s
 @given(st.sampled_from(list(CODINGS)), st.binary(min_size=1), st.sampled_from([1, 30_000]), st.integers(1, 500))
 def test_a_coding_is_undone_in_small_pieces_however_it_is_cut(coding, text, repeats, size):
     data = CODINGS[coding](text * repeats)
-    whole_one, cut_short = answer_decompressor(coding.encode()), answer_decompressor(coding.encode())
+    whole_one, cut_short = (decompressor_for([(b"content-encoding", coding.encode())]) for _ in range(2))
     pieces = [piece for at in range(0, len(data), size) for piece in whole_one.feed(data[at : at + size])]
     whole_one.finish()
     assert (b"".join(pieces), max(map(len, pieces)) <= 4 * PIECE_BYTES) == (text * repeats, True)

@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import gzip
 import itertools
+import socket
 import ssl
+import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +17,7 @@ import trustme
 import uvloop
 
 from cachecore.routing.verdicts import Fault
-from gateway.providers import transport
+from gateway.providers import http
 from gateway.providers.http import HttpCall, UpstreamClient, UpstreamError
 
 EVENT = b"data: last words\n\n"
@@ -46,7 +50,7 @@ class Server:
         self.heads, self.connections, self.closed = [], 0, asyncio.Event()
 
     async def serve(self, reader, writer):
-        self.connections += 1
+        self.connections, self.writer = self.connections + 1, writer
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
                 self.heads.append(await reader.readuntil(b"\r\n\r\n"))
@@ -89,7 +93,10 @@ async def serving(*replies, tls=None):
     [
         [whole(EVENT)],
         [bytes([each]) for each in whole(EVENT)],
-        [b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </>\r\n\r\n", whole(EVENT)],
+        [
+            b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 199 Unknown\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </>\r\n\r\n",
+            whole(EVENT),
+        ],
         [CHUNKED, b"\r\n", chunk(EVENT[:3]) + chunk(EVENT[3:]), b"0\r\nX-Trailer: 1\r\n\r\n"],
         [CHUNKED + b"\r\n12 \r\n" + EVENT + b"\r\n0\r\n\r\n"],
         [b"HTTP/1.0 200 OK\r\n\r\n", EVENT, CLOSE],
@@ -133,7 +140,7 @@ async def test_a_connection_is_used_again_only_after_a_whole_answer():
 
 @on_a_loop
 async def test_an_idle_connection_is_closed(monkeypatch):
-    monkeypatch.setattr(transport, "KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.05)
     async with serving([whole(b"1")], [whole(b"2")]) as server:
         await server.answer()
         await server.closed.wait()
@@ -156,9 +163,10 @@ async def test_a_cancelled_call_closes_its_connection():
         ([[whole(b"")], [CLOSE]], Fault.STALE),
         ([[whole(b"")], [b"SSH-2.0\r\n"]], Fault.DROPPED),
         ([[b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n"]], Fault.DROPPED),
+        ([[b"HTTP/1.1 099 Low\r\nContent-Length: 1\r\n\r\n1"]], Fault.DROPPED),
         ([[b"HTTP/1.1 200 OK\r\n", *[b"X-More: %b\r\n" % (b"x" * 9000)] * 200]], Fault.DROPPED),
     ],
-    ids=["closed", "closed-in-time", "stale", "not-http", "upgraded", "endless-headers"],
+    ids=["closed", "closed-in-time", "stale", "not-http", "upgraded", "low-status", "endless-headers"],
 )
 @on_a_loop
 async def test_only_a_reused_connection_that_closes_is_stale(replies, fault):
@@ -198,9 +206,10 @@ async def test_an_early_refusal_of_a_large_body_is_heard():
         assert await server.answer() == (200, b"2")
 
 
+@pytest.mark.parametrize("is_tls", [False, True])
 @on_a_loop
-async def test_an_answer_that_nobody_reads_stays_with_its_sender():
-    async with serving([whole(b"x" * (40 << 20))]) as server:
+async def test_an_answer_that_nobody_reads_stays_with_its_sender(is_tls, tls):
+    async with serving([whole(b"x" * (40 << 20)), CLOSE], tls=tls if is_tls else None) as server:
         response = await server.send()
         await asyncio.sleep(0.2)
         sizes = []
@@ -227,12 +236,106 @@ async def test_passing_on_gives_each_part_once_and_stops_at_each_that_is_refused
         assert (taken, stops) == ([0, 1, 2], list(refused))
 
 
+@pytest.fixture
+def tls(settings, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    settings.UPSTREAM_CA_FILE = str(tmp_path / "ca.pem")
+    return context
+
+
+@pytest.mark.parametrize("is_tls", [False, True])
+@on_a_loop
+async def test_a_slow_reader_gets_all_that_was_sent_before_the_upstream_closed(is_tls, tls):
+    first, rest, is_full = b"x" * (http.MAX_UNREAD_BYTES + 1), b"y" * 20_000, asyncio.Event()
+    reply = [whole(first + rest).removesuffix(rest), is_full, rest]
+    async with serving(reply, tls=tls if is_tls else None) as server:
+        response, body = await server.send(), b""
+        await asyncio.sleep(0.1)
+        is_full.set()
+        await asyncio.sleep(0.1)
+        server.writer.transport.abort()  # Most servers do not wait for the other side to end TLS.
+        await asyncio.sleep(0.1)
+        while part := await response.read():
+            body += part
+        assert body == first + rest
+
+
+@pytest.mark.parametrize("is_tls", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+@on_a_loop
+async def test_an_idle_connection_may_be_reset_at_any_moment(turns, is_tls, tls):
+    async with serving([whole(b"1")], [whole(b"2")], tls=tls if is_tls else None) as server:
+        await server.answer()
+        server.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        server.writer.transport.abort()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        try:
+            outcome = await server.answer()
+        except UpstreamError as error:
+            outcome = error.failure.fault
+        assert outcome in ((200, b"2"), Fault.STALE)
+
+
+@pytest.mark.parametrize("reply", [[CLOSE], [whole(b"")], [b"SSH-2.0\r\n"]], ids=["closed", "answered", "not-http"])
+@on_a_loop
+async def test_a_body_is_freed_without_the_garbage_collector(reply):
+    body = bytes(1000)
+    holders = sys.getrefcount(body)
+    async with serving(reply) as server:
+        gc.disable()
+        try:
+            with contextlib.suppress(UpstreamError):
+                await server.send(body)
+            await asyncio.sleep(0)
+            assert sys.getrefcount(body) == holders
+        finally:
+            gc.enable()
+
+
+@pytest.mark.parametrize(
+    "head", [b"204 No Content", b"304 Same\r\nContent-Length: 7", b"204 \r\nX-Empty:\r\nX-Next: 1"]
+)
+@on_a_loop
+async def test_a_status_that_has_no_body_ends_with_its_head(head):
+    async with serving([b"HTTP/1.1 %b\r\n\r\n" % head], [whole(b"next")]) as server:
+        assert [await server.answer(), await server.answer()] == [(int(head[:3]), b""), (200, b"next")]
+        assert server.connections == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "host"), [("http://bücher.example", b"xn--bcher-kva.example"), ("http://[::1]:81", b"[::1]:81")]
+)
+@on_a_loop
+async def test_a_proxy_is_told_the_whole_address_of_a_plain_call(url, host, settings):
+    async with serving([whole(b"1")]) as proxy:
+        settings.UPSTREAM_PROXY, settings.NO_PROXY = proxy.url, ""
+        proxy.client, proxy.url = UpstreamClient(), url
+        assert await proxy.answer() == (200, b"1")
+        assert proxy.heads[0].startswith(b"POST http://%b/v1/messages?a=%%2F HTTP/1.1\r\nHost: %b\r\n" % (host, host))
+
+
+@pytest.mark.parametrize("turns", range(0, 30, 3))
+@on_a_loop
+async def test_a_call_that_is_cancelled_at_any_turn_of_the_loop_leaves_no_socket(turns, tls):
+    async with serving([CHUNKED + b"\r\n"], tls=tls) as server:
+        call = asyncio.create_task(server.answer())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        await asyncio.sleep(0.02)
+        if server.connections:
+            await server.closed.wait()
+        assert call.cancelled()
+
+
 @pytest.mark.parametrize("is_proxied", [False, True])
 @on_a_loop
-async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(is_proxied, settings, tmp_path):
-    authority, tls, tunnels = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(is_proxied, settings, tls):
+    tunnels = []
 
     async def copy(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
@@ -246,7 +349,7 @@ async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(is_proxied
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as proxy:
-        settings.UPSTREAM_CA_FILE, settings.NO_PROXY = str(tmp_path / "ca.pem"), ""
+        settings.NO_PROXY = ""
         settings.UPSTREAM_PROXY = f"http://ann:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}" * is_proxied
         large = b"x" * (3 << 20)
         async with serving([whole(large)], [b"HTTP/1.1 200 OK\r\n\r\n2", CLOSE], tls=tls) as server:
