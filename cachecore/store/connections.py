@@ -1,11 +1,15 @@
-"""The request path's connections: to one server, to a cluster, or to the primary that Sentinels name."""
+"""The request path's connections: to one server, to a cluster, or to the primary that Sentinels name.
+
+`execute` gives a raw reply or a RedisError for each command, or raises one of CONNECTION_ERRORS. Commands run in the
+order of the calls, even if a caller is cancelled.
+"""
 
 import asyncio
 import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import hiredis
 import redis
@@ -24,16 +28,6 @@ CONNECTION_ERRORS = (RedisError, RedisClusterException, OSError)
 
 _Call = tuple[list[Command], "asyncio.Future[list[Any]]"]
 _pack = cast("Callable[[Command], bytes]", hiredis.pack_command)  # Its stub allows only one argument.
-
-
-class Connection(Protocol):
-    def execute(self, commands: list[Command]) -> "asyncio.Future[list[Any]]":
-        """Gives a raw reply or a RedisError for each command, or raises one of CONNECTION_ERRORS.
-
-        Commands run in the order of the calls, even if a caller is cancelled.
-        """
-
-    async def close(self) -> None: ...
 
 
 class ServerConnection(asyncio.Protocol):
@@ -148,6 +142,9 @@ class ClusterConnection:
 def _for_one_key_each(command: Command) -> list[Command]:
     """The keys of an MGET are in different slots of a cluster."""
     return [("GET", key) for key in command[1:]] if command[0] == "MGET" else [command]
+
+
+Connection = ServerConnection | ClusterConnection
 
 
 class Connector:

@@ -49,19 +49,25 @@ class RedisLink:
 
     async def run(self) -> None:
         """A demoted primary still serves reads, so its connection is kept until the next one is ready."""
+        latest: Connection | None = None  # Only this task closes one, since a cluster's may take long or fail to.
         try:
             while True:
                 try:
                     if self._connection is None or self._is_demoted or await self._connector.primary_has_moved():
-                        await self._use(await self._connector.connect())
+                        former, latest = latest, await self._connector.connect()
+                        self._connection, self._is_demoted = latest, False
                         if self.state is not RedisState.REFUSING:
                             self._enter(RedisState.UP)
+                        if former:
+                            await former.close()
                 except CONNECTION_ERRORS as error:
                     if self._connection is None:
                         self._enter(RedisState.DOWN, str(error) or "no answer in time")
                 await asyncio.sleep(RECONNECT_SECONDS)
         finally:
-            await self._use(None)
+            self._connection = None
+            if latest:
+                await latest.close()
 
     async def _call(self, commands: list[Command]) -> list[Any] | None:
         """A command that Redis has refused gets the reply None."""
@@ -75,15 +81,10 @@ class RedisLink:
                     self._note_refusal(reply)
         except CONNECTION_ERRORS as error:
             if connection is self._connection:
+                self._connection = None
                 self._enter(RedisState.DOWN, str(error) or "no answer in time")
-                await self._use(None)
             return None
         return replies
-
-    async def _use(self, connection: Connection | None) -> None:
-        former, self._connection, self._is_demoted = self._connection, connection, False
-        if former:
-            await former.close()
 
     def _note_refusal(self, error: Exception) -> None:
         if not isinstance(error, ResponseError):  # It is still loading, say.
