@@ -3,16 +3,16 @@
 import gc
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cachecore.keys import MAX_POSITIONS, PrefixPath, TooManyPositionsError
+from cachecore.keys import MAX_POSITIONS, TooManyPositionsError
 from cachecore.shapes import Prompt, as_list, read_prompt
 from gateway.interfaces import DIALECTS, json_text
 from gateway.interfaces.base import OUTPUT_LIMITS, SAMPLING
 from gateway.interfaces.errors import malformed, quoted, too_large
 from gateway.interfaces.json_text import Body, Edit, Path, Span, compact, edits_at
-from gateway.interfaces.messages import markers_in, marking
+from gateway.interfaces.messages import markers_in
 from gateway.interfaces.references import Reference, sealed_references
 from gateway.interfaces.usage import count, dig
 from models_config.interfaces import Operation
@@ -139,7 +139,8 @@ def parse_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) 
     )
 
 
-def parse_heavy_request(data: bytes, task: ParseTask, *, on_event_loop: bool) -> ParsedRequest:
+def parse_heavy_request(data: bytes, task: ParseTask, *, on_event_loop: bool = False) -> ParsedRequest:
+    """In a helper process it leaves out a body that it has not changed, since the worker still has that."""
     if json_text.is_too_dense(data):
         raise too_large(f"The body has more than {json_text.MAX_STRUCTURE_MARKS:,} JSON names and values.")
     gc.disable()  # Parsed JSON has no cycles, and collecting among its many new objects can take longer than parsing.
@@ -147,7 +148,8 @@ def parse_heavy_request(data: bytes, task: ParseTask, *, on_event_loop: bool) ->
         parsed = parse_request(data, task, on_event_loop=on_event_loop)
     finally:
         gc.enable()
-    return parsed._replace(body=for_attempts(parsed.body.data, on_event_loop))
+    body = for_attempts(parsed.body.data, on_event_loop)
+    return parsed._replace(body=Body(b"", body.spans) if body.data is data and not on_event_loop else body)
 
 
 def for_attempts(data: bytes, on_event_loop: bool) -> Body:
@@ -158,10 +160,6 @@ def for_attempts(data: bytes, on_event_loop: bool) -> Body:
 def edited(data: bytes, edits: Mapping[Any, Edit], *, on_event_loop: bool = False) -> Body:
     """`data` has passed `parse_request`. On the event loop it raises NeedsSubprocess in place of slow work."""
     return for_attempts(Body(data, on_event_loop=on_event_loop).edited(edits), on_event_loop)
-
-
-def added_markers(paths: Iterable[PrefixPath], rules: BodyRules) -> dict[Any, Edit]:
-    return marking(paths, compact({"type": "ephemeral"} | ({"ttl": rules.cache_ttl} if rules.cache_ttl else {})))
 
 
 def _parse(body: bytes, on_event_loop: bool) -> tuple[dict[str, Any], bool]:

@@ -14,13 +14,13 @@ from gateway.ledger.rows import user_name
 from gateway.providers.compression import REQUEST_CODINGS, CorruptDataError, content_encoding, decompressor_for
 from gateway.providers.headers import Headers
 from gateway.proxy.budget import MAX_SMALL_BYTES, UNCOUNTED_BYTES, BodyLease, Holders
-from gateway.proxy.cors import with_cors
 from gateway.proxy.protocol import GuardedProtocol
 from models_config.snapshot import Caller, Service
 
 MAX_BODY_BYTES = 128 << 20
 SLOWEST_BYTES_PER_SECOND = 4096
 LARGE_BODY_BYTES = 64 << 10
+PREFLIGHT_SECONDS = 7200  # This is the most that Chromium honours.
 
 # Lets a few large bodies in at each turn of the loop. A burst would otherwise all be read before any is passed on.
 _large_body_turnstile = asyncio.Semaphore(4)
@@ -50,6 +50,16 @@ class Client:
         self._holders: Holders = ()
         self._leases: list[BodyLease] = []
         self._body_lease: BodyLease | None = None  # A small body needs none.
+
+    @property
+    def is_preflight(self) -> bool:
+        return self.method == "OPTIONS" and self.headers.keys() >= {b"origin", b"access-control-request-method"}
+
+    @property
+    def has_allowed_origin(self) -> bool:
+        return (
+            "*" in settings.CORS_ORIGINS or self.headers[b"origin"].decode("latin-1").lower() in settings.CORS_ORIGINS
+        )
 
     def memory(self, declared_size: int) -> BodyLease:
         """Room for one body, out of the caller's share, until the request ends at the latest."""
@@ -84,7 +94,7 @@ class Client:
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.status = status
         if b"origin" in self.headers:
-            headers = with_cors(headers, self.method, self.headers)
+            headers = self._with_cors(headers)
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     def write(self, data: bytes) -> Awaitable[None]:
@@ -129,6 +139,22 @@ class Client:
         self._watched = None
         if self._connection and self._connection.on_lost == self._note_leaving:
             self._connection.on_lost = None
+
+    def _with_cors(self, answer: Iterable[tuple[bytes, bytes]]) -> Headers:
+        """Lets pages on the allowed origins read the answer. An upstream's own rules are for its own address."""
+        headers = [header for header in answer if not header[0].startswith(b"access-control-")]
+        if self.has_allowed_origin:
+            if self.is_preflight:
+                headers += [
+                    (b"access-control-allow-methods", b"GET, POST, DELETE"),
+                    (b"access-control-allow-headers", self.headers.get(b"access-control-request-headers", b"")),
+                    (b"access-control-max-age", b"%d" % PREFLIGHT_SECONDS),
+                ]
+            else:
+                exposed = dict.fromkeys(name.lower() for name, _ in headers)
+                headers.append((b"access-control-expose-headers", b", ".join(exposed)))
+            headers.append((b"access-control-allow-origin", self.headers[b"origin"]))
+        return [*headers, (b"vary", b"Origin")]
 
     async def _read(self, length: int, *, is_encoded: bool) -> bytes:
         decompressor = decompressor_for(self.raw_headers) if is_encoded else None

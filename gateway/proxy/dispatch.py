@@ -12,10 +12,13 @@ from cachecore.routing.plan import Plan, Step
 from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Scope, Verdict
+from gateway import translation
 from gateway.bindings.owners import Owners
 from gateway.bindings.ownership import Owner, can_do_without, find_home, foreign_reasoning, home_of_response
 from gateway.interfaces.errors import ProxyError, shutting_down
-from gateway.interfaces.parsing import ParsedRequest
+from gateway.interfaces.json_text import compact, edits_at
+from gateway.interfaces.messages import marking
+from gateway.interfaces.parsing import ParsedRequest, edited
 from gateway.interfaces.references import Reference, digest_of
 from gateway.ledger import further_models
 from gateway.ledger.accounts import Account, Accounts
@@ -26,7 +29,7 @@ from gateway.providers.http import UpstreamClient
 from gateway.proxy import admission, metering
 from gateway.proxy.attempts import Attempt, most_helpful
 from gateway.proxy.client import Client
-from gateway.proxy.editing import edit
+from gateway.proxy.parser import without_blocking
 from models_config.interfaces import Operation
 from models_config.snapshot import Snapshot
 
@@ -191,7 +194,9 @@ class Dispatch:
             was_stale = attempt.failure and attempt.failure.fault is Fault.STALE and not is_last
             if not plan.request.runs_model or was_stale or not attempt.may_be_billed:
                 continue
-            usual = self._resources.accounts.usual_output(row.project, self.deployment) if parsed.is_background else 0
+            usual = (
+                self._resources.accounts.outputs[row.project, self.deployment].longest if parsed.is_background else 0
+            )
             account.charges.append(charge := metering.charge_for(plan, step, attempt, usual))
             charge.is_lengthened = bool(parsed.retimed) and step.cache.writes_long
             if usage and usage.steps and (models := {each.model for each in usage.steps if each.model}):
@@ -242,13 +247,41 @@ class Dispatch:
                 self._has_left_owner = True
                 plan.reconfigure(self._admit())
 
+    async def _edited(self, plan: Plan, step: Step) -> tuple[Outgoing, translation.Translated | None]:
+        """What one upstream is sent: the client's bytes, unless markers or a translation are due. Raises ProxyError."""
+        address, parsed, service, target = self._address, self._parsed, plan.request.service, step.target
+        headers = forwardable(self._client.raw_headers, service.default_headers, has_body=bool(parsed.body.data))
+        foreign = foreign_reasoning(self.snapshot, service, self._owners, target) if self._owners else frozenset()
+        spoken, markers = target.translated_to, [*map(plan.request.prompt.keys.path, step.cache.added_markers)]
+        keeps_lifetimes = plan.shared is None  # An upstream has refused the one that `cacheTtl` gives.
+        cache_ttl = "" if keeps_lifetimes else service.body_rules.cache_ttl
+        if keeps_lifetimes and parsed.retimed:
+            parsed = parsed._replace(body=await without_blocking(edited, parsed.body.data, edits_at(parsed.retimed)))
+        if markers and not spoken:
+            marker = compact({"type": "ephemeral"} | ({"ttl": cache_ttl} if cache_ttl else {}))
+            parsed = parsed._replace(body=await without_blocking(edited, parsed.body.data, marking(markers, marker)))
+        if not (spoken or parsed.has_foreign_reasoning or foreign):
+            return Outgoing(address, headers, parsed), None
+        rules = self.snapshot.body_rules[spoken].get(service.deployment) if spoken else None
+        task = translation.Task(
+            *(address.operation, spoken or service.interface, target.model, target.provider),
+            defaults=rules.defaults if rules else {},
+            cache_ttl=cache_ttl,
+            markers=markers,
+            hides_usage=parsed.hides_usage,
+            foreign_reasoning=foreign,
+        )
+        done = await without_blocking(translation.translate, parsed.body.data, task)
+        if spoken:
+            address, headers = Address(done.operation), translation.upstream_headers(headers, spoken)
+            parsed = parsed._replace(model=target.model, hides_usage=False)
+        return Outgoing(address, headers, parsed._replace(body=done.body)), done
+
     async def _attempt(self, plan: Plan, step: Step) -> Attempt | None:
         """None if the request cannot be translated for this upstream, and another may take it."""
-        target, snapshot, service, prompt = step.target, self.snapshot, plan.request.service, plan.request.prompt
-        foreign = foreign_reasoning(snapshot, service, self._owners, target) if self._owners else frozenset()
-        headers = forwardable(self._client.raw_headers, service.default_headers, has_body=bool(self._parsed.body.data))
+        target, service, prompt = step.target, plan.request.service, plan.request.prompt
         try:
-            outgoing, done = await edit(Outgoing(self._address, headers, self._parsed), plan, step, snapshot, foreign)
+            outgoing, done = await self._edited(plan, step)
         except ProxyError as error:
             plan.withdraw(step)
             self._unfit |= {each.id for each in service.targets if each.translated_to is target.translated_to}

@@ -18,9 +18,9 @@ from gateway.proxy.admission import without_key
 from gateway.proxy.attempts import Attempt
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Dispatch, Resources
-from gateway.proxy.parser import parse, run_apart, without_blocking
-from gateway.proxy.relay import Answer
-from gateway.translation import Recipient, TranslatingClient, estimated_count
+from gateway.proxy.parser import parse, without_blocking
+from gateway.proxy.relay import Answer, TranslatingClient
+from gateway.translation import estimated_count
 
 
 class Exchange:
@@ -162,9 +162,9 @@ class Exchange:
             (b"x-warmgate-route", dispatch.attempts[-1][0].kind.encode()),
             (b"x-upstream-attempts", b"%d" % sum([len(each.attempts) for each in self._dispatches])),
         ]
-        recipient: Recipient = self._client
-        if attempt.expected:
-            recipient = TranslatingClient(self._client, attempt.expected, run_apart, attempt.reader)
+        recipient = (
+            TranslatingClient(self._client, attempt.expected, attempt.reader) if attempt.expected else self._client
+        )
         assert attempt.answer
         try:
             await attempt.answer.relay(recipient, own_headers, dispatch)

@@ -28,7 +28,7 @@ T = TypeVar("T")
 async def parse(body: bytes, task: ParseTask) -> ParsedRequest:
     if len(body) <= NEVER_HEAVY_BYTES:
         return parse_request(body, task)
-    parsed = await without_blocking(_parse_heavy, body, task)
+    parsed = await without_blocking(parse_heavy_request, body, task)
     return parsed if parsed.body.data else parsed._replace(body=Body(body, parsed.body.spans))
 
 
@@ -69,13 +69,6 @@ def stop_helpers() -> None:
 @cache
 def _pool() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(MAX_PROCESSES, multiprocessing.get_context("spawn"), initializer=_serve_parent)
-
-
-def _parse_heavy(body: bytes, task: ParseTask, *, on_event_loop: bool = False) -> ParsedRequest:
-    """A helper leaves out a body that it has not changed, since the worker still has that."""
-    parsed = parse_heavy_request(body, task, on_event_loop=on_event_loop)
-    is_left_out = not on_event_loop and parsed.body.data is body
-    return parsed._replace(body=Body(b"", parsed.body.spans)) if is_left_out else parsed
 
 
 def _serve_parent() -> None:

@@ -2,9 +2,8 @@
 
 from django.urls import URLPattern, URLResolver, include, path, re_path
 
-from gateway.proxy.listings import DialDeploymentView, DialModelsView, ModelsView
-from gateway.proxy.unknown_routes import UnknownRouteView
-from gateway.proxy.views import OwnKeyView, RelayView
+from gateway.proxy.own_routes import DialDeploymentView, DialModelsView, ModelsView, OwnKeyView, UnknownRouteView
+from gateway.proxy.views import RelayView
 from models_config.interfaces import Operation
 
 

@@ -1,4 +1,4 @@
-"""Asynchronous DRF views. Each authenticated request ends in one ledger row."""
+"""Asynchronous DRF views, and a request as they see it. Each authenticated request ends in one ledger row."""
 
 import asyncio
 import json
@@ -8,9 +8,11 @@ import os
 import time
 import traceback
 from collections.abc import Awaitable, Mapping
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
+from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import APIException, Throttled
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
@@ -18,14 +20,69 @@ from rest_framework.views import APIView
 
 from gateway.interfaces.errors import ProxyError, quoted
 from gateway.ledger.accounts import Account
-from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row, user_name
+from gateway.ledger.rows import CLIENT_LEFT, Outcome, Row
 from gateway.providers.base import Address
-from gateway.proxy.admission import presented_keys, without_key
+from gateway.proxy.admission import caller_of, presented_keys, without_key
+from gateway.proxy.client import Client
+from gateway.proxy.dispatch import Resources
 from gateway.proxy.exchange import Exchange
-from gateway.proxy.request import ClientKeyAuthentication, KeyHolder, ProxyRequest
 from models_config.interfaces import Interface, Operation
+from models_config.snapshot import Caller
 
 logger = logging.getLogger(__name__)
+
+
+class ProxyRequest(HttpRequest):
+    """What the lean handler gives a view. Django's dictionaries are built only if something reads them."""
+
+    def __init__(self, client: Client, resources: Resources) -> None:
+        self.path = self.path_info = client.scope["path"]
+        self.method = client.method
+        self.client = client
+        self.resources = resources
+
+    @cached_property
+    def META(self) -> dict[str, Any]:  # type: ignore[override]
+        client, meta = self.client, {}
+        for name, value in client.headers.items():
+            variable = name.decode("latin-1").upper().replace("-", "_")
+            if b"_" not in name:  # As in Django, so that such a header cannot pass for another.
+                meta[variable if variable in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{variable}"] = value
+        text = {name: value.decode("latin-1") for name, value in (meta | {"QUERY_STRING": client.query}).items()}
+        return text | {"REMOTE_ADDR": (client.scope.get("client") or [""])[0]}
+
+    @cached_property
+    def GET(self) -> QueryDict:  # type: ignore[override]
+        return QueryDict(self.client.query)
+
+    @property
+    def apparent_interface(self) -> Interface:
+        """For a route that several interfaces share, or that does not exist."""
+        if self.path.startswith("/openai/"):
+            return Interface.CHAT
+        if self.path.startswith(("/anthropic/", "/v1/messages")) or b"anthropic-version" in self.client.headers:
+            return Interface.MESSAGES
+        return Interface.CHAT
+
+
+class KeyHolder(NamedTuple):
+    """`request.user` in a proxy view, with what DRF's permissions and throttles read of a user."""
+
+    caller: Caller
+    is_authenticated: bool = True
+    is_staff: bool = False
+
+    @property
+    def pk(self) -> str:
+        return self.caller.project
+
+
+class ClientKeyAuthentication(BaseAuthentication):
+    """It needs only the headers, so a key is checked before the body is read."""
+
+    def authenticate(self, request: Request) -> tuple[KeyHolder, None]:
+        incoming = cast("ProxyRequest", request._request)
+        return KeyHolder(caller_of(incoming.resources.config.snapshot, incoming.client.headers)), None
 
 
 def json_response(document: object, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:
@@ -147,13 +204,3 @@ class RelayView(ProxyView):
         return self.exchange.run()
 
     get = delete = post
-
-
-class OwnKeyView(ProxyView):
-    """`GET /v1/key`: what the holder of a client key may know of it."""
-
-    ledger_name = "key"
-
-    async def get(self, request: Request) -> HttpResponse:
-        user = self.incoming.client.user or user_name(request.GET.get("user", ""))
-        return json_response(await self.account.describe_key(user), headers={"cache-control": "no-store"})

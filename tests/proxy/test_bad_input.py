@@ -121,3 +121,7 @@ def test_a_key_in_the_wrong_field_is_not_quoted(deployment):
     for answer in (deployment.send(CHAT, {"model": KEY}), deployment.turn(CHAT, force=KEY)):
         assert "'[key]'" in answer.text
         assert "'[key]'" in deployment.gateway.row_of(answer)["error"]
+
+
+def test_a_request_about_the_whole_server_gets_a_404(gateway):
+    assert raw_exchange(gateway, b"OPTIONS * HTTP/1.1\r\nHost: a\r\n\r\n").startswith(b"HTTP/1.1 404")

@@ -11,7 +11,7 @@ from rest_framework.throttling import UserRateThrottle
 
 from gateway.proxy.client import Client
 from gateway.proxy.handler import handle
-from gateway.proxy.listings import ModelsView
+from gateway.proxy.own_routes import ModelsView
 from gateway.proxy.views import RelayView
 from models_config.encryption import digest_client_key
 from models_config.interfaces import Interface

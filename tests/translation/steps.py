@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import pickle
+from unittest import mock
 
 import anthropic
 import httpx2
@@ -11,7 +12,8 @@ import openai
 
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.base import EventReader
-from gateway.translation import Task, TranslatingClient, translate
+from gateway.proxy.relay import TranslatingClient
+from gateway.translation import Task, translate
 from tests.harness.gateway import KEY
 from tests.harness.refusals import refusals
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation, sse, usage
@@ -117,7 +119,7 @@ def relayed(client, upstream, answer, body=None, *, status=200, headers=(), stre
     request = {"stream": stream, **options, **(body or conversation(client))}
     recorder, reader = Recorder(), DIALECTS[upstream].reader(upstream.main_operation)
     expected = translated(client, upstream, request, model, **task).answer
-    wrapper, events = TranslatingClient(recorder, expected, recorder.run_apart, reader), EventReader(reader)
+    wrapper, events = TranslatingClient(recorder, expected, reader), EventReader(reader)
 
     async def relay():
         if not isinstance(answer, list):
@@ -132,7 +134,8 @@ def relayed(client, upstream, answer, body=None, *, status=200, headers=(), stre
         events.end()
         return await wrapper.finish()
 
-    with contextlib.suppress(StopIteration):  # Nothing here waits, so it needs no event loop.
+    # Nothing here waits, so it needs no event loop.
+    with mock.patch("gateway.proxy.relay.run_apart", recorder.run_apart), contextlib.suppress(StopIteration):
         relay().send(None)
         raise AssertionError("The relay waited.")
     return recorder

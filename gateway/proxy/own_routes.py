@@ -1,18 +1,37 @@
-"""The lists of models that a key may call: in OpenAI's shape, Anthropic's and DIAL's."""
+"""The routes that reach no upstream: a key's own spend, the models that it may call, and any path that is no route."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from rest_framework.request import Request
 
 from gateway.interfaces.errors import ProxyError, malformed, quoted
-from gateway.proxy.unknown_routes import unknown_route
-from gateway.proxy.views import ProxyView, json_response
-from models_config.interfaces import Interface
+from gateway.ledger.rows import user_name
+from gateway.proxy.views import ProxyRequest, ProxyView, error_response, json_response
+from models_config.interfaces import Interface, Operation
 from models_config.snapshot import Snapshot, resolve_alias
 
 MAX_PER_PAGE = 1000
+
+_ENDINGS = {
+    operation.interface.route.removeprefix("/v1") + operation.tail: operation
+    for operation in Operation
+    if "{id}" not in operation.tail
+}
+_HOST = re.compile(rb"[\w.:\[\]-]{1,255}")
+
+
+class OwnKeyView(ProxyView):
+    """`GET /v1/key`: what the holder of a client key may know of it."""
+
+    ledger_name = "key"
+
+    async def get(self, request: Request) -> HttpResponse:
+        user = self.incoming.client.user or user_name(request.GET.get("user", ""))
+        described = await self.incoming.resources.accounts.describe_key(self.account.caller, user)
+        return json_response(described, headers={"cache-control": "no-store"})
 
 
 class ModelsView(ProxyView):
@@ -116,3 +135,44 @@ class DialDeploymentView(DialModelsView):
         if self.incoming.method == "POST":  # A name may have slashes, so `/deployments/gpt/completions` arrives here.
             raise unknown_route(self.incoming)
         return super().get_handler()
+
+
+class UnknownRouteView(ProxyView):
+    """A request with a good key gets a ledger row. Any other gets the same answer without one."""
+
+    ledger_name = "unknown_route"
+
+    def get_interface(self) -> Interface:
+        operation = _meant_by(self.incoming.path)
+        return operation.interface if operation else super().get_interface()
+
+    async def dispatch(self, request: HttpRequest, **kwargs: Any) -> HttpResponse | None:  # type: ignore[override]
+        response = await super().dispatch(request)
+        if response is not None and response.status_code == 401:
+            return error_response(unknown_route(self.incoming), self.get_interface())
+        return response
+
+    def get_handler(self) -> Any:
+        return self._refuse
+
+    async def _refuse(self, request: Request) -> None:
+        raise unknown_route(self.incoming)
+
+
+def unknown_route(request: ProxyRequest) -> ProxyError:
+    """Most come from a base URL with a part too many or too few."""
+    host = request.client.headers.get(b"host", b"")
+    origin = f"{request.client.scope['scheme']}://{host.decode()}" if _HOST.fullmatch(host) else ""
+    openai, anthropic = f"{origin}/openai/v1", f"{origin}/anthropic"
+    if operation := _meant_by(request.path):
+        interface = operation.interface
+        base_url = anthropic if interface is Interface.MESSAGES else openai
+        advice = f"Use the base URL {base_url}, which leads to {interface.prefixed_route}{operation.tail}."
+    else:
+        advice = f"The base URL is {openai} for OpenAI's clients, and {anthropic} for Anthropic's."
+    return ProxyError(404, "unknown_url", f"There is no route {quoted(request.path)}. {advice}")
+
+
+def _meant_by(path: str) -> Operation | None:
+    path = path.lower().rstrip("/")
+    return next((operation for ending, operation in _ENDINGS.items() if path.endswith(ending)), None)
