@@ -50,10 +50,6 @@ class AnswerReader:
         self.response_id: str | None = None
         self.new_state: list[str] = []  # Ids and encrypted content that work only on this upstream.
 
-    def take_new_state(self) -> list[str]:
-        taken, self.new_state = self.new_state, []
-        return taken
-
     def is_notable(self, events: bytes) -> bool:
         """Once output has begun, only these are parsed."""
         return self.notable.search(events) is not None

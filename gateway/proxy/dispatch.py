@@ -62,12 +62,12 @@ class Dispatch:
         self.deployment = ""
         self.route: Route | None = None
         self.attempts: list[tuple[Step, Attempt]] = []
+        self.kept: Outgoing | None = None  # What was sent, if it is kept for a refresh.
         self._resources, self._client, self._address = resources, client, address
         self._parsed = _NOTHING
         self._owners: dict[Reference, Owner] = {}
         self._has_left_owner = self._is_closed = False
         self._unfit: set[str] = set()  # The upstreams for which it cannot be translated.
-        self._kept: Outgoing | None = None
         self._kept_state: set[str] = set()
         self._output_at: float | None = None
 
@@ -119,11 +119,6 @@ class Dispatch:
         is_unasked = late is not None and all(each.target.id != late.target.id for each in failed)
         return most_helpful(failed, self.deployment, late.wait if late and is_unasked else None)
 
-    @property
-    def keeps_body(self) -> bool:
-        """Whether what was sent is kept for a refresh."""
-        return self._kept is not None
-
     def forget_body(self) -> None:
         """It cannot be sent again, and the answer may stream for minutes."""
         self._parsed = self._parsed._replace(body=_NOTHING.body)
@@ -137,7 +132,8 @@ class Dispatch:
 
     async def keep_state(self) -> None:
         attempt = self.attempts[-1][1]
-        digests = set(map(digest_of, attempt.reader.take_new_state())) - self._kept_state
+        digests = set(map(digest_of, attempt.reader.new_state)) - self._kept_state
+        attempt.reader.new_state.clear()
         if digests and attempt.reader.operation is not Operation.DELETE_RESPONSE:
             self._kept_state |= digests
             project = self.account.caller.project
@@ -174,9 +170,9 @@ class Dispatch:
         elif step and answer and answer.is_complete and self._output_at and not failure:
             usage = answer.reader.usage
             plan.note_whole_answer(step, self._output_at - step.began, usage.cache_read if usage else None)
-            if self._kept:
+            if self.kept:
                 for observe in self._resources.on_answer:
-                    observe(self, self._kept)
+                    observe(self, self.kept)
         await route.close()
 
     def enter_in_account(self, *, is_fallback: bool) -> None:
@@ -302,7 +298,7 @@ class Dispatch:
         )
         self.attempts[-1] = step, attempt
         if not attempt.failure:
-            self._kept = outgoing if service.keep_warm and self._resources.on_answer else None
+            self.kept = outgoing if service.keep_warm and self._resources.on_answer else None
             return attempt
         has_edited_markers = bool(step.cache.added_markers or self._parsed.retimed)
         plan.note_failure(step, attempt.failure, has_edited_markers=has_edited_markers)

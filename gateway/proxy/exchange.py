@@ -19,7 +19,7 @@ from gateway.proxy.attempts import Attempt
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Dispatch, Resources
 from gateway.proxy.parser import parse, without_blocking
-from gateway.proxy.relay import Answer, TranslatingClient
+from gateway.proxy.relay import TranslatingClient
 from gateway.translation import estimated_count
 
 
@@ -30,7 +30,7 @@ class Exchange:
         self._resources, self._client, self._address, self._account = resources, client, address, account
         self._own = self._current = Dispatch(resources, client, address, account, resources.config.snapshot)
         self._dispatches = [self._own]  # The others are the fallbacks'.
-        self._relayed: Attempt | None = None
+        self.relayed: Attempt | None = None
 
     async def run(self) -> None:
         """Fills in the account's row and charges. Raises ProxyError if the gateway must answer by itself."""
@@ -38,23 +38,17 @@ class Exchange:
             if attempt := await self._find_answer(await self._client.read_body(self._account.caller)):
                 for dispatch in self._dispatches:
                     dispatch.forget_body()
-                if not self._current.keeps_body:
+                if not self._current.kept:
                     self._client.release_body()
                 await self._relay(attempt)
         finally:
             self._client.stop_watching()
             try:
                 await self._current.close()
-                if self._address.response_id and self._relayed and self._relayed.reader.usage_is_final:
-                    await self._settle(self._relayed)
+                if self._address.response_id and self.relayed and self.relayed.reader.usage_is_final:
+                    await self._settle(self.relayed)
             finally:
                 self._describe()
-
-    @property
-    def whole_answer(self) -> Answer | None:
-        """The answer that was relayed, if it was read to its end."""
-        answer = self._relayed.answer if self._relayed else None
-        return answer if answer and answer.is_complete else None
 
     async def _settle(self, retrieval: Attempt) -> None:
         """A response whose usage never came is charged to the first later request that shows it."""
@@ -80,7 +74,7 @@ class Exchange:
         row.matched_path = keys.path_text(plan.longest.position) if plan.longest else ""
         row.session_key, row.conversation = plan.request.session_key or "", route.conversation
         if current.attempts:
-            step, shown = current.attempts[-1][0], self._relayed or current.attempts[-1][1]
+            step, shown = current.attempts[-1][0], self.relayed or current.attempts[-1][1]
             row.upstream, row.model, row.dropped = shown.target.id, shown.provider.model, shown.dropped
             row.route, row.markers = step.kind, tuple(map(keys.path_text, step.cache.added_markers))
 
@@ -155,7 +149,7 @@ class Exchange:
 
     async def _relay(self, attempt: Attempt) -> None:
         dispatch, upstream, row = self._current, attempt.target.id, self._account.row
-        self._relayed, row.first_byte_ms = attempt, max(round((time.time() - row.time) * 1000), 0)
+        self.relayed, row.first_byte_ms = attempt, max(round((time.time() - row.time) * 1000), 0)
         own_headers = [
             *self._own_headers(),
             (b"x-warmgate-upstream", upstream.encode()),

@@ -178,12 +178,12 @@ class ProxyView(APIView):
         return ProxyError(500, "internal_error", f"The gateway failed. See {request_id} in its log.")
 
     def _outcome(self, error: ProxyError | None) -> Outcome:
-        client, exchange = self.incoming.client, self.exchange
+        client, relayed = self.incoming.client, self.exchange and self.exchange.relayed
         if error and client.status:
             return Outcome.BROKEN
         if error:
             return Outcome.FAILED if self.account.row.attempt_log else Outcome.REFUSED
-        if exchange and (answer := exchange.whole_answer):
+        if relayed and (answer := relayed.answer) and answer.is_complete:
             return Outcome.ANSWERED if answer.is_good else Outcome.FAILED
         return Outcome.ABANDONED if client.has_left else Outcome.ANSWERED
 
