@@ -39,9 +39,9 @@ class FilterForm(forms.Form):
         self.full_clean()
         chosen = self.cleaned_data.get("deployment")
         own = [name for owner, name in self._upstreams.values() if owner == chosen]
-        self._offer("deployment", deployment_names())
-        self._offer("upstream", own if chosen else self._upstreams)
-        self._offer("project", project_names())
+        self.offer("deployment", deployment_names())
+        self.offer("upstream", own if chosen else self._upstreams)
+        self.offer("project", project_names())
 
     def clean(self) -> None:
         deployment, upstream = self.cleaned_data.get("deployment"), self.cleaned_data.get("upstream", "")
@@ -51,9 +51,11 @@ class FilterForm(forms.Form):
         elif name != upstream:
             self.add_error("upstream", f"This “{name}” belongs to “{owner}”.")
 
-    def _offer(self, field: str, names: Iterable[str]) -> None:
-        offered = sorted({"", *names, self.data.get(field, "")})
-        self.fields[field].widget.choices = [(name, name or "All") for name in offered]
+    def offer(self, field: str, names: Iterable[str]) -> None:
+        """Adds them to the field's options, which always have the chosen one."""
+        widget = self.fields[field].widget
+        offered = sorted({"", *names, *dict(widget.choices), self.data.get(field, "")})
+        widget.choices = [(name, name or "All") for name in offered]
 
 
 def _upstream_options() -> dict[str, tuple[str, str]]:

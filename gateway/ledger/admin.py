@@ -16,7 +16,6 @@ from django.utils import timezone
 
 from cachecore.admin.forms import FilterForm
 from cachecore.admin.pages import PagesAdmin
-from cachecore.admin.wording import interface_label
 from cachecore.store.catalog import Scope
 from gateway.ledger import exports, search
 from gateway.ledger.models import HourlyTotal, Request
@@ -41,14 +40,9 @@ class LedgerFilterForm(FilterForm):
         super().__init__(query)
         deployment, project = self.cleaned_data.get("deployment"), self.cleaned_data.get("project")
         used = HourlyTotal.objects.values_list("deployment", "upstream", "project", "key_id", "key_label").distinct()
-        past = {
-            "deployment": {each[0] for each in used},
-            "upstream": {upstream for owner, upstream, *_ in used if owner == deployment},
-            "project": {each[2] for each in used},
-        }
-        for field, names in past.items():
-            offered = {name: name for name in names} | dict(self.fields[field].widget.choices)
-            self.fields[field].widget.choices = sorted(offered.items())
+        self.offer("deployment", (each[0] for each in used))
+        self.offer("upstream", (upstream for owner, upstream, *_ in used if owner == deployment))
+        self.offer("project", (each[2] for each in used))
         keys = [*(each[2:] for each in used), *ClientKey.objects.values_list("project", "pk", "label")]
         labels = {
             pk: f"{owner}: {label or 'no label'} (number {pk})"
@@ -163,7 +157,6 @@ class RequestAdmin(PagesAdmin):
         context = {
             "title": f"Request {row.request_id}",
             "row": row,
-            "interface": interface_label(row.interface),
             "operation": row.operation.replace("_", " "),
             "runs_model": row.operation in RUNS_AND_REFRESHES,
             "attempts": attempts,

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 APP_ORDER = ("models_config", "ledger", "cachecore", "preview", "auth", "management_api", "axes")
-APP_NAMES = {"auth": "People"}
+APP_NAMES = {"auth": "People", "preview": "Troubleshooting"}
 MODEL_ORDER = ("Deployment", "Upstream", "ClientKey", "Role", "User")
 
 

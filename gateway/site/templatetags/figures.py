@@ -1,12 +1,21 @@
-"""How the ledger's pages spell their numbers."""
+"""How the admin's pages spell money, shares, times and interfaces."""
 
+import time
 from decimal import Decimal
 
 from django.template import Library
 
+from cachecore.admin.wording import duration, interface_label
 from gateway.ledger.money import plain
 
 register = Library()
+register.filter(interface_label)
+
+
+@register.filter
+def time_left(expires: float) -> str:
+    seconds = expires - time.time()
+    return f"{duration(seconds)} left" if seconds > 0 else f"expired {duration(-seconds)} ago"
 
 
 @register.filter
