@@ -4,18 +4,20 @@ import logging
 import os
 import select
 import threading
+from collections.abc import Callable
 
 MAX_QUEUED_BYTES = 4 << 20
 FLUSH_SECONDS = 1
 
 
 class LogStream:
-    """Lines that cannot be queued or written are dropped and counted."""
+    """Lines that cannot be queued or written are dropped, and their number goes to `count_dropped`."""
 
     def __init__(self, descriptor: int) -> None:
+        self.count_dropped: Callable[[int], None] = lambda lines: None
         self._descriptor = descriptor
         self._lines: list[bytes] = []
-        self._unwritten_bytes = self._dropped = 0
+        self._unwritten_bytes = 0
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._serve, name="log writer", daemon=True)
 
@@ -24,7 +26,7 @@ class LogStream:
         with self._changed:
             for line in lines:
                 if self._unwritten_bytes + len(line) > MAX_QUEUED_BYTES:
-                    self._dropped += 1
+                    self.count_dropped(1)
                 else:
                     self._lines.append(line)
                     self._unwritten_bytes += len(line)
@@ -36,12 +38,6 @@ class LogStream:
         """Waits briefly for the queued lines. Call it only when the process stops."""
         with self._changed:
             self._changed.wait_for(lambda: not self._unwritten_bytes, FLUSH_SECONDS)
-
-    def take_dropped(self) -> int:
-        """Returns the number of lines dropped since the last call."""
-        with self._changed:
-            dropped, self._dropped = self._dropped, 0
-        return dropped
 
     def _serve(self) -> None:
         while True:
@@ -55,9 +51,8 @@ class LogStream:
                     pieces[-1] += line
                 else:
                     pieces.append(line)
-            lost = sum(piece.count(b"\n") for piece in pieces if not self._write_whole(piece))
+            self.count_dropped(sum(piece.count(b"\n") for piece in pieces if not self._write_whole(piece)))
             with self._changed:
-                self._dropped += lost
                 self._unwritten_bytes -= sum(map(len, pieces))
                 self._changed.notify_all()
 

@@ -143,13 +143,11 @@ class Spool:
 
 
 class Journal:
-    def __init__(self, database: DatabaseThread, spool: Spool) -> None:
-        self._database = database
-        self._spool = spool
+    def __init__(self, database: DatabaseThread, spool: Spool, count_dropped: Callable[[int], None]) -> None:
+        self._database, self._spool, self._count_dropped = database, spool, count_dropped
         self._batch: Batch = {section: [] for section in spool.sections}
         self._has_records = asyncio.Event()
         self._writing = asyncio.Lock()
-        self._dropped = 0
 
     def add(self, section: Section[R], *records: R) -> None:
         if records:
@@ -172,11 +170,6 @@ class Journal:
         if lost := self._spool.batches_in_memory:
             logger.error("Lost %d batches of ledger rows, which neither the database nor the disk would take", lost)
 
-    def take_dropped(self) -> int:
-        """Returns the number of records that were lost since the last call."""
-        dropped, self._dropped = self._dropped, 0
-        return dropped
-
     async def empty_spool(self) -> None:
         await asyncio.to_thread(self._spool.tidy)
         with contextlib.suppress(DatabaseUnavailableError):
@@ -192,7 +185,7 @@ class Journal:
             try:
                 await self._database.run(partial(store, batch), WRITE_SECONDS)
             except Exception:  # If a record is at fault and not the database, the spool stores the others.
-                self._dropped += await asyncio.to_thread(self._spool.put, batch)
+                self._count_dropped(await asyncio.to_thread(self._spool.put, batch))
 
 
 def _refusal_of(batch: Batch) -> Exception | None:

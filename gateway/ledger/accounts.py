@@ -132,7 +132,9 @@ class Accounts:
             tally.absorb(self.current_tally().own_buckets(payer, time.time() - DATABASE_LAG_SECONDS, time.time()))
         return standing.describe_key(caller, payers, tally)
 
-    async def read_other_workers(self, snapshot: Snapshot) -> None:
+    async def catch_up(self, snapshot: Snapshot) -> None:
+        """Forgets the counts that have expired, and reads those of the other workers that limits need."""
+        self.tally.forget_expired(time.time())
         if snapshot.revision != self._revision:
             limited = {(each.project, per) for each in snapshot.callers.values() for per in each.limited_per}
             if not limited <= self._limited:

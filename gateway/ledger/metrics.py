@@ -38,6 +38,7 @@ _routing_lost = _counter("routing_lost_usd", "Paid extra by requests that routin
 _lost = _counter("lost_usd", "What misses cost beyond reading the prefix that was known.", "project", "cause")
 _refreshes = _counter("refreshes", "Calls that kept a cache warm. They are no requests.", "upstream", "status")
 _failed_attempts = _counter("failed_attempts", "Calls to an upstream that failed.", "upstream", "verdict")
+dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=registry)
 _first_byte_histogram = Histogram(
     "warmgate_first_byte_seconds",
     "From a request's arrival to the start of its answer.",

@@ -16,7 +16,7 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.http import HttpResponse
 from django.utils import timezone
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachecore.router import Router
 from cachecore.routing.fleet import Fleet
@@ -52,12 +52,8 @@ logger = logging.getLogger(__name__)
 
 SECTIONS = (ROWS, ESTIMATES, OWNERS, BUCKETS)
 POLL_SECONDS = 0.5
-LOAD_SECONDS = 30
-FORGET_SECONDS = 30
 LAST_ROWS_SECONDS = 3  # Requests that the end of the grace period cancelled get this long to write their rows.
 PRUNE_SECONDS = 600
-
-_dropped = Counter("warmgate_dropped", "What could not be kept.", ["kind"], registry=metrics.registry)
 
 
 async def prune(database: DatabaseThread) -> None:
@@ -65,9 +61,9 @@ async def prune(database: DatabaseThread) -> None:
     long_ago = now - timedelta(days=settings.LEDGER_RETENTION_DAYS)
     logins = [model.objects.filter(attempt_time__lt=long_ago) for model in (AccessAttempt, AccessLog)]
     sessions = Session.objects.filter(expire_date__lt=now)
-    await database.run(suspend_absent_users, LOAD_SECONDS)
+    await database.run(suspend_absent_users)
     for rows in (*outdated_rows(), outdated_bindings(), outdated_alerts(), sessions, *logins):
-        while await database.run(partial(delete_some, rows), LOAD_SECONDS):
+        while await database.run(partial(delete_some, rows)):
             pass
 
 
@@ -77,7 +73,10 @@ class Worker:
     def __init__(self) -> None:
         self._open_requests = 0
         self._reads, self._writes = DatabaseThread("reads"), DatabaseThread("writes")
-        self._journal = Journal(self._writes, Spool(settings.DATA_DIR / "spool", SECTIONS))
+        spool = Spool(settings.DATA_DIR / "spool", SECTIONS)
+        self._journal = Journal(self._writes, spool, metrics.dropped.labels("ledger_records").inc)
+        logs.stdout.count_dropped = metrics.dropped.labels("stdout_lines").inc
+        logs.stderr.count_dropped = metrics.dropped.labels("stderr_lines").inc
         self.redis = RedisLink(settings.REDIS_URL)
         self.router = Router(EntryStore(self.redis), Locks(self.redis), Fleet(self._note_health), Random())
         self.accounts = Accounts(self._journal, self._reads, self.redis)
@@ -93,7 +92,7 @@ class Worker:
         await self.redis.first_tried.wait()
         await fleet_sync.sync()
         await self._journal.empty_spool()
-        await self._share_spending()
+        await self.accounts.catch_up(self.snapshot)
         refresher = Refresher(self.resources, ReturnsStore(self.redis), settings.BODY_BUDGET_MIB << 20)
         self.resources.on_answer.append(refresher.note_answer)
         if settings.TRACING:
@@ -105,12 +104,10 @@ class Worker:
             _repeat(refresher.run),
             _repeat(fleet_sync.sync, SYNC_SECONDS),
             _repeat(self._follow_configuration, POLL_SECONDS),
-            _repeat(self._share_spending, SHARE_SECONDS),
+            _repeat(lambda: self.accounts.catch_up(self.snapshot), SHARE_SECONDS),
             _repeat(self.accounts.reservations.keep_publishing),
             _repeat(self._journal.empty_spool, SPOOL_CHECK_SECONDS),
-            _repeat(self._forget_old_spending, FORGET_SECONDS),
             _repeat(drop_stalled_readers, STALL_CHECK_SECONDS),
-            _repeat(self._count_dropped),
             _repeat(partial(prune, self._writes), PRUNE_SECONDS),
         ]
         return self
@@ -174,23 +171,12 @@ class Worker:
             self._announcer.note_health(deployment, upstream, overall, now)
 
     async def _follow_configuration(self) -> None:
-        if not await self._reads.run(partial(is_current, self.snapshot), LOAD_SECONDS):
+        if not await self._reads.run(partial(is_current, self.snapshot)):
             await self._load_configuration()
 
     async def _load_configuration(self) -> None:
-        self.snapshot = await self._reads.run(load_snapshot, LOAD_SECONDS)
+        self.snapshot = await self._reads.run(load_snapshot)
         self.router.fleet.configure(self.snapshot, time.time())
-
-    async def _share_spending(self) -> None:
-        await self.accounts.read_other_workers(self.snapshot)
-
-    async def _count_dropped(self) -> None:
-        _dropped.labels("stdout_lines").inc(logs.stdout.take_dropped())
-        _dropped.labels("stderr_lines").inc(logs.stderr.take_dropped())
-        _dropped.labels("ledger_records").inc(self._journal.take_dropped())
-
-    async def _forget_old_spending(self) -> None:
-        self.accounts.tally.forget_expired(time.time())
 
 
 def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: float = 1) -> asyncio.Task[None]:

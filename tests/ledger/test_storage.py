@@ -252,13 +252,14 @@ def test_a_record_that_cannot_be_stored_takes_no_other_with_it(tmp_path, fault, 
             raise OverflowError
 
     spool, asked = Spool(tmp_path, SECTIONS), row(cost=Decimal(1))
-    journal, estimate = Journal(BrokenWriter(), spool), Estimate("digest", asked.request_id, 4e9, 1, Decimal(1))
+    journal = Journal(BrokenWriter(), spool, (lost := []).append)
+    estimate = Estimate("digest", asked.request_id, 4e9, 1, Decimal(1))
     journal.add(ROWS, asked, row(**fault), row(cost=Decimal(2)))
     journal.add(ESTIMATES, estimate)
     asyncio.run(journal.flush())
     spool.store(*spool.waiting())
     assert (usage("--daily")[0]["cost"], claim_unsettled("digest"), spool.waiting()) == ("3", estimate, [])
-    assert (journal.take_dropped(), len(list(tmp_path.glob("*.refused")))) == (dropped, 1 - dropped)
+    assert (sum(lost), len(list(tmp_path.glob("*.refused")))) == (dropped, 1 - dropped)
 
 
 def test_csv_and_json_have_the_same_values():

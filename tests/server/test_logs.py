@@ -11,10 +11,11 @@ def test_each_line_is_written_whole_and_in_order_or_counted_as_dropped(monkeypat
     reading, writing = os.pipe()
     os.set_blocking(writing, is_blocking)
     stream, lines = logs.LogStream(writing), [b"%05d %s\n" % (n, b"x" * (n * 37 % 9000)) for n in range(1000)]
+    stream.count_dropped = (dropped := []).append
     for line in lines:
         stream.write(line)
-    kept = len(lines) - stream.take_dropped()
-    assert (0 < kept < 200, stream.take_dropped()) == (True, 0)
+    kept = len(lines) - sum(dropped)
+    assert 0 < kept < 200
     with open(reading, "rb") as pipe:
         received = [pipe.readline() for _ in range(kept)]
         assert received == sorted(set(received) & set(lines))
@@ -23,5 +24,5 @@ def test_each_line_is_written_whole_and_in_order_or_counted_as_dropped(monkeypat
         assert pipe.readline() == b"after the reader came back\n"
     stream.write(b"to a closed pipe\n")
     stream.flush()
-    assert stream.take_dropped() == 1
+    assert sum(dropped) == len(lines) - kept + 1
     os.close(writing)
