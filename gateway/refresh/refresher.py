@@ -18,7 +18,6 @@ from cachecore.routing.entries import LINGER_SECONDS, Pin
 from cachecore.routing.health import Condition
 from cachecore.routing.queue import Waiter
 from cachecore.shapes import Prompt, as_list
-from cachecore.store.keep_warm import ReturnsStore
 from gateway.interfaces import json_text
 from gateway.interfaces.json_text import Body
 from gateway.interfaces.parsing import edited
@@ -161,10 +160,10 @@ class Watch:
 
 
 class Refresher:
-    def __init__(self, resources: Resources, store: ReturnsStore, max_bytes: int) -> None:
+    def __init__(self, resources: Resources, max_bytes: int) -> None:
         self.held_bytes = 0
-        self._resources, self._store, self._max_bytes = resources, store, max_bytes
-        self._clock = resources.router.clock
+        self._resources, self._max_bytes = resources, max_bytes
+        self._store, self._clock = resources.router.store, resources.router.clock
         self._watches: dict[str, Watch] = {}  # By their tips.
         self._due: asyncio.Queue[Watch] = asyncio.Queue()
         self._returns: dict[str, Returns] = defaultdict(Returns)  # As they were last read.
@@ -231,12 +230,11 @@ class Refresher:
 
     async def _advance(self, watch: Watch) -> bool:
         """Learns what any worker has used. False if the prefix was used, superseded or flushed, or Redis is down."""
-        store, series = self._resources.router.store, watch.series
-        entries = await store.read(watch.hashes.split())
-        if not (entries and (tip := entries[0])) or await store.flushed([watch.conversation]):
+        series, entries = watch.series, await self._store.read(watch.hashes.split())
+        if not (entries and (tip := entries[0])) or await self._store.flushed([watch.conversation]):
             return False
         used = {at: each for at, each in enumerate(entries) if each and each.used_at > series.began}
-        async with self._store.updating(watch.scope) as returns:
+        async with self._store.updating_returns(watch.scope) as returns:
             self._returns[watch.scope] = returns
             goes_on = series.advance(watch.shares[min(used)] if used else 0, returns)
         is_superseded = any(entry.conversation == watch.conversation for entry in used.values())
@@ -264,14 +262,14 @@ class Refresher:
         read, written = usage.cache_read or 0, usage.cache_write or 0
         if read or written:
             await self._renew_pins(watch, began, replay.service.pin_seconds)
-        async with self._store.updating(watch.scope) as returns:
+        async with self._store.updating_returns(watch.scope) as returns:
             returns.count_refresh(missed=1 - read / max(read + written, 1))
         watch.sent_at = began
         return read > 0 and not written
 
     async def _renew_pins(self, watch: Watch, began: float, pin_seconds: float) -> None:
         """`used_at` stays the client's, since pauses are learned from it."""
-        store, hashes, values = self._resources.router.store, watch.hashes.split(), []
+        hashes, values = watch.hashes.split(), []
         until = round(began + watch.series.lifetime, 3)
 
         def renewed(pin: Pin) -> Pin:
@@ -280,12 +278,12 @@ class Refresher:
             expires = max(pin.expires, until, round(began + pin_seconds, 3))
             return replace(pin, expires=expires, refreshed_until=until if pin.is_cached(began) else 0)
 
-        for digest, entry in zip(hashes, await store.read(hashes) or (), strict=False):
+        for digest, entry in zip(hashes, await self._store.read(hashes) or (), strict=False):
             if entry:
                 entry = replace(entry, warm=tuple(map(renewed, entry.warm)))
                 values.append((digest, entry, entry.expires - began + LINGER_SECONDS))
         if values:
-            await store.write(values)
+            await self._store.write(values)
 
     def _schedule(self, watch: Watch) -> None:
         watch.worth = watch.series.worth(self._returns[watch.scope])

@@ -23,7 +23,6 @@ from cachecore.routing.fleet import Fleet
 from cachecore.routing.health import Condition, Health
 from cachecore.store.entries import EntryStore
 from cachecore.store.fleet import SYNC_SECONDS, FleetSync
-from cachecore.store.keep_warm import ReturnsStore
 from cachecore.store.link import RedisLink
 from cachecore.store.locks import Locks
 from gateway import logs
@@ -93,7 +92,7 @@ class Worker:
         await fleet_sync.sync()
         await self._journal.empty_spool()
         await self.accounts.catch_up(self.snapshot)
-        refresher = Refresher(self.resources, ReturnsStore(self.redis), settings.BODY_BUDGET_MIB << 20)
+        refresher = Refresher(self.resources, settings.BODY_BUDGET_MIB << 20)
         self.resources.on_answer.append(refresher.note_answer)
         if settings.TRACING:
             self._start_tracing()

@@ -40,7 +40,7 @@ def run_prune():
     jobs = []
 
     class Database:
-        async def run(self, job, seconds):
+        async def run(self, job):
             jobs.append(job)
 
     with ThreadPoolExecutor(1) as thread:  # Only this thread sees the test's rows, and it must run no loop.

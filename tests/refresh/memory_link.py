@@ -1,8 +1,6 @@
 class MemoryLink:
     """The commands that the stores send to Redis, on a clock that a test moves."""
 
-    key_prefix = ""
-
     def __init__(self, clock):
         self._clock, self._values = clock, {}
 

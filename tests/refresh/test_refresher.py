@@ -14,7 +14,6 @@ from cachecore.keep_warm import Series, Stakes
 from cachecore.routing.entries import Entry, Pin
 from cachecore.simulation.replay import VirtualTime
 from cachecore.store.entries import EntryStore
-from cachecore.store.keep_warm import ReturnsStore
 from gateway.interfaces.usage import Usage
 from gateway.refresh import refresher as module
 from gateway.refresh.refresher import Refresher, Watch, stakes_of, without_output
@@ -51,7 +50,7 @@ class Worker:
         self.store = EntryStore(self.link)
         router = SimpleNamespace(store=self.store, clock=self.clock, is_stopping=False)
         resources = SimpleNamespace(router=router, config=SimpleNamespace(snapshot=SimpleNamespace(callers={})))
-        self.refresher = Refresher(resources, ReturnsStore(self.link), CAP)
+        self.refresher = Refresher(resources, CAP)
 
     async def serve(self, number, size=4000, worth=1, ago=0):
         began, tip = self.clock() - ago, str(number)
@@ -149,7 +148,7 @@ def test_what_one_worker_has_learned_stops_another():
             await worker.serve(number)
         await worker.run_for(2 * LIFETIME)
         worker.sent.clear()
-        worker.refresher = Refresher(worker.refresher._resources, ReturnsStore(worker.link), CAP)
+        worker.refresher = Refresher(worker.refresher._resources, CAP)
         await worker.serve(30)
         await worker.run_for(2 * LIFETIME)
 
