@@ -73,9 +73,6 @@ class Accounts:
         self._keep_warm = Estimator()
         self._inquiry = asyncio.Lock()
 
-    def usual_output(self, project: str, deployment: str) -> int:
-        return self.outputs[project, deployment].longest
-
     def current_tally(self) -> Tally:
         """With all that closed accounts have used."""
         while self.uncharged:
@@ -187,10 +184,6 @@ class Account:
             return []
         rest = self._accounts.current_tally().budget_left(self._applicant(deployment), time.time())
         return [] if rest is None else [(REMAINING_HEADER, plain(round(Decimal(rest), 6)).encode())]
-
-    async def describe_key(self, user: str) -> dict[str, Any]:
-        """The answer of `GET /v1/key`. Raises ProxyError."""
-        return await self._accounts.describe_key(self.caller, user)
 
     async def admit(self, forecast: Forecast) -> None:
         """Raises ProxyError if the limits have no room. An admitted request counts by an estimate until it is closed.
