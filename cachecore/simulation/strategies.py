@@ -2,19 +2,21 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 from cachecore.keys import BYTES_PER_TOKEN
 from cachecore.router import Router
+from cachecore.routing.entries import Entry, History, Match, Session
 from cachecore.routing.fleet import Fleet
 from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Verdict
 from cachecore.simulation.provider import Arrival, PromptCache, Quota, Setting
-from cachecore.simulation.stand_ins import MemoryLocks, MemoryStore
+from cachecore.store.entries import EntryStore
+from cachecore.store.locks import LOCK_SECONDS, Holder, Locks, Writer
 from models_config.interfaces import Interface
 from models_config.snapshot import CachePolicy, CacheRules, Service, Target
 
@@ -102,6 +104,52 @@ class Strategy:
             failed=self._failures / self.requests,
             mean_wait=max(self._waited / self.requests, 0),
         )
+
+
+class MemoryStore(EntryStore):
+    """It stands in for Redis, and keeps objects, since encoding would double the router's time.
+
+    Shorter matches than the longest live one count only for a request that may wait, or be refused.
+    """
+
+    def __init__(self, clock: Callable[[], float], *, finds_all: bool) -> None:
+        self._clock, self._finds_all, self._stored = clock, finds_all, PromptCache()
+
+    async def look_up(self, request: Request, suffices: Callable[[Match], bool]) -> History:
+        prompt, now, matches = request.prompt, self._clock(), []
+        prefixes = map(prompt.keys.prefix, reversed(range(len(prompt.keys))))
+        for size, at, digest, offset in sorted([*prefixes, *prompt.inner], reverse=True) if prompt.inner else prefixes:
+            if (found := self._stored.get(digest)) and found[0] > now:
+                matches.append(Match(at, size, found[1], digest, offset))
+                if not self._finds_all and found[1].warm[0].expires > now:
+                    break
+        return History(matches)
+
+    async def read(self, hashes: list[str]) -> list[Entry | None]:
+        now = self._clock()
+        return [found[1] if found and found[0] > now else None for found in map(self._stored.get, hashes)]
+
+    async def write(self, values: Sequence[tuple[str, Entry | Session, float]]) -> None:
+        self._stored.sweep(now := self._clock())
+        self._stored.update({digest: (now + seconds, value) for digest, value, seconds in values})
+
+
+class MemoryLocks(Locks):
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._held = clock, PromptCache()
+
+    async def acquire(self, names: Sequence[str], writer: Writer) -> Holder | None:
+        if holders := await self.holders(names):
+            return holders[-1]
+        self._held.keep(names, self._clock(), LOCK_SECONDS, writer)
+        return None
+
+    async def holders(self, names: Sequence[str]) -> list[Holder]:
+        return [Holder(name, self._held[name][1]) for name in names if self._held.longest([name], self._clock())]
+
+    async def _delete(self, names: Sequence[str]) -> None:
+        for name in names:
+            del self._held[name]
 
 
 class Warmgate(Strategy):
