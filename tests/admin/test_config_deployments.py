@@ -101,7 +101,7 @@ def test_a_price_is_typed_per_million_and_stored_exactly_per_token(operator, typ
         ({"defaults": "{'a': 1}"}, "line 1, column 2"),
         ({"defaults": "[]"}, "Enter an object"),
         ({"defaults": '{"a": NaN}'}, "finite"),
-        ({"defaults": "[" * 5000}, "too deep"),
+        ({"defaults": "[" * 100_000}, "too deep"),
         ({"default_headers": '{"Authorization": "x"}'}, "would not be sent"),
         ({"price_rules": '{"prompt": {"test": 1}}'}, "prompt.test"),
         ({"price_rules": '{"prompt": "0.1"}', "price_input": "1"}, "sets this too"),
