@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,4 +23,6 @@ class Command(BaseCommand):
             report = import_file(file, prune=prune, dry_run=dry_run)
         except ConfigError as error:
             raise CommandError(f"Nothing was imported.\n{error}") from None
-        self.stdout.write("\n".join(report.lines(limit=None)))
+        # The import is saved by now, so a name that the terminal cannot show must not make it look like a failure.
+        text, encoding = "\n".join(report.lines(limit=None)), sys.stdout.encoding or "utf-8"
+        self.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -16,6 +17,13 @@ def test_import_works_on_a_new_data_folder(tmp_path):
     command = [sys.executable, EXAMPLES.parent / "manage.py", "import_config", EXAMPLES / "anthropic.yaml"]
     output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
     assert output.splitlines()[-1] == "Configuration imported: 3 added."
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    (path := tmp_path / "c.yaml").write_bytes("roles: {køb-模: {}}".encode())
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "latin-1", write_through=True))
+    call_command("import_config", path)
+    assert terminal.buffer.getvalue().startswith(b"added roles.k\xf8b-\\u6a21\n")
 
 
 def test_a_dry_run_prints_the_changes_and_export_prints_json(capsys):
