@@ -47,8 +47,9 @@ def _url(label: str, help_text: str) -> models.CharField[str, str]:
     return _text(label, validators.validate_url, help_text, max_length=2000)
 
 
-def _json(empty: type, *checks: Callable[[Any], None], label: str | None = None, help_text: str = "") -> Any:
-    return models.JSONField(label, default=empty, blank=True, validators=checks, help_text=help_text)
+def _json(empty: type, *checks: Callable[[Any], None], label: str | None = None) -> Any:
+    """Its help text is with the admin's field for it."""
+    return models.JSONField(label, default=empty, blank=True, validators=checks)
 
 
 def _flag(label: str, default: bool, help_text: str) -> models.BooleanField[bool, bool]:
@@ -68,7 +69,7 @@ def _integer(default: int, help_text: str) -> models.IntegerField[int, int]:
     return models.IntegerField(default=default, validators=limits, help_text=help_text)
 
 
-def _choice(label: str, choices: Mapping[Any, str], help_text: str) -> models.CharField[str, str]:
+def _choice(label: str, choices: Mapping[Any, str], help_text: str = "") -> models.CharField[str, str]:
     """The first choice is the default."""
     options = {str(value): text for value, text in choices.items()}
     default = next(iter(options))
@@ -159,35 +160,32 @@ class RoleLimit(models.Model):
 
 
 class Deployment(models.Model):
-    name = _name("name", "What clients send as “model”. With a * at its end, all names that begin so.", unique=True)
+    name = _name(
+        "name",
+        "What clients send as “model”. One like claude-* serves all names that begin so. It cannot be changed later.",
+        unique=True,
+    )
     override_name = _text(
         "provider's model name",
         validators.validate_header_value,
-        "Sent upstream as “model”, if it differs from the name.",
+        "Sent upstream as “model”, if it differs. A * stands for what the name's * matched.",
     )
     aliases = _json(list, validators.validate_aliases)
-    fallbacks = _json(
-        list,
-        validators.validate_fallbacks,
-        help_text="Other models, tried in order when none of this one's upstreams can answer.",
-    )
+    fallbacks = _json(list, validators.validate_fallbacks)
     # In the file's form: {interface: {baseUrl, features, defaults, defaultHeaders, overridePaths}}. Null: not given.
     interfaces = models.JSONField(null=True, blank=True)
     base_url = _url("adapter base URL", "Only to go through a DIAL adapter. Leave empty to call upstreams directly.")
     endpoint = _url("adapter chat URL", "The adapter's complete URL for chat completions.")
     responses_endpoint = _url("adapter Responses URL", "The adapter's complete URL for Responses.")
 
-    restricted = _flag("only for these roles", False, "Otherwise every client key may call it.")
-    roles = models.ManyToManyField(Role, blank=True, related_name="deployments")
+    restricted = _flag("only for some roles", False, "Otherwise every client key may call it.")
+    roles = models.ManyToManyField(
+        Role, blank=True, related_name="deployments", help_text="A client key needs one of these."
+    )
 
     cache_supported = _flag("pin at cache markers", True, "Route by the prefixes that clients mark.")
     auto_caching_supported = _flag("pin every prefix", True, "Route by any prefix, marked or not.")
-    fields_hashing_order = _json(
-        list,
-        validators.validate_hashing_order,
-        label="chat hashing order",
-        help_text="For chat completions alone. By default tools come before messages.",
-    )
+    fields_hashing_order = _json(list, validators.validate_hashing_order, label="chat hashing order")
     pin_seconds = models.PositiveIntegerField(
         "pin lifetime",
         null=True,
@@ -297,12 +295,10 @@ class Deployment(models.Model):
 
 class Upstream(models.Model):
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="upstreams")
-    name = _name("id", "Shown to clients and support staff, so keep secrets out of it.")
-    provider = models.CharField(
-        max_length=30, blank=True, choices=providers.choices, help_text="By default it is told from the URL's host."
-    )
-    speaks = _json(list, help_text="The interfaces that it takes. By default, those of its provider.")
-    base_url = _url("base URL", "A provider that has only one needs none.")
+    name = _name("id", "Optional, such as “east”. Clients and support staff see it, and it cannot be changed later.")
+    provider = models.CharField(max_length=30, blank=True, choices=providers.choices)
+    speaks = _json(list)  # The interfaces that it takes. By default, those of its provider.
+    base_url = _url("base URL", "As in the provider's manual, with or without /v1.")
     endpoint = _url("complete chat or Messages URL", "For a provider whose path is not the usual one, such as Azure.")
     responses_endpoint = _url("complete Responses URL", "")
     key = EncryptedTextField("API key", blank=True, validators=[validators.validate_header_value])
@@ -321,7 +317,6 @@ class Upstream(models.Model):
     format = _choice(
         "format",
         {Format.STANDARD: "Standard", Format.VERTEX: "Vertex AI", Format.BEDROCK_INVOKE: "Bedrock InvokeModel"},
-        "Vertex AI and InvokeModel speak Messages alone.",
     )
 
     auth_type = _choice(
@@ -333,7 +328,6 @@ class Upstream(models.Model):
             AuthType.GOOGLE: "Google service account",
             AuthType.ENTRA: "Microsoft Entra",
         },
-        "At a cloud, the API key field holds the secret. Without one, the machine's own identity is used.",
     )
     auth_name = _text("key file", validators.validate_name, "The name of a file in WARMGATE_KEY_DIR.")
     auth_region = _text("AWS region", validators.validate_identifier, "Such as us-east-1.")
@@ -344,7 +338,7 @@ class Upstream(models.Model):
 
     # Both as text: a JSON object, or a plain string if only one of them is set.
     extra_data = models.TextField(blank=True, help_text="For an adapter: sent in X-UPSTREAM-EXTRA-DATA.")
-    secret_extra_data = EncryptedTextField(blank=True, help_text="Like extra data, but encrypted and never shown.")
+    secret_extra_data = EncryptedTextField(blank=True)
     # In the file's form: {interface: {endpoint, extraData}}, with extraData as text.
     interfaces = _json(dict)
     # JSON text: {interface: {key, secretExtraData}}, both as text.

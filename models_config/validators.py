@@ -119,12 +119,6 @@ def validate_url(url: str) -> None:
         raise ValidationError("A URL is stored and exported as plain text: put the credential in the key field.")
 
 
-def validate_object(value: object) -> None:
-    if not isinstance(value, dict):
-        raise ValidationError('Expected an object, such as {"temperature": 0}.')
-    validate_storable(value)
-
-
 def validate_statuses(statuses: list[int]) -> None:
     if not all(400 <= each <= 599 for each in statuses):
         raise ValidationError("Expected a list of HTTP statuses from 400 to 599, such as [408].")
@@ -139,7 +133,7 @@ def validate_hashing_order(designators: list[str]) -> None:
             raise ValidationError(f"The {Node.from_designator(designator)} node is named twice.")
 
 
-validate_pricing = validate_storable  # The schema checks the rates themselves.
+validate_object = validate_pricing = validate_storable  # Migrations name these. The schema checks the shapes.
 
 
 def parsed_json(text: str) -> Any:

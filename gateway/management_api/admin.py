@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-from django import forms
 from django.contrib import admin
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
@@ -14,14 +13,9 @@ from models_config.admin.issuing import IssuingAdmin, IssuingForm
 from models_config.writing.keys import candidates_in
 
 
-class TokenForm(IssuingForm, forms.ModelForm[Token]):
-    class Meta:
-        help_texts = {"user": "The token has this user's permissions, and works while they are active staff."}
-
-
 @admin.register(Token)
 class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
-    form, prefix = TokenForm, TOKEN_PREFIX
+    form, prefix = IssuingForm, TOKEN_PREFIX
     fields = ["user", "label"]
     list_display = ["name", "user", "created", "last_used", "state"]
     list_display_links = None
@@ -46,7 +40,8 @@ class TokenAdmin(IssuingAdmin[Token], ConfigAdmin[Token]):
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "user":
             users = _users_managed_in(request).filter(is_active=True, is_staff=True).order_by("username")
-            return db_field.formfield(queryset=users, initial=request.user.pk, empty_label=None, **kwargs)
+            rule = "The token has this user's permissions, and works while they are active staff."
+            return db_field.formfield(queryset=users, initial=request.user.pk, empty_label=None, help_text=rule)
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def issue(self, request: HttpRequest, form: Any, secret: str) -> Token:

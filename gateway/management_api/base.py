@@ -16,7 +16,7 @@ from rest_framework.settings import api_settings
 
 from gateway.management_api.models import TOKEN_PREFIX, Token
 from gateway.management_api.openapi import ManagementSchema
-from models_config.schema.errors import ConfigError
+from models_config.schema.report import ConfigError
 
 PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000

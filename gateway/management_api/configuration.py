@@ -1,5 +1,6 @@
 """The routes of deployments, upstreams, roles and client keys. The file's schema reads and describes their bodies."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from django.db.models import Model, QuerySet
@@ -12,16 +13,18 @@ from gateway.management_api.base import ManagementView, Options
 from models_config.file.exporting import export
 from models_config.models import ClientKey, Deployment, Role, Upstream
 from models_config.schema import hiding
-from models_config.schema.errors import refuse
 from models_config.schema.kinds import Section, fold
+from models_config.schema.report import ConfigError, Problem, refuse
 from models_config.schema.sections import KEY, MODEL, ROLE, UPSTREAM, Whole
 from models_config.schema.values import camel_case
-from models_config.writing import history, keys, patching
+from models_config.writing import history, keys
 from models_config.writing.service import Writer, writing
 
 Fields = dict[str, Any]
 
 _ANSWERS_ONLY = ("notes", "hasKey")  # They are ignored in a request, so that an answer can be sent back.
+_HOLD_DATA = ("limits", "defaults", "responsesdefaults", "extradata")  # The names inside these keep their spelling.
+_HOLD_HEADERS = ("headers", "defaultheaders")
 _PRIVATE_FIELDS = {*map(camel_case, hiding.COLUMNS), "auth"}
 _FIXED_ON_KEY = {
     "id": "this cannot be set.",
@@ -29,8 +32,7 @@ _FIXED_ON_KEY = {
     "revoked": "POST to the key's revoke/ route, which cannot be undone.",
     "key": "Warmgate makes the key. To bring your own, import it from a file.",
 }
-_TEXT, _TIME = {"type": "string"}, {"type": "string", "format": "date-time"}
-_as_text = serializers.DateTimeField().to_representation
+_TEXT = {"type": "string"}
 
 
 class SectionSerializer(serializers.Serializer[Any]):
@@ -73,14 +75,13 @@ class KeySerializer(SectionSerializer):
     own_fields = {
         "id": {"type": "integer", "readOnly": True},
         "key": _TEXT | {"readOnly": True, "description": "Only in the answer that creates the key."},
-        "expiresAt": _TIME | {"nullable": True},
-        "createdAt": _TIME | {"readOnly": True},
+        "createdAt": _TEXT | {"format": "date-time", "readOnly": True},
         "revoked": {"type": "boolean", "readOnly": True},
     }
 
     def to_representation(self, row: ClientKey) -> Fields:
-        times = {"expiresAt": row.expires_at and _as_text(row.expires_at), "createdAt": _as_text(row.created_at)}
-        return {"id": row.pk, **export(row, with_defaults=True), **times, "revoked": row.revoked}
+        created = serializers.DateTimeField().to_representation(row.created_at)
+        return {"id": row.pk, **export(row, with_defaults=True), "createdAt": created, "revoked": row.revoked}
 
 
 def _needs(model: str, add: str = "", change: str = "", delete: str = "") -> dict[str, list[str]]:
@@ -137,14 +138,15 @@ class Resource(ManagementView):
             stored = None if self.action == "create" else self.get_object()
             name, old_parts = self.pop_name(fields, stored), Whole.of(stored).parts if stored else {}
             if stored and self.action == "partial_update":
-                saved = patching.patch(writer, stored, fields)
-            else:
-                saved = self.put_whole(writer, name, fields, stored)
-            saved = self.get_queryset().get(pk=saved.pk)
+                fields = self.patched(export(stored), fields)
+            saved = self.get_queryset().get(pk=self.put_whole(writer, name, fields, stored).pk)
             self.require_for_parts(old_parts, Whole.of(saved).parts)
         notes = [f"{kind} was skipped, since Warmgate does not use it" for kind in writer.report.skipped]
         notes += writer.report.notes
         return {**self.get_serializer(saved).data, **({"notes": notes} if notes else {})}
+
+    def patched(self, current: Fields, patch: Fields) -> Fields:
+        return _merged(current, patch)
 
     def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
         """Replaces `stored`, or adds a row if that is None."""
@@ -178,6 +180,12 @@ class Deployments(Resource):
     # An adapter's URL decides where the upstreams' keys go.
     needs = _needs("deployment", "add_upstream", "change_upstream", "delete_upstream")
 
+    def patched(self, current: Fields, patch: Fields) -> Fields:
+        fields, stored = _merged(current, patch), current["upstreams"]
+        if isinstance(given := fields.setdefault("upstreams", stored), list) and given is not stored:
+            fields["upstreams"] = _merged_upstreams(stored, given)
+        return fields
+
     def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
         return writer.put_model(name, fields if stored else {"upstreams": []} | fields, stored)
 
@@ -195,7 +203,16 @@ class Upstreams(Resource):
         return super().pop_name(fields, stored) if stored or "id" in fields else ""  # It is then given a number.
 
     def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
-        return patching.put_upstream(writer, self._deployment(), name, fields)
+        model, upstream = export(deployment := self._deployment()), _merged({"id": name}, fields)
+        if upstream.get("id") != name:
+            refuse("id", "an upstream's id cannot be changed.")
+        others = {each["id"]: each for each in model["upstreams"] if each["id"] != name}
+        try:
+            writer.put_model(deployment.name, model | {"upstreams": [upstream, *others.values()]}, deployment)
+        except ConfigError as error:
+            own = (Problem(at.removeprefix("upstreams[0]").lstrip("."), message) for at, message in error.problems)
+            raise ConfigError(*own) from None
+        return deployment.upstreams.exclude(name__in=others).get()
 
     def _deployment(self) -> Deployment:
         return get_object_or_404(Deployment, name=self.kwargs["name"])
@@ -257,14 +274,19 @@ class Keys(Resource):
                 refuse(name, reason)
         return ""
 
+    def patched(self, current: Fields, patch: Fields) -> Fields:
+        """`role` is the file's way to give one role, so it replaces the list."""
+        return _merged((current | {"roles": []}) if "role" in patch else current, patch)
+
     def put_whole(self, writer: Writer, name: str, fields: Fields, stored: Any) -> Model:
-        if stored:
-            if all(value is None for field, value in fields.items() if fold(field) in ("role", "roles")):
-                fields["roles"] = Whole.of(stored).roles  # Forgetting them must not lift the key's limits.
-            return patching.replace_key(writer, stored, fields)
-        row = ClientKey()
-        self.new_key = row.generate()
-        return writer.put_key(fields, row)
+        if not stored:
+            self.new_key = (row := ClientKey()).generate()
+            return writer.put_key(fields, row)
+        given = {field: value for field, value in fields.items() if value is not None}
+        if self.action == "update" and {"role", "roles"}.isdisjoint(map(fold, given)):
+            given["roles"] = Whole.of(stored).roles  # Forgetting them must not lift the key's limits.
+        # Unlike a file, this clears a label or an expiry that is not given.
+        return writer.put_key(_merged({"label": "", "expiresAt": ""}, given), stored)
 
 
 def _without_answer_fields(fields: Fields) -> Fields:
@@ -272,3 +294,30 @@ def _without_answer_fields(fields: Fields) -> Fields:
     if isinstance(upstreams := own.get("upstreams"), list):
         own["upstreams"] = [_without_answer_fields(each) if isinstance(each, dict) else each for each in upstreams]
     return own
+
+
+def _merged_upstreams(stored: list[Fields], patches: list[Any]) -> list[Fields]:
+    """Replacing the list as a whole would delete the other upstreams and their keys."""
+    by_id, named = {each["id"]: each for each in stored}, []
+    for index, patch in enumerate(patches):
+        if not isinstance(patch, dict) or not isinstance(patch.get("id"), str):
+            refuse(f"upstreams[{index}].id", "a patch names each upstream by its id, as text.")
+        named.append(_merged(by_id.pop(patch["id"], {}), patch))
+    return [*named, *by_id.values()]  # In this order, a problem's index is the one in the patch.
+
+
+def _merged(current: Fields, patch: Fields, spelling: Callable[[str], str] = fold) -> Fields:
+    """A JSON merge patch (RFC 7386): what is named changes, a list as a whole, and `null` restores a default."""
+    result, names = dict(current), {spelling(name): name for name in current}
+    for written, value in patch.items():
+        name = names.get(spelling(written), written)
+        if value is None and spelling is fold and name not in result:
+            result[name] = None  # The schema checks the name, and then drops it.
+        elif value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict):
+            inner = str if fold(name) in _HOLD_DATA else str.lower if fold(name) in _HOLD_HEADERS else spelling
+            result[name] = _merged(result[name], value, inner)
+        else:
+            result[name] = value
+    return result

@@ -18,7 +18,7 @@ from gateway.ledger.models import MONEY_COLUMNS, SUM_COLUMNS
 from gateway.ledger.money import MoneyField, plain
 from gateway.ledger.rows import Outcome
 from gateway.management_api.base import MAX_PAGE_SIZE, PAGE_SIZE, ManagementView, Options, Unavailable
-from models_config.schema.errors import refuse
+from models_config.schema.report import refuse
 
 VIEW_REQUESTS = "ledger.view_request"
 MAX_TOTALS = 100_000

@@ -5,8 +5,7 @@ from django.contrib.admin.models import CHANGE
 from django.contrib.auth.models import User
 from django.db import models
 
-from models_config.models import NAME_LENGTH
-from models_config.validators import validate_name
+from models_config.validators import NAME_LENGTH, validate_name
 from models_config.writing import history
 
 TOKEN_PREFIX = "wgm-"

@@ -14,7 +14,7 @@ from django.utils.html import format_html
 from django.views.decorators.debug import sensitive_post_parameters
 
 from models_config import revision
-from models_config.admin.fields import NUMBER_FIELDS
+from models_config.admin.fields import number_fields
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -63,7 +63,7 @@ class LockingAdmin(admin.ModelAdmin[Row]):
 
 
 class ConfigAdmin(LockingAdmin[Row]):
-    formfield_overrides = NUMBER_FIELDS
+    formfield_overrides = number_fields()
     lacks_pages: tuple[str, ...] = ()  # Of Django's stock ones, by the end of their URLs' names.
 
     def get_urls(self) -> list[URLPattern]:

@@ -143,15 +143,6 @@ class DeploymentForm(PricedForm, PageForm[Deployment]):
         help_text="For a chat model that renders its tools last. A change of tools then keeps a conversation warm.",
     )
 
-    class Meta:
-        labels = {"restricted": "Only for some roles"}
-        help_texts = {
-            "name": "What clients send as “model”. One such as claude-* serves every name that begins so. "
-            "It cannot be changed later.",
-            "override_name": "Sent upstream as “model”, if it differs. A * stands for what the name's * matched.",
-            "roles": "A client key needs one of these.",
-        }
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         row = self.instance
@@ -241,11 +232,6 @@ class UpstreamForm(PricedForm):
 
     class Meta:
         widgets = {"extra_data": forms.Textarea({"rows": 2, "class": "config-json"})}
-        help_texts = {
-            "name": "Optional, such as “east”. Clients and support staff see it, and it cannot be changed later.",
-            "base_url": "As in the provider's manual, with or without /v1.",
-            **dict.fromkeys(("provider", "auth_type", "format"), ""),
-        }
 
     def __init__(self, *args: Any, user: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

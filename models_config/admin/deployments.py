@@ -25,7 +25,7 @@ from models_config.admin.deployment_form import (
     UpstreamFormSet,
 )
 from models_config.admin.editing import EditingAdmin
-from models_config.admin.fields import NUMBER_FIELDS
+from models_config.admin.fields import number_fields
 from models_config.admin.upstreams import Summary, Troubles, set_draining, warn_of_oddities
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, Installation, Upstream
@@ -54,7 +54,7 @@ class UpstreamInline(admin.StackedInline[Upstream, Deployment]):
     model = Upstream
     form = UpstreamForm
     formset: Any = UpstreamFormSet
-    formfield_overrides = NUMBER_FIELDS
+    formfield_overrides = number_fields()
     fieldsets = [
         (None, {"classes": ["config-by-provider"], "fields": _BY_PROVIDER}),
         fieldset("Share of the load", "weight", "tier", "draining"),

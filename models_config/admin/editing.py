@@ -12,9 +12,8 @@ from django.utils.text import capfirst
 
 from models_config.admin import rebasing
 from models_config.admin.base import ConfigAdmin, Row, sole_writer
-from models_config.schema.errors import ConfigError, Problem
 from models_config.schema.kinds import Section
-from models_config.schema.report import Report
+from models_config.schema.report import ConfigError, Problem, Report
 from models_config.writing import history
 from models_config.writing.service import Writer, writing
 

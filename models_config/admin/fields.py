@@ -20,9 +20,9 @@ from django.utils.safestring import SafeString
 
 from models_config.admin.typed_times import UnclearTime, parse_time
 from models_config.prices import MAX_RATE, PLAIN_NUMBER, per_token
-from models_config.schema.errors import ConfigError
 from models_config.schema.kinds import Section
-from models_config.validators import validate_object
+from models_config.schema.report import ConfigError
+from models_config.validators import validate_storable
 
 SEALED_SECONDS = 86_400
 
@@ -47,11 +47,8 @@ class NumberBox(forms.TextInput):
 
 
 class PlainNumber(forms.Field):
+    widget: Any = NumberBox
     advice = "Use digits and at most one decimal point, such as 1500 or 0.5, without commas or units."
-
-    def __init__(self, **options: Any) -> None:
-        options["widget"] = NumberBox
-        super().__init__(**options)
 
     def prepare_value(self, value: Any) -> Any:
         return f"{Decimal(str(value)).normalize():f}" if isinstance(value, Decimal | float) else value
@@ -92,12 +89,14 @@ class PriceField(forms.CharField):
             raise ValidationError("Enter US dollars per million tokens, such as 3 or 0.25.")
 
 
-NUMBER_FIELDS: Any = {
-    models.IntegerField: {"form_class": WholeNumber},
-    models.BigIntegerField: {"form_class": WholeNumber},
-    models.FloatField: {"form_class": Seconds},
-    models.DecimalField: {"form_class": Dollars, "min_value": 0},
-}
+def number_fields(**attrs: str) -> Any:
+    """The `formfield_overrides` of a page."""
+    box = {"widget": NumberBox(attrs)}
+    return {
+        **dict.fromkeys((models.IntegerField, models.BigIntegerField), box | {"form_class": WholeNumber}),
+        models.FloatField: box | {"form_class": Seconds},
+        models.DecimalField: box | {"form_class": Dollars, "min_value": 0},
+    }
 
 
 class ListField(forms.CharField):
@@ -159,7 +158,7 @@ class ObjectField(forms.CharField):
             raise ValidationError("This JSON is too deep, or has a number that is too long.") from None
         if not isinstance(parsed, dict):
             raise ValidationError(f"Enter an object, such as {self.example}.")
-        validate_object(parsed)
+        validate_storable(parsed)
         return parsed
 
     def has_changed(self, initial: Any, data: Any) -> bool:

@@ -23,7 +23,7 @@ from models_config.admin.base import Row, sole_writer
 REPEAT_WINDOW = timedelta(seconds=30)
 
 
-class IssuingForm(forms.Form):
+class IssuingForm(forms.ModelForm[Any]):
     """Sent twice, as by a double click, it gives the same secret. The browser shows only the second answer."""
 
     nonce = forms.CharField(required=False, widget=forms.HiddenInput, initial=secrets.token_urlsafe)

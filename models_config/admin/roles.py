@@ -10,7 +10,7 @@ from django.http import HttpRequest
 
 from models_config.admin.base import fieldset
 from models_config.admin.editing import EditingAdmin, PageForm, RowsFormSet, SectionForm
-from models_config.admin.fields import NUMBER_FIELDS, PlainNumber
+from models_config.admin.fields import number_fields
 from models_config.file.exporting import export
 from models_config.models import Deployment, Role, RoleLimit
 from models_config.schema import sections
@@ -25,15 +25,7 @@ _ON_BUDGETS = (
 _BUDGETS = {"cost_minute": "minute", "cost_day": "day", "cost_week": "week", "cost_month": "month"}
 
 
-class LimitsForm(SectionForm[Any]):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for field in self.fields.values():
-            if isinstance(field, PlainNumber):
-                field.widget.attrs["placeholder"] = "no limit"
-
-
-class RoleForm(LimitsForm, PageForm[Role]):
+class RoleForm(PageForm[Role]):
     section = sections.ROLE
 
     def row_forms(self) -> Iterator[tuple[str, Any]]:
@@ -47,7 +39,7 @@ class RoleForm(LimitsForm, PageForm[Role]):
         return writer.put_role(self.value("name") or self.UNNAMED, self.document() | {"limits": limits}, stored)
 
 
-class RoleLimitForm(LimitsForm):
+class RoleLimitForm(SectionForm[RoleLimit]):
     section = sections.LIMIT
 
     deployment = forms.ChoiceField(label="Deployment")
@@ -78,13 +70,14 @@ class RoleLimitInline(admin.TabularInline[RoleLimit, Role]):
     formset: Any = RoleLimitFormSet
     verbose_name = "limit"
     verbose_name_plural = "limits by deployment"
-    formfield_overrides = NUMBER_FIELDS
+    formfield_overrides = number_fields(placeholder="no limit")
 
 
 @admin.register(Role)
 class RoleAdmin(EditingAdmin[Role]):
     form = RoleForm
     inlines = [RoleLimitInline]
+    formfield_overrides = RoleLimitInline.formfield_overrides
     list_display = ["name", "budget", "limited_deployments", "key_count"]
     search_fields = ["name"]
     fieldsets = [

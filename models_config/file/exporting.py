@@ -63,4 +63,4 @@ def document_of(whole: Whole, with_defaults: bool = False, hides: bool = True) -
 def _as_json(value: object) -> object:
     if isinstance(value, Decimal):
         return f"{value.normalize():f}"
-    return value.isoformat() if isinstance(value, datetime) else copy.deepcopy(value)
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else copy.deepcopy(value)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
+from models_config.schema.report import ConfigError, Problem, Problems, child_place, refuse
 from models_config.schema.values import Number
 
 MAX_FILE_BYTES = 8 << 20

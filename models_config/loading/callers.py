@@ -10,6 +10,9 @@ from models_config.snapshot import ANY_DEPLOYMENT, Allowance, Caller, Limit, Mea
 
 DEFAULT_ROLE = "default"
 
+# The column of a limit is named for its measure and its period, as in `cost_day`.
+_KINDS = {"_".join(kind): kind for kind in product(get_args(Measure), get_args(Period))}
+
 
 class RoleLimits:
     """Reads every role once, and says what any set of them allows. docs/configuration.md has the rules."""
@@ -76,11 +79,7 @@ def load_callers() -> dict[str, Caller]:
 
 
 def _limits(role: Role, row: Role | RoleLimit) -> Allowance:
-    """The column of a limit is named for its measure and its period, as in `cost_day`."""
-    amounts = {kind: getattr(row, "_".join(kind), None) for kind in product(get_args(Measure), get_args(Period))}
-    per = cast("Per", role.per)
+    amounts = ((kind, getattr(row, column, None)) for column, kind in _KINDS.items())
     return tuple(
-        Limit(measure, period, amount, per, role.name)
-        for (measure, period), amount in amounts.items()
-        if amount is not None
+        Limit(*kind, amount, cast("Per", role.per), role.name) for kind, amount in amounts if amount is not None
     )

@@ -1,5 +1,6 @@
 from django.db import migrations, models
 
+import models_config.encryption
 import models_config.providers
 import models_config.validators
 
@@ -28,12 +29,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="deployment",
             name="fallbacks",
-            field=models.JSONField(
-                blank=True,
-                default=list,
-                help_text="Other models, tried in order when none of this one's upstreams can answer.",
-                validators=[models_config.validators.validate_fallbacks],
-            ),
+            field=models.JSONField(blank=True, default=list, validators=[models_config.validators.validate_fallbacks]),
         ),
         migrations.AddField(
             model_name="deployment",
@@ -54,29 +50,60 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="upstream",
             name="provider",
-            field=models.CharField(
-                blank=True,
-                choices=models_config.providers.choices,
-                help_text="By default it is told from the URL's host.",
-                max_length=30,
-            ),
+            field=models.CharField(blank=True, choices=models_config.providers.choices, max_length=30),
         ),
         migrations.AddField(
             model_name="upstream",
             name="speaks",
+            field=models.JSONField(blank=True, default=list),
+        ),
+        migrations.AlterField(
+            model_name="deployment",
+            name="fields_hashing_order",
             field=models.JSONField(
-                blank=True, default=list, help_text="The interfaces that it takes. By default, those of its provider."
+                blank=True,
+                default=list,
+                validators=[models_config.validators.validate_hashing_order],
+                verbose_name="chat hashing order",
             ),
         ),
         migrations.AlterField(
             model_name="deployment",
             name="name",
             field=models.CharField(
-                help_text="What clients send as “model”. With a * at its end, all names that begin so.",
+                help_text="What clients send as “model”. One like claude-* serves all names that begin so. It cannot be changed later.",
                 max_length=200,
                 unique=True,
                 validators=[models_config.validators.validate_name],
                 verbose_name="name",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="deployment",
+            name="override_name",
+            field=models.CharField(
+                blank=True,
+                help_text="Sent upstream as “model”, if it differs. A * stands for what the name's * matched.",
+                max_length=200,
+                validators=[models_config.validators.validate_header_value],
+                verbose_name="provider's model name",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="deployment",
+            name="restricted",
+            field=models.BooleanField(
+                default=False, help_text="Otherwise every client key may call it.", verbose_name="only for some roles"
+            ),
+        ),
+        migrations.AlterField(
+            model_name="deployment",
+            name="roles",
+            field=models.ManyToManyField(
+                blank=True,
+                help_text="A client key needs one of these.",
+                related_name="deployments",
+                to="models_config.role",
             ),
         ),
         migrations.AlterField(
@@ -92,10 +119,26 @@ class Migration(migrations.Migration):
         ),
         migrations.AlterField(
             model_name="upstream",
+            name="auth_type",
+            field=models.CharField(
+                choices=[
+                    ("key", "The API key"),
+                    ("file", "A key in a file"),
+                    ("aws", "AWS signature"),
+                    ("google", "Google service account"),
+                    ("entra", "Microsoft Entra"),
+                ],
+                default="key",
+                max_length=30,
+                verbose_name="sign-in",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="upstream",
             name="base_url",
             field=models.CharField(
                 blank=True,
-                help_text="A provider that has only one needs none.",
+                help_text="As in the provider's manual, with or without /v1.",
                 max_length=2000,
                 validators=[models_config.validators.validate_url],
                 verbose_name="base URL",
@@ -107,9 +150,23 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 choices=[("standard", "Standard"), ("vertex", "Vertex AI"), ("bedrock-invoke", "Bedrock InvokeModel")],
                 default="standard",
-                help_text="Vertex AI and InvokeModel speak Messages alone.",
                 max_length=30,
                 verbose_name="format",
             ),
+        ),
+        migrations.AlterField(
+            model_name="upstream",
+            name="name",
+            field=models.CharField(
+                help_text="Optional, such as “east”. Clients and support staff see it, and it cannot be changed later.",
+                max_length=200,
+                validators=[models_config.validators.validate_name],
+                verbose_name="id",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="upstream",
+            name="secret_extra_data",
+            field=models_config.encryption.EncryptedTextField(blank=True),
         ),
     ]

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from django.db.models import Model
 
-from models_config.schema.errors import Problems, child_place, refuse
+from models_config.schema.report import Problems, child_place, refuse
 from models_config.schema.values import camel_case
 from models_config.validators import map_values, parsed_json
 

@@ -13,8 +13,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from models_config.schema import values
-from models_config.schema.errors import Problem, Problems, child_place, refuse
-from models_config.schema.report import Report
+from models_config.schema.report import Problem, Problems, Report, child_place, refuse
 
 
 class Context(NamedTuple):

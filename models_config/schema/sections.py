@@ -11,8 +11,8 @@ from models_config import prices, validators
 from models_config.interfaces import Interface, Operation
 from models_config.models import SECRET_NAMES, ClientKey, Deployment, Installation, Role, RoleLimit, Secret, Upstream
 from models_config.schema import dial_fields, values
-from models_config.schema.errors import child_place
 from models_config.schema.kinds import INTEGER, TEXT, Column, Context, Each, Kind, Section, checked, one_of
+from models_config.schema.report import child_place
 
 MAX_TREE_DEPTH = 32
 
@@ -114,7 +114,7 @@ def _with_unit(pricing: dict[str, Any]) -> dict[str, Any]:
 
 _NAMES, _STATUSES = Each(TEXT), Each(INTEGER)
 _URL = checked(TEXT, validators.validate_url)
-_OBJECT = checked(Kind(values.read_object, values.read_json, type="object"), validators.validate_object)
+_OBJECT = checked(Kind(values.read_object, values.read_json, type="object"), validators.validate_storable)
 _HEADERS = Kind(_header_texts, Each(TEXT, by_name=True))
 _EXTRA_DATA = Kind(values.read_extra_data, anyOf=[{"type": "string"}, {"type": "object"}])
 _SECRET_DATA = Kind(_EXTRA_DATA, writeOnly=True)

@@ -21,7 +21,7 @@ from models_config.prices import RATE_NAMES, is_free
 from models_config.providers import CUSTOM, PROVIDERS, credentials
 from models_config.providers.endpoints import VERTEX_ROOT, adapter_for, first_url, provider_url
 from models_config.schema import hiding
-from models_config.schema.errors import Problem, child_place
+from models_config.schema.report import Problem, child_place
 from models_config.schema.sections import UPSTREAM
 from models_config.snapshot import AuthType, Format, name_table, resolve_alias
 from models_config.validators import parsed_json

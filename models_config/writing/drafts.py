@@ -12,8 +12,7 @@ from models_config.loading.targets import auth_of, quote_for
 from models_config.models import Deployment, Role, RoleLimit, Secret, Upstream
 from models_config.providers.endpoints import VERTEX_ROOT, first_url, provider_of
 from models_config.schema import hiding
-from models_config.schema.errors import ConfigError, Problem, Problems, child_place, refuse
-from models_config.schema.report import Report
+from models_config.schema.report import ConfigError, Problem, Problems, Report, child_place, refuse
 from models_config.schema.sections import FEATURES, KEY, LIMIT, MODEL, NAME, ROLE, UPSTREAM, Whole, split_secrets
 from models_config.snapshot import AuthType, Format
 from models_config.writing import checks
@@ -53,6 +52,8 @@ class Draft:
         kept = hiding.restore(row, stored, place, problems)
         upstreams = self._upstreams(row, given.get("upstreams", []), old.parts)
         self._weigh(checks.in_deployment(row, stored, upstreams), place)
+        if self._by_person:  # An import asks once for all its models, since an alias may move between two.
+            problems += checks.among_aliases([(row, stored, place)], leaving=[stored.name] if stored else [])
         if kept:
             before = [Upstream(deployment=stored), *old.parts.values()]
             problems += checks.stray_credentials(kept, before, [Upstream(deployment=row), *upstreams])

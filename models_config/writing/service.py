@@ -12,8 +12,7 @@ from django.db.models import Model
 from models_config import revision
 from models_config.loading.callers import DEFAULT_ROLE, has_limits
 from models_config.models import ClientKey, Deployment, Installation, Role, Upstream
-from models_config.schema.errors import Problems, child_place, refuse
-from models_config.schema.report import Change, Report
+from models_config.schema.report import Change, Problems, Report, child_place, refuse
 from models_config.schema.sections import NAME, OF_TABLE, Whole
 from models_config.writing import checks, history, keys
 from models_config.writing.drafts import Draft, read_key_entry

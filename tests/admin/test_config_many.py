@@ -82,3 +82,4 @@ def test_a_number_box_shows_a_zero_and_keeps_what_was_typed_as_text(operator):
     page, typed = page_of(Role.objects.get()), '"><b>1'
     shown = fields_in(operator.submit(page, {"cost_day": typed}))
     assert (shown["cost_day"], shown["limits-0-tokens_day"], shown["limits-0-tokens_week"]) == (typed, "0", "")
+    assert operator.get(page).text.count('placeholder="no limit"') == 4 + 6 + 6  # With the empty row.

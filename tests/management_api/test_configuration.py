@@ -161,3 +161,8 @@ def test_a_forgotten_body_resets_nothing(api):
         answer = api(method, path)
         assert (answer.status_code, answer.json()) == (400, {"detail": "This needs a JSON object as its body."})
     assert api.ok("GET", "roles/eng/")["costLimit"]["day"] == "5"
+
+
+def test_a_taken_alias_is_named_with_the_other_faults(api):
+    answer = api("POST", "deployments/", {"name": "n", "aliases": ["m"], "pinSeconds": "x"})
+    assert list(answer.json()) == ["pinSeconds", "aliases"]

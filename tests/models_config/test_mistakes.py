@@ -2,7 +2,7 @@ import pytest
 
 from models_config.file import import_document
 from models_config.models import Upstream
-from models_config.schema.errors import ConfigError
+from models_config.schema.report import ConfigError
 from tests.models_config.documents import PROVIDER, service, with_upstream
 
 pytestmark = pytest.mark.django_db

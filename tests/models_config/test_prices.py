@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from models_config.prices import parse_prices
-from models_config.schema.errors import ConfigError
+from models_config.schema.report import ConfigError
 from models_config.schema.sections import MAX_TREE_DEPTH, PRICING
 
 

@@ -11,7 +11,7 @@ from gateway.interfaces.usage import Usage
 from gateway.ledger.pricing import token_cost
 from models_config.file import export_document, import_document
 from models_config.interfaces import Interface
-from models_config.loading.services import REMEMBERED_NAMES, is_current, load_snapshot
+from models_config.loading import REMEMBERED_NAMES, is_current, load_snapshot
 from models_config.prices import FREE, parse_prices, usual_rate
 from models_config.providers import CHAT, MESSAGES, PROVIDERS, RESPONSES, catalog, provider_at
 from models_config.snapshot import CacheRules

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from models_config.loading import services_of
 from models_config.models import ClientKey, Deployment, HistoryEntry, Installation, Role
-from models_config.schema.errors import ConfigError
+from models_config.schema.report import ConfigError
 from models_config.writing.service import writing
 from tests.models_config.documents import ADAPTER, upstream
 
@@ -110,7 +110,7 @@ def test_a_users_writes_go_into_the_history_without_secrets():
         (1, "Added. Added upstream “east”."),
         (
             2,
-            "Only for these roles from off to on; Input price from none to 3; Output price from none to 0; "
+            "Only for some roles from off to on; Input price from none to 3; Output price from none to 0; "
             "Roles from none to eng. "
             "Upstream “east”: API key entered; Weight from 1 to 4.",
         ),

@@ -8,8 +8,7 @@ from models_config.file.litellm.destinations import NotServedError
 from models_config.file.litellm.entries import Entry, model_of, read_entry
 from models_config.file.litellm.fields import Fields, Source
 from models_config.file.parsing import Variables, escape
-from models_config.schema.errors import Problem, Problems, child_place
-from models_config.schema.report import Report
+from models_config.schema.report import Problem, Problems, Report, child_place
 from models_config.schema.values import MIN_KEY_LENGTH, read_list, read_text
 from models_config.snapshot import name_table, resolve_alias
 

@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from models_config.file.parsing import Variables
-from models_config.schema.errors import Problem, Problems, child_place
-from models_config.schema.report import Report
+from models_config.schema.report import Problem, Problems, Report, child_place
 from models_config.schema.values import is_switched_on, kind_of, read_text
 from models_config.validators import map_values
 
