@@ -3,12 +3,27 @@
 The others check routing, translation and relaying, which read a snapshot and write to a queue whatever is behind those.
 """
 
-# Every test that uses the ORM in its own process has one of the first two, and every test in a browser the last.
-FIXTURES = {"db", "transactional_db", "browser"}
+# Every test that uses the ORM in its own process has one of these.
+FIXTURES = {"db", "transactional_db"}
 # Tests that reach Django or the database in another way, mostly through a real gateway, by how their ids begin.
 PREFIXES = (
-    # Pages, logins, the management API and Django's validators.
+    # Pages that rest on the ORM, or on the admin's own forms and scripts.
+    "admin/operators/",
+    "admin/support/test_home.py",
+    "admin/support/test_requests.py",
+    "admin/test_home_browser.py",
+    # Pages that show what Redis and the router hold: a visit to each.
+    "admin/support/test_api_reference.py::test_the_admin_links",
+    "admin/support/test_body_check.py::test_a_form_that_is_too_large",
+    "admin/support/test_body_check.py::test_too_large_a_body",
+    "admin/support/test_body_check.py::test_with_its_defaults",
+    "admin/support/test_entries.py::test_a_frozen_or_stopped_redis",
+    "admin/support/test_entries.py::test_a_miss_is_followed",
+    "admin/support/test_entries.py::test_an_outsider_is_refused",
+    "admin/support/test_entries.py::test_entries_are_filtered",
+    # Logins, the management API and Django's validators.
     "admin/test_login.py",
+    "admin/test_single_sign_on.py",
     "clients/test_openapi.py",
     "management_api/",
     "models_config/",
