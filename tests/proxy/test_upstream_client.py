@@ -332,10 +332,10 @@ async def test_a_call_that_is_cancelled_at_any_turn_of_the_loop_leaves_no_socket
         assert call.cancelled()
 
 
-@pytest.mark.parametrize("is_proxied", [False, True])
+@pytest.mark.parametrize("scheme", ["", "http", "https"], ids=["direct", "proxy", "tls-proxy"])
 @on_a_loop
-async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(is_proxied, settings, tls):
-    tunnels = []
+async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(scheme, settings, tls):
+    tunnels, is_proxied = [], bool(scheme)
 
     async def copy(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
@@ -348,9 +348,11 @@ async def test_tls_carries_several_calls_also_through_a_proxys_tunnel(is_proxied
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
-    with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as proxy:
+    with contextlib.closing(
+        await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls if scheme == "https" else None)
+    ) as proxy:
         settings.NO_PROXY = ""
-        settings.UPSTREAM_PROXY = f"http://ann:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}" * is_proxied
+        settings.UPSTREAM_PROXY = f"{scheme}://ann:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}" * is_proxied
         large = b"x" * (3 << 20)
         async with serving([whole(large)], [b"HTTP/1.1 200 OK\r\n\r\n2", CLOSE], tls=tls) as server:
             assert [await server.answer(), await server.answer()] == [(200, large), (200, b"2")]
