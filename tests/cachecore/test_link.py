@@ -6,8 +6,7 @@ import contextlib
 import redis
 
 from cachecore.store import link
-from cachecore.store.connections import ServerConnection
-from cachecore.store.link import RedisLink, RedisState
+from cachecore.store.link import RedisLink, RedisState, ServerConnection
 from tests.proxy.test_upstream_client import on_a_loop
 
 
