@@ -97,8 +97,10 @@ class EntryStore:
     async def updating_returns(self, scope: str) -> AsyncIterator[Returns]:
         """What all workers have learned of silent prefixes. It takes no lock, since a race loses only a few counts."""
         key = KEY_PREFIX + layout.RETURNS_PREFIX + scope
-        yield (returns := decode_stored(_returns_decoder, await self._link.read(("GET", key))) or Returns())
-        await self._link.write([_set(key, msgspec.json.encode(returns), RETURNS_SECONDS)])
+        stored = await self._link.read(("MGET", key))
+        yield (returns := decode_stored(_returns_decoder, stored and stored[0]) or Returns())
+        if stored:  # Without an answer, fresh counts would replace all that was learned.
+            await self._link.write([_set(key, msgspec.json.encode(returns), RETURNS_SECONDS)])
 
     async def _with_metadata(self, matches: list[Match]) -> list[Match]:
         """A confirmation whose metadata is gone counts as an ordinary pin."""
