@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from random import Random
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -153,6 +154,22 @@ def test_what_one_worker_has_learned_stops_another():
         await worker.run_for(2 * LIFETIME)
 
     assert on_virtual_clock(play).sent == []
+
+
+def test_a_read_that_redis_does_not_answer_does_not_erase_what_was_learned(monkeypatch):
+    async def play(worker):
+        async def count_one():
+            async with worker.store.updating_returns("scope") as returns:
+                returns.count_refresh(missed=0)
+            return returns.refreshes
+
+        assert [await count_one(), await count_one()] == [1, 2]
+        with monkeypatch.context() as outage:
+            outage.setattr(worker.link, "read", AsyncMock(return_value=None))
+            await count_one()
+        assert await count_one() == 3
+
+    on_virtual_clock(play)
 
 
 @pytest.mark.parametrize(
