@@ -1,4 +1,8 @@
-"""Every object of the configuration. Most fields are a column of a table, under its name in camelCase."""
+"""Every object of the configuration. Most fields are a column of a table, under its name in camelCase.
+
+Warmgate does not act on some of DIAL Core's fields. A skipped one describes, or belongs to a feature that no request to
+a model uses. A refused one would change who may call, what is sent or what it costs.
+"""
 
 import json
 import re
@@ -10,7 +14,7 @@ from django.db.models import Model
 from models_config import prices, validators
 from models_config.interfaces import Interface, Operation
 from models_config.models import SECRET_NAMES, ClientKey, Deployment, Installation, Role, RoleLimit, Secret, Upstream
-from models_config.schema import dial_fields, values
+from models_config.schema import values
 from models_config.schema.kinds import INTEGER, TEXT, Column, Context, Each, Kind, Section, checked, one_of
 from models_config.schema.report import child_place
 
@@ -20,6 +24,9 @@ _MAX_PLACES = 40
 _ANSWER_PATH = re.compile(r"\$\.(service_tier|usage(\.\w+)+)")
 # Without these, the rules between fields would report faults that are not there.
 _ADDRESSES = ("baseUrl", "endpoint", "responsesEndpoint", "interfaces")
+_INTERCEPTORS = "Warmgate runs no interceptors, and requests would pass unchecked. Remove this to accept that."
+_TRANSLATORS = "Warmgate runs none of DIAL's translators. Remove this, or call the provider directly."
+_ONLY_PASSTHROUGH = f"only passthrough is supported. {_TRANSLATORS}"
 
 
 class Whole(NamedTuple):
@@ -147,13 +154,20 @@ UPSTREAM = Section(
         ),
         "auth": Section(_named(Upstream, **{values.camel_case(each[len("auth_") :]): each for each in _AUTH_COLUMNS})),
     },
-    skipped=dial_fields.SKIPPED_ON_UPSTREAM,
+    skipped=("authType",),  # DIAL reads it for routes alone.
     deciding=(*_ADDRESSES, "id", "provider", "format", "auth", *SECRET_NAMES),
 )
 
 FEATURES = Section(
     _named(Deployment, cacheSupported="cache_supported", autoCachingSupported="auto_caching_supported"),
-    skipped=dial_fields.SKIPPED_FEATURES,
+    skipped=(
+        *("rateEndpoint", "tokenizeEndpoint", "truncatePromptEndpoint", "configurationEndpoint", "allowResume"),
+        *("accessibleByPerRequestKey", "consentRequired", "supportCommentInRateResponse", "reasoningEfforts"),
+        *("systemPromptSupported", "toolsSupported", "seedSupported", "contentPartsSupported", "addonsSupported"),
+        *("urlAttachmentsSupported", "folderAttachmentsSupported", "assistantAttachmentsInRequestSupported"),
+        *("temperatureSupported", "customTemperatureSupported", "parallelToolCallsSupported", "maxTokensSupported"),
+        *("maxCompletionTokensSupported", "reasoningEffortsSupported"),
+    ),
 )
 _TIMEOUTS = Section(
     _named(Deployment, connect="connect_timeout", headers="header_timeout", idle="idle_timeout")
@@ -166,9 +180,12 @@ _MODEL_OPTIONS = _stored(
         "defaults": _OBJECT,
         "defaultHeaders": checked(_HEADERS, validators.validate_headers),
         "overridePaths": Section({each.value: TEXT for each in Operation}),
-        "mode": Kind(one_of("passthrough", otherwise=dial_fields.ONLY_PASSTHROUGH), lambda _: ""),
+        "mode": Kind(one_of("passthrough", otherwise=_ONLY_PASSTHROUGH), lambda _: ""),
     },
-    refused=dial_fields.REFUSED_ON_INTERFACE,
+    refused={
+        "translator": _TRANSLATORS,
+        "plugin": "Warmgate runs no plugins. Give this interface an adapter's baseUrl.",
+    },
 )
 MODEL = Section(
     {
@@ -192,8 +209,16 @@ MODEL = Section(
         "timeouts": _TIMEOUTS,
         "upstreams": Each(UPSTREAM),
     },
-    skipped=dial_fields.SKIPPED_ON_MODEL,
-    refused=dial_fields.REFUSED_ON_MODEL,
+    skipped=(
+        *("name", "displayName", "displayVersion", "description", "descriptionKeywords", "intro", "iconUrl"),
+        *("reference", "author", "createdAt", "updatedAt", "catalogSchemaId", "catalogProperties", "dependencies"),
+        *("limits", "tokenizerModel", "embeddingDimensions", "inputAttachmentTypes", "maxInputAttachments"),
+        "sessionAffinity",  # Warmgate always follows a client's session id.
+    ),
+    refused={
+        "interceptors": _INTERCEPTORS,
+        "forwardAuthToken": "Warmgate never passes a client's credentials on. Remove this if the adapter needs none.",
+    },
     deciding=(*_ADDRESSES, "type", "upstreams"),
 )
 
@@ -208,15 +233,16 @@ ROLE = Section(
         "limits": Each(Kind(lambda entry: {} if entry is None else entry, LIMIT), by_name=True),
         "costLimit": Section(_named(Role, **{period: f"cost_{period}" for period in _PERIODS})),
     },
-    skipped=dial_fields.SKIPPED_ON_ROLE,
+    skipped=("name", "share"),
 )
 KEY = Section(
     _named(ClientKey, project="project", label="label", expiresAt="expires_at")
     | {"role": TEXT, "roles": _NAMES, "allowedIpAddressRanges": Kind(_no_addresses)}
     | {"key": TEXT},  # DIAL's files may repeat the entry's name here.
-    skipped=dial_fields.SKIPPED_ON_KEY,
+    skipped=("secured",),  # Warmgate logs no bodies for any key.
 )
 
+_ONLY_SCHEDULE = "Warmgate's days begin at 00:00 UTC, and its weeks on Monday."
 _SCHEDULE = {"timezone": "UTC", "weekStartDay": "Mon", "resetTime": "00:00"}
 # The entries of its three large sections are read one by one, so that no place holds a client key.
 FILE = Section(
@@ -224,11 +250,14 @@ FILE = Section(
         **dict.fromkeys(("models", "roles", "keys"), Kind(values.read_object)),
         "retriableErrorCodes": Column(Installation, "retriable_error_codes", _STATUSES),
         "rateLimitSchedule": Section(
-            {name: one_of(only, otherwise=dial_fields.ONLY_DEFAULT_SCHEDULE) for name, only in _SCHEDULE.items()}
+            {name: one_of(only, otherwise=_ONLY_SCHEDULE) for name, only in _SCHEDULE.items()}
         ),
     },
-    skipped=dial_fields.SKIPPED_SECTIONS,
-    refused=dial_fields.REFUSED_SECTIONS,
+    skipped=(
+        *("applications", "applicationTypeSchemas", "assistant", "addons", "toolsets", "routes"),
+        *("interceptors", "translators", "plugins", "catalogSchemas", "defaultLocale", "tracing", "$schema"),
+    ),
+    refused={"globalInterceptors": _INTERCEPTORS},
 )
 
 NAME = Column(Role, "name", Kind())  # Models and roles have the same rules for a name.
