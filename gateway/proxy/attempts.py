@@ -19,7 +19,7 @@ from gateway.providers.headers import Headers
 from gateway.providers.http import UpstreamClient, UpstreamError, UpstreamResponse
 from gateway.proxy.budget import Memory
 from gateway.proxy.relay import Answer, open_answer
-from gateway.translation import Expected
+from gateway.translation.answer import Expected
 from models_config.interfaces import Operation
 from models_config.snapshot import Service, Target
 

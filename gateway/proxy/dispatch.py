@@ -12,7 +12,6 @@ from cachecore.routing.plan import Plan, Step
 from cachecore.routing.queue import Wait
 from cachecore.routing.request import Request
 from cachecore.routing.verdicts import Failure, Fault, Scope, Verdict
-from gateway import translation
 from gateway.bindings.owners import Owners
 from gateway.bindings.ownership import Owner, can_do_without, find_home, foreign_reasoning, home_of_response
 from gateway.interfaces.errors import ProxyError, shutting_down
@@ -30,6 +29,7 @@ from gateway.proxy import admission, metering
 from gateway.proxy.attempts import Attempt, most_helpful
 from gateway.proxy.client import Client
 from gateway.proxy.parser import without_blocking
+from gateway.translation.bodies import Task, Translated, translate, upstream_headers
 from models_config.interfaces import Operation
 from models_config.snapshot import Snapshot
 
@@ -243,7 +243,7 @@ class Dispatch:
                 self._has_left_owner = True
                 plan.reconfigure(self._admit())
 
-    async def _edited(self, plan: Plan, step: Step) -> tuple[Outgoing, translation.Translated | None]:
+    async def _edited(self, plan: Plan, step: Step) -> tuple[Outgoing, Translated | None]:
         """What one upstream is sent: the client's bytes, unless markers or a translation are due. Raises ProxyError."""
         address, parsed, service, target = self._address, self._parsed, plan.request.service, step.target
         headers = forwardable(self._client.raw_headers, service.default_headers, has_body=bool(parsed.body.data))
@@ -259,7 +259,7 @@ class Dispatch:
         if not (spoken or parsed.has_foreign_reasoning or foreign):
             return Outgoing(address, headers, parsed), None
         rules = self.snapshot.body_rules[spoken].get(service.deployment) if spoken else None
-        task = translation.Task(
+        task = Task(
             *(address.operation, spoken or service.interface, target.model, target.provider),
             defaults=rules.defaults if rules else {},
             cache_ttl=cache_ttl,
@@ -267,9 +267,9 @@ class Dispatch:
             hides_usage=parsed.hides_usage,
             foreign_reasoning=foreign,
         )
-        done = await without_blocking(translation.translate, parsed.body.data, task)
+        done = await without_blocking(translate, parsed.body.data, task)
         if spoken:
-            address, headers = Address(done.operation), translation.upstream_headers(headers, spoken)
+            address, headers = Address(done.operation), upstream_headers(headers, spoken)
             parsed = parsed._replace(model=target.model, hides_usage=False)
         return Outgoing(address, headers, parsed._replace(body=done.body)), done
 

@@ -19,8 +19,8 @@ from gateway.proxy.attempts import Attempt
 from gateway.proxy.client import Client
 from gateway.proxy.dispatch import Dispatch, Resources
 from gateway.proxy.parser import parse, without_blocking
-from gateway.proxy.relay import TranslatingClient
-from gateway.translation import estimated_count
+from gateway.proxy.translating import TranslatingClient
+from gateway.translation.bodies import estimated_count
 
 
 class Exchange:

@@ -1,6 +1,7 @@
 """The neutral form of a request, which each interface's reader fills and each interface's writer renders."""
 
 import hashlib
+import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -234,3 +235,8 @@ def as_object(arguments: str | Json) -> Json | None:
 
 def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def without_lone_surrogates(data: bytes) -> bytes:
+    """A text that was cut inside a character is valid JSON, which msgspec refuses. Raises ValueError."""
+    return json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")

@@ -12,8 +12,8 @@ import openai
 
 from gateway.interfaces import DIALECTS
 from gateway.interfaces.base import EventReader
-from gateway.proxy.relay import TranslatingClient
-from gateway.translation import Task, translate
+from gateway.proxy.translating import TranslatingClient
+from gateway.translation.bodies import Task, translate
 from tests.harness.gateway import KEY
 from tests.harness.refusals import refusals
 from tests.harness.samples import CHAT, MESSAGES, RESPONSES, conversation, sse, usage
@@ -135,7 +135,7 @@ def relayed(client, upstream, answer, body=None, *, status=200, headers=(), stre
         return await wrapper.finish()
 
     # Nothing here waits, so it needs no event loop.
-    with mock.patch("gateway.proxy.relay.run_apart", recorder.run_apart), contextlib.suppress(StopIteration):
+    with mock.patch("gateway.proxy.translating.run_apart", recorder.run_apart), contextlib.suppress(StopIteration):
         relay().send(None)
         raise AssertionError("The relay waited.")
     return recorder

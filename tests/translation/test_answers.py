@@ -51,7 +51,7 @@ def test_text_that_comes_in_the_middle_of_a_call_follows_it():
 
 
 def test_a_client_is_pinged_while_its_upstream_says_nothing_that_it_can_hear(monkeypatch):
-    monkeypatch.setattr("gateway.proxy.relay.time", SimpleNamespace(monotonic=itertools.count(1, 6).__next__))
+    monkeypatch.setattr("gateway.proxy.translating.time", SimpleNamespace(monotonic=itertools.count(1, 6).__next__))
     answer = relayed(MESSAGES, CHAT, chat_stream({"content": "So."}, *[{}] * 3, {"content": " Yes."}))
     assert [event["type"] for event in answer.events[2:5]] == ["content_block_delta", "ping", "content_block_delta"]
 

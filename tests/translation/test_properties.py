@@ -8,7 +8,7 @@ import re
 import pytest
 
 from gateway.interfaces.errors import ProxyError
-from gateway.translation import Task, translate
+from gateway.translation.bodies import Task, translate
 from models_config.interfaces import Operation
 from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation, sse, usage, whole
 from tests.translation.steps import (

@@ -8,7 +8,7 @@ import pytest
 from gateway.interfaces.errors import ProxyError
 from gateway.interfaces.parsing import ParseTask, parse_request
 from gateway.interfaces.references import digest_of
-from gateway.translation import estimated_count, upstream_headers
+from gateway.translation.bodies import estimated_count, upstream_headers
 from models_config.interfaces import Operation
 from models_config.snapshot import BodyRules
 from tests.harness.samples import CHAT, MARKER, MESSAGES, RESPONSES, block, conversation, prose, whole

@@ -13,7 +13,7 @@ from cachecore.shapes import as_list
 from cachecore.simulation.provider import Arrival, PromptCache
 from gateway.interfaces.usage import Usage, dig
 from gateway.server.demo.launch import MODELS, Model
-from gateway.translation import Expected
+from gateway.translation.answer import Expected
 from gateway.translation.chat_answer import ChatWriter
 from gateway.translation.messages_answer import MessagesWriter
 from gateway.translation.responses_answer import ResponsesWriter
