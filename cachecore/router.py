@@ -2,10 +2,9 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from random import Random
+from random import Random, randbytes
 
 from msgspec.structs import replace
 
@@ -67,7 +66,7 @@ class Route:
         self.plan = plan
         self.tip: int | None = None  # The position that its answer pinned.
         self.pinned: Sequence[Prefix] = ()
-        self.conversation = plan.history.conversation(plan.request.prompt) or os.urandom(8).hex()
+        self.conversation = plan.history.conversation(plan.request.prompt) or randbytes(8).hex()
         self._router = router
         self._locks: dict[Writer, list[str]] = {}
         self._written: Sequence[Prefix] = ()

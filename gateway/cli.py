@@ -4,8 +4,6 @@ import gc
 import os
 import sys
 
-import django
-
 USAGE = """\
 usage: warmgate COMMAND [options]
 
@@ -66,6 +64,8 @@ def _run_with_django(command: str, arguments: list[str]) -> None:
 
 
 def set_up_django() -> None:
+    import django
+
     django.setup()
     gc.freeze()
     gc.enable()

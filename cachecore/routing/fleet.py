@@ -52,7 +52,7 @@ class UpstreamState:
     avoided_at: float = -math.inf  # When new conversations last had to keep away from it.
     misses: int = 0  # Answers in a row that should have read from its cache, and read nothing.
     peer_waiting: int = 0
-    out_until: float = 0  # After this, none of its scopes is ejected or blocked.
+    troubled_until: float = 0  # After this, none of its scopes is cooling, ejected or blocked.
 
     @property
     def health(self) -> Health:
@@ -74,7 +74,7 @@ class UpstreamState:
 
     def set_health(self, scope: str, health: Health) -> None:
         self.healths[scope] = health
-        self.out_until = max(self.out_until, health.ejected_until, health.blocked_until)
+        self.troubled_until = max(self.troubled_until, health.cooling_until, health.ejected_until, health.blocked_until)
         if len(self.healths) > MAX_NAMES:
             del self.healths[min(self.healths.keys() - {ACCOUNT}, key=lambda each: self.healths[each].changed_at)]
 

@@ -1,9 +1,11 @@
 """Which upstream is a request's first choice, by its prefix and the load. Pure. docs/routing.md explains the rules."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
 from random import Random
+from typing import Any
 
 from cachecore.routing.entries import History, Match
 from cachecore.routing.fleet import HEALTHY, UpstreamStates
@@ -22,12 +24,22 @@ SLOW_SHARE = 0.15
 FIRST_RECOVERY_SHARE, LAST_RECOVERY_SHARE = 0.3, 1.3
 RAMP_SECONDS, RECOVERY_SECONDS = 30, 360
 
-_out_until = attrgetter("out_until")
+_troubled_until, _avoided_at = attrgetter("troubled_until"), attrgetter("avoided_at")
 
 
 @lru_cache(maxsize=1024)
 def _enabled(targets: tuple[Target, ...]) -> dict[str, Target]:
     return {target.id: target for target in targets if target.enabled}
+
+
+@lru_cache(maxsize=1024)
+def _usual_tier(targets: tuple[Target, ...]) -> list[Target]:
+    return _least(list(_enabled(targets).values()), lambda target: (target.draining, tier_of(target)))
+
+
+def _least(targets: list[Target], rank_of: Callable[[Target], Any]) -> list[Target]:
+    best = min(map(rank_of, targets))
+    return [target for target in targets if rank_of(target) == best]
 
 
 class Pool:
@@ -38,7 +50,8 @@ class Pool:
         self._slow: list[Target] | None = None
         self._able = _enabled(request.service.targets)  # Those whose pins count.
         self.enabled = self.healthy = list(self._able.values())
-        if states and now < max(map(_out_until, states.values())):
+        self._is_calm = not states or now >= max(map(_troubled_until, states.values()))
+        if not self._is_calm:
             self.healthy = list(filter(self.is_in_service, self.enabled))
             self._able = {target.id: target for target in self.healthy} or self._able
 
@@ -57,12 +70,14 @@ class Pool:
 
     @property
     def longest(self) -> Match | None:
-        return next(filter(self.holders, self.history.matches), None)
+        for match in self.history.matches:
+            for pin in match.entry.warm:
+                if pin.expires > self.now and pin.upstream in self._able:
+                    return match
+        return None
 
     def penalty(self, target: Target) -> int:
         """It is zero for an upstream that is open to new conversations. Where prices decide, a 429 is only a cost."""
-        if not self.states[target.id].healths:
-            return 2 * target.draining
         health, now = self.health(target), self.now
         is_cooling = health.is_cooling(now) and not self.request.goes_by_price
         return 4 if health.is_blocked(now) else 3 if health.is_ejected(now) else 2 if target.draining else is_cooling
@@ -87,12 +102,17 @@ class Pool:
 
     def best_tier(self, luck: float = math.inf) -> list[Target]:
         """A slow upstream belongs to it only with luck, which lets it show that it has recovered."""
+        if self._is_calm and not self.slow():
+            return _usual_tier(self.request.service.targets)
         unlucky = [target for target in self.slow() if luck > SLOW_SHARE * self._share(target)]
-        ranks = [(self.penalty(target), target in unlucky, tier_of(target)) for target in self.enabled]
-        best = min(ranks)
-        return [target for target, rank in zip(self.enabled, ranks, strict=True) if rank == best]
+        return _least(self.enabled, lambda target: (self.penalty(target), target in unlucky, tier_of(target)))
 
-    def takes_newcomer(self, target: Target, luck: float) -> bool:
+    def welcoming(self, tier: list[Target], luck: float) -> list[Target]:
+        if self.now - max(map(_avoided_at, self.states.values())) > RECOVERY_SECONDS:
+            return tier
+        return [target for target in tier if self._takes_newcomer(target, luck)] or tier
+
+    def _takes_newcomer(self, target: Target, luck: float) -> bool:
         """An upstream that has been avoided has the least load, and would otherwise get every new conversation."""
         state = self.states[target.id]
         if (seconds := self.now - state.avoided_at) > RECOVERY_SECONDS:
@@ -127,7 +147,7 @@ def place(pool: Pool, longest: Match | None, rng: Random, rivals: int = 0, avoid
     if avoided:
         tier = [target for target in tier if target.id != avoided] or tier
     loads = dict(zip(tier, map(pool.load_per_weight, tier), strict=True))
-    welcoming = [target for target in tier if pool.takes_newcomer(target, luck)] or tier
+    welcoming = pool.welcoming(tier, luck)
     least = min(map(loads.__getitem__, welcoming))
 
     def idlest(kind: RouteKind) -> Placement:

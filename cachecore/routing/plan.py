@@ -179,7 +179,7 @@ class Plan:
             self._rivals[longest.hash] = rivals + 1
         first = self.request.fixed or (follow(pool, leader) if leader else None)
         self.first = first or place(pool, longest, self._rng, rivals, avoided)
-        if not self.first.is_own:
+        if not self.first.is_own and (pool.slow() or pool.healthy != pool.enabled):
             for target in {*pool.enabled}.difference(pool.healthy).union(pool.slow()):
                 self.states[target.id].avoided_at = pool.now
         if history.unanswered:
