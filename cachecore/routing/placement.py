@@ -38,8 +38,9 @@ def _usual_tier(targets: tuple[Target, ...]) -> list[Target]:
 
 
 def _least(targets: list[Target], rank_of: Callable[[Target], Any]) -> list[Target]:
-    best = min(map(rank_of, targets))
-    return [target for target in targets if rank_of(target) == best]
+    ranks = {target: rank_of(target) for target in targets}
+    best = min(ranks.values())
+    return [target for target, rank in ranks.items() if rank == best]
 
 
 class Pool:

@@ -3,6 +3,8 @@
 import shutil
 
 import pytest
+from django.contrib.auth.models import Permission
+from django.test import Client
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.gateway import ADMIN_PASSWORD
@@ -73,3 +75,15 @@ def log_in(browser, profiles):
         for page in context.pages:
             page.close()
     assert troubles == []
+
+
+@pytest.fixture
+def staff_with(django_user_model):
+    def log_in(*codenames, **client_options):
+        user = django_user_model.objects.create_user("-".join(codenames), is_staff=True)
+        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+        client = Client(**client_options)
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return client
+
+    return log_in

@@ -2,8 +2,6 @@
 
 import pytest
 from django.contrib.admin.models import LogEntry
-from django.contrib.auth.models import Permission
-from django.test import Client
 
 from cachecore.admin import flushing
 from cachecore.routing.entries import Pin
@@ -16,18 +14,6 @@ from tests.admin.support_desk import EAST, ENTRIES, PREFIX, WEST, Desk
 def desk(settings, redis_server):
     settings.CACHES = settings.CACHES | {"entries": settings.CACHES["entries"] | {"LOCATION": redis_server.url}}
     return Desk(None, redis_server, None)
-
-
-@pytest.fixture
-def staff_with(django_user_model):
-    def log_in(*codenames, **client_options):
-        user = django_user_model.objects.create_user("-".join(codenames), is_staff=True)
-        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
-        client = Client(**client_options)
-        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
-        return client
-
-    return log_in
 
 
 def test_a_walk_that_runs_out_of_time_stops_and_estimates(desk):

@@ -6,8 +6,6 @@ from decimal import Decimal
 from urllib.parse import unquote
 
 import pytest
-from django.contrib.auth.models import Permission
-from django.test import Client
 
 from cachecore.routing.causes import Cause
 from cachecore.routing.request import RouteKind
@@ -20,18 +18,6 @@ from gateway.site.templatetags.figures import exact_dollars
 from tests.admin.support_desk import ENTRIES, PREVIEW, REQUESTS
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
-
-
-@pytest.fixture
-def staff_with(django_user_model):
-    def log_in(*codenames, **client_options):
-        user = django_user_model.objects.create_user("-".join(codenames), is_staff=True)
-        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
-        client = Client(**client_options)
-        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
-        return client
-
-    return log_in
 
 
 def add_requests(count, per_second=1, **fields):
